@@ -1,0 +1,78 @@
+"""The one result shape, for Python and for JSON."""
+
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """One token of the answer: `answer.text[start:end] == text`.
+
+    Where a character spans several tokens, the last of them holds it and the others are empty.
+    """
+
+    text: str
+    start: int
+    end: int
+    risk: float
+    grounding: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """A span of one context document."""
+
+    document: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class Sentence:
+    """A sentence, list item or code block, without the white space around it."""
+
+    text: str
+    start: int
+    end: int
+    risk: float
+    flagged: bool
+    grounding: float | None = None
+    evidence: tuple[Evidence, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    """A piece of the model's thinking block. It is no part of the answer, and has no score."""
+
+    text: str
+
+
+Event = Token | Sentence | Reasoning
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A scored answer. `risk` is the probability that it holds a wrong sentence."""
+
+    id: str | int | None
+    text: str
+    risk: float
+    flagged: bool
+    model: str
+    observer: bool
+    calibration: str
+    sentences: tuple[Sentence, ...]
+    tokens: tuple[Token, ...]
+    reasoning: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The answer as `--json` prints it."""
+        return _plain(self)
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return value

@@ -1,0 +1,65 @@
+"""Open text files however they were saved."""
+
+import codecs
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from groundling.errors import InputError
+
+STDIN = Path("-")
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_BINARY = {b"%PDF-": "a PDF", b"PK\x03\x04": "an Office or zip file", b"\x1f\x8b": "compressed"}
+
+
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("groundling.cp1252", _as_windows_1252)
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """Read UTF-8, UTF-16 or Windows-1252 from a file, or from standard input for `-`.
+
+    Any line ends come out as line feeds.
+    """
+    try:
+        raw: Any = sys.stdin.buffer if path == STDIN else path.open("rb")
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}. Check the path.") from None
+    buffered = raw if isinstance(raw, io.BufferedReader) else io.BufferedReader(raw)
+    with buffered:
+        encoding = _encoding(buffered.peek(1024)[:1024], path)
+        errors = "groundling.cp1252" if encoding == "utf-8-sig" else "replace"
+        with io.TextIOWrapper(buffered, encoding, errors) as text:
+            yield text
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read()
+
+
+def _encoding(head: bytes, path: Path) -> str:
+    for mark, encoding in _MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    for magic, kind in _BINARY.items():
+        if head.startswith(magic):
+            raise InputError(f"{path} is {kind}, not text. Save it as a text file.")
+    if b"\0" not in head:
+        return "utf-8-sig"
+    for encoding, high, low in ("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2]):
+        if high.count(0) > len(high) / 2 and low.count(0) < len(low) / 10:
+            return encoding
+    raise InputError(f"{path} holds binary data, not text. Save it as a text file.")

@@ -1,0 +1,112 @@
+"""Read records from JSON Lines, JSON, CSV or TSV, one at a time."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from groundling.data.files import open_text
+from groundling.errors import InputError, first_line
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 20  # lines; a spreadsheet may have a title above its header
+_LONGEST_CELL = 2**30
+
+
+@dataclass(frozen=True)
+class Record:
+    """A row with its column names in lower case, or the reason why it couldn't be read."""
+
+    line: int
+    fields: dict[str, Any]
+    error: str | None = None
+
+
+def read_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:
+    """Stream the rows of a file. A table's header is the first row that names one of `columns`."""
+    with open_text(path) as file:
+        head = list(islice(file, _HEADER_WITHIN))
+        lines = chain(head, file)
+        filled = [line.strip() for line in head if line.strip()]
+        suffix = path.suffix.lower()
+        if suffix in (".csv", ".tsv"):
+            yield from _table(head, lines, columns, path)
+        elif filled and re.match(r"\[\s*(\{|\]|$)|\{$", filled[0]):
+            yield from _json_document("".join(lines), path)
+        elif suffix in (".jsonl", ".ndjson", ".json") or not filled or filled[0].startswith("{"):
+            yield from _json_lines(lines)
+        else:
+            yield from _table(head, lines, columns, path)
+
+
+def _record(line: int, value: object) -> Record:
+    if not isinstance(value, dict):
+        return Record(line, {}, "This row isn't a JSON object.")
+    return Record(line, {key.strip().lower(): item for key, item in value.items()})
+
+
+def _json_lines(lines: Iterable[str]) -> Iterator[Record]:
+    for number, line in enumerate(lines, 1):
+        if line := line.strip().removeprefix("\ufeff"):
+            try:
+                yield _record(number, json.loads(line))
+            except (ValueError, RecursionError) as error:
+                reason = getattr(error, "msg", None) or first_line(error)
+                yield Record(number, {}, f"This row isn't valid JSON: {reason}.")
+
+
+def _json_document(text: str, path: Path) -> Iterator[Record]:
+    """An array of objects, or objects spread over several lines each."""
+    decoder, between = json.JSONDecoder(), re.compile(r"[^\s,\[\]]")
+    position, line = 0, 1
+    while found := between.search(text, position):
+        try:
+            value, end = decoder.raw_decode(text, found.start())
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} isn't valid JSON: {first_line(error)}.") from None
+        yield _record(line + text.count("\n", position, found.start()), value)
+        position, line = end, line + text.count("\n", position, end)
+
+
+def _table(
+    head: list[str], lines: Iterable[str], columns: Sequence[str], path: Path
+) -> Iterator[Record]:
+    if not any(line.strip() for line in head):
+        return
+    csv.field_size_limit(_LONGEST_CELL)
+    skipped, separator, names = _header(head, columns, path)
+    reader = csv.reader(islice(lines, skipped, None), delimiter=separator, strict=True)
+    while True:
+        line = skipped + reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            yield Record(line, {}, f"This row's quotes don't pair up ({error}).")
+            continue
+        if any(cell.strip() for cell in cells[len(names) :]):
+            yield Record(line, {}, "This row has more cells than the header. Quote its text.")
+        elif any(cell.strip() for cell in cells):
+            yield Record(line, dict(zip(names, cells, strict=False)))
+
+
+def _header(head: list[str], columns: Sequence[str], path: Path) -> tuple[int, str, list[str]]:
+    """The header's line number, its separator and its names."""
+    found = []
+    for number, line in enumerate(head, 1):
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            names = [cell.strip().lower() for cell in cells]
+            if known := len(set(names) & set(columns)):
+                found.append((known, number, separator, names))
+    if not found:
+        raise InputError(f"{path} has no header. Name its columns: {', '.join(columns)}.")
+    _, number, separator, names = max(found, key=lambda header: header[0])
+    if twice := [name for name in columns if names.count(name) > 1]:
+        raise InputError(f"{path} has two columns named `{twice[0]}`. Rename one.")
+    return number, separator, names

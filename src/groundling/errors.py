@@ -1,0 +1,22 @@
+"""The errors that groundling raises on purpose. Each message says what to do next."""
+
+
+class GroundlingError(Exception):
+    """A failure with a known cause. The command line prints it and exits with status 1."""
+
+
+class InputError(GroundlingError, ValueError):
+    """Bad usage or input. The command line exits with status 2."""
+
+
+class ModelError(InputError):
+    """The model can't be found, or isn't one that groundling can read."""
+
+
+class ProbeError(InputError):
+    """The probe is missing, damaged, or made for another model."""
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, short enough to quote inside one of ours."""
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__

@@ -1,0 +1,69 @@
+"""Let the model finish a sentence after each of many openings."""
+
+from collections.abc import Callable, Sequence
+
+from groundling.models.branching import Branch, decode_branches
+from groundling.models.model import LanguageModel
+from groundling.models.readings import Layer, Reading
+from groundling.text.sentences import SentenceSplitter
+
+
+class Draft:
+    """What the model has written after an opening, up to the end of that sentence."""
+
+    def __init__(self, model: LanguageModel, opening: list[int], lead: str) -> None:
+        self.opening = opening
+        self.pieces: list[str] = []
+        self.readings: list[Reading] = []
+        self.finished = False
+        self._detokenizer = model.codec.detokenizer(opening)
+        self._splitter = SentenceSplitter()
+        self._splitter.feed(lead)
+        self._lead = len(lead)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    def push(self, token: int) -> None:
+        self.pieces.append(self._detokenizer.push(token))
+        self._cut(self._splitter.feed(self.pieces[-1]))
+
+    def close(self) -> None:
+        """No more is coming: drop any start of a next sentence, and trailing white space."""
+        if not self.finished:
+            self._cut(self._splitter.feed("", final=True))
+        while self.pieces and not self.pieces[-1].strip():
+            self.pieces.pop()
+
+    def _cut(self, starts: list[int]) -> None:
+        if ends := [start - self._lead for start in starts if start > self._lead]:
+            while len(self.text.rstrip()) > ends[0]:
+                self.pieces.pop()
+            self.finished = True
+
+
+def write_drafts(
+    model: LanguageModel,
+    drafts: Sequence[Draft],
+    layers: Sequence[Layer],
+    max_tokens: int,
+    is_enough: Callable[[int], bool] = lambda _: False,
+) -> None:
+    """Decode each draft to its sentence's end, or until `is_enough` says so of its index.
+
+    A draft for which the model's window has no room stays empty.
+    """
+    indices = [i for i, draft in enumerate(drafts) if model.fits(len(draft.opening) + max_tokens)]
+
+    def is_done(branch: Branch) -> bool:
+        draft = drafts[indices[branch.index]]
+        if branch.readings:
+            draft.push(branch.readings[-1].token)
+        return draft.finished or is_enough(indices[branch.index])
+
+    openings = [drafts[index].opening for index in indices]
+    for branch in decode_branches(model, openings, layers, max_tokens, is_done):
+        draft = drafts[indices[branch.index]]
+        draft.close()
+        draft.readings = branch.readings[: len(draft.pieces)]

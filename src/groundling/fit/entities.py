@@ -1,0 +1,95 @@
+"""Find the places at which to cut an article: just before a name, a date or a number."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from groundling.data.corpus import Article
+from groundling.errors import InputError, first_line
+from groundling.models.tagger import NameTagger
+from groundling.text.sentences import sentence_spans
+
+Span = tuple[int, int]
+Tagger = Callable[[Sequence[str]], list[list[Span]]]
+
+DEFAULT_TAGGER = "dslim/bert-base-NER"
+_PASSAGE_CHARACTERS = 900
+_MONTH = (
+    "(?:January|February|March|April|May|June|July|August|September|October|November|December)"
+)
+_DATE_OR_NUMBER = re.compile(
+    rf"(?<![\w.,])(?:\d{{1,2}} {_MONTH}(?: \d{{4}})?|{_MONTH}(?: \d{{1,2}}\b)?(?:,? \d{{4}})?"
+    r"|\d+(?:[.,:]\d+)*(?:st|nd|rd|th|s)?)(?!\w)"
+)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """An article, cut just before an entity."""
+
+    article: Article
+    start: int
+    end: int
+
+    @property
+    def entity(self) -> str:
+        return self.article.text[self.start : self.end]
+
+    @property
+    def lead(self) -> str:
+        """The text before the entity. A trailing space would be a token the model rarely sees."""
+        return self.article.text[: self.start].rstrip()
+
+
+def load_tagger(name: str, device: torch.device) -> Tagger:
+    """A hub model or folder, `spacy:PIPELINE`, or `rules` for capitalised words."""
+    if name == "rules":
+        capitalised = re.compile(r"\b[A-Z][\w'-]*\w(?: [A-Z][\w'-]*\w)*")
+        return lambda texts: [[name.span() for name in capitalised.finditer(t)] for t in texts]
+    if name.startswith("spacy:"):
+        return _spacy_tagger(name.removeprefix("spacy:"))
+    return NameTagger(name, device)
+
+
+def _spacy_tagger(name: str) -> Tagger:
+    try:
+        import spacy
+    except ImportError:
+        raise InputError(
+            "A spaCy tagger needs the `fit` extra. In groundling's folder, run: pip install '.[fit]'"
+        ) from None
+    try:
+        pipeline = spacy.load(name)
+    except OSError as error:
+        raise InputError(f"Can't load the spaCy pipeline {name}: {first_line(error)}") from None
+    return lambda texts: [
+        [(entity.start_char, entity.end_char) for entity in doc.ents] for doc in pipeline.pipe(texts)
+    ]
+
+
+def passages(article: Article) -> list[Article]:
+    """Break a long article into runs of whole sentences, which any model's window can hold."""
+    runs: list[list[str]] = [[]]
+    for start, end in sentence_spans(article.text):
+        if len(runs[-1]) > 1 and sum(map(len, runs[-1])) + end - start > _PASSAGE_CHARACTERS:
+            runs.append([])
+        runs[-1].append(" ".join(article.text[start:end].split()))
+    return [Article(article.title, " ".join(run)) for run in runs if len(run) > 1]
+
+
+def find_cuts(articles: Sequence[Article], tagger: Tagger, sentences: slice) -> list[Cut]:
+    """Every entity in the chosen sentences of each article, but for those that open a sentence."""
+    places = [(a, span) for a in articles for span in sentence_spans(a.text)[sentences]]
+    texts = [article.text[start:end] for article, (start, end) in places]
+    cuts = []
+    for (article, (offset, _)), text, names in zip(places, texts, tagger(texts), strict=True):
+        spans = [*names, *(found.span() for found in _DATE_OR_NUMBER.finditer(text))]
+        taken = 0
+        for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+            # After a hyphen or a bracket, a cut would split what tokenizers keep together.
+            if start >= taken and text[start - 1 : start] == " " and text[start].isalnum():
+                cuts.append(Cut(article, offset + start, offset + end))
+            taken = max(taken, end)
+    return cuts

@@ -1,0 +1,183 @@
+"""Decode many prompts together, reading what they have in common only once.
+
+The prompts' tokens form a tree. It is laid out as one sequence, with a mask that lets each token
+see its ancestors alone, so a shared prefix is neither read nor stored twice. Models whose attention
+can't take such a mask get a padded batch, which is slower and just as exact.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import DynamicCache
+
+from groundling.models.model import LanguageModel
+from groundling.models.readings import Layer, Reading, doubt, require_finite
+from groundling.models.taps import forward_at
+
+_CHUNK = 256  # tokens of the tree a pass
+_PADDED_ROWS = 16
+
+
+@dataclass
+class Branch:
+    """A prompt's greedy continuation so far."""
+
+    index: int
+    readings: list[Reading] = field(default_factory=list)
+    likeliest: list[int] = field(default_factory=list)  # the next token's top four
+    ended: bool = False  # the model wrote an end token
+
+
+def decode_branches(
+    model: LanguageModel,
+    prompts: Sequence[list[int]],
+    layers: Sequence[Layer],
+    max_tokens: int,
+    is_done: Callable[[Branch], bool],
+) -> list[Branch]:
+    """Continue each prompt greedily. `is_done` sees a branch before each token and after its last."""
+    branches = [Branch(index) for index in range(len(prompts))]
+    if not prompts:
+        return branches
+    if can_pack(model, max(map(len, prompts)) + max_tokens):
+        _decode(model, _Tree(model, layers), prompts, branches, max_tokens, is_done)
+        return branches
+    size = 1 if model.is_recurrent else _PADDED_ROWS
+    for start in range(0, len(prompts), size):
+        rows = slice(start, start + size)
+        _decode(model, _Padded(model, layers), prompts[rows], branches[rows], max_tokens, is_done)
+    return branches
+
+
+def can_pack(model: LanguageModel, longest: int) -> bool:
+    """Does attention depend on nothing but the mask and the position ids, up to this length?"""
+    config = model.config
+    kinds = set(getattr(config, "layer_types", None) or ())
+    return (
+        model.takes_positions
+        and not model.is_recurrent
+        and config._attn_implementation in ("sdpa", "eager")
+        and not getattr(config, "alibi", False)
+        and not hasattr(config, "attention_layers")  # GPT-Neo masks by place in the sequence
+        and kinds <= {"full_attention", "sliding_attention"}
+        and longest <= (getattr(config, "sliding_window", None) or longest)
+    )
+
+
+def _decode(
+    model: LanguageModel,
+    layout: "_Tree | _Padded",
+    prompts: Sequence[list[int]],
+    active: list[Branch],
+    max_tokens: int,
+    is_done: Callable[[Branch], bool],
+) -> None:
+    ends = model.end_tokens
+    states, logits = layout.start(prompts)
+    while True:
+        require_finite(states)
+        tokens = logits.argmax(dim=-1)
+        doubts, likeliest = doubt(logits, tokens).tolist(), logits.topk(4).indices.tolist()
+        going = []
+        for row, (branch, token) in enumerate(zip(active, tokens.tolist(), strict=True)):
+            branch.likeliest, branch.ended = likeliest[row], token in ends
+            if not (is_done(branch) or branch.ended or len(branch.readings) == max_tokens):
+                going.append(row)
+        if not going:
+            return
+        before, chosen = states, tokens[going].cpu()
+        states, logits = layout.step(going, chosen)
+        active = [active[row] for row in going]
+        for branch, row, token, after in zip(active, going, chosen.tolist(), states, strict=True):
+            branch.readings.append(Reading(token, before[row], after, *doubts[row]))
+
+
+class _Tree:
+    """All branches in one sequence."""
+
+    def __init__(self, model: LanguageModel, layers: Sequence[Layer]) -> None:
+        self._model, self._layers, self._cache = model, layers, DynamicCache()
+
+    def start(self, prompts: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
+        nodes: dict[tuple[int, int], int] = {}  # (parent, token) -> place in the sequence
+        tips = []
+        for prompt in prompts:
+            node = -1
+            for token in prompt:
+                node = nodes.setdefault((node, token), len(nodes))
+            tips.append(node)
+        sees = torch.eye(len(nodes), dtype=torch.bool)
+        for (parent, _), node in nodes.items():
+            if parent >= 0:
+                sees[node] |= sees[parent]
+        tokens = torch.tensor([token for _, token in nodes])
+        wanted = torch.zeros(len(nodes), dtype=torch.bool)
+        wanted[tips] = True
+
+        chunks = [slice(start, start + _CHUNK) for start in range(0, len(nodes), _CHUNK)]
+        found = [self._read(tokens[c], sees[c, : c.stop], wanted[c]) for c in chunks]
+        states, logits = (torch.cat(parts) for parts in zip(*found, strict=True))
+        self._sees = sees[tips]  # [branches, sequence]
+        order = (wanted.cumsum(dim=0) - 1)[tips]
+        return states[order], logits[order.to(logits.device)]
+
+    def step(self, going: list[int], tokens: Tensor) -> tuple[Tensor, Tensor]:
+        sees = self._sees[going]
+        needed = sees.any(dim=0)
+        if needed.float().mean() < 0.7:  # forget what only finished branches could see
+            sees = sees[:, needed]
+            for layer in self._cache.layers:
+                assert layer.keys is not None and layer.values is not None
+                keep = needed.to(layer.keys.device)
+                layer.keys, layer.values = layer.keys[:, :, keep], layer.values[:, :, keep]
+        self._sees = torch.cat([sees, torch.eye(len(going), dtype=torch.bool)], dim=1)
+        return self._read(tokens, self._sees, torch.ones(len(going), dtype=torch.bool))
+
+    def _read(self, tokens: Tensor, sees: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+        dtype = self._model.dtype
+        # Additive, since eager attention would add a boolean mask to its scores without complaint.
+        mask = torch.zeros(sees.shape, dtype=dtype).masked_fill_(~sees, torch.finfo(dtype).min)
+        states, logits, _ = forward_at(
+            self._model,
+            self._layers,
+            wanted[None],
+            input_ids=tokens[None],
+            position_ids=sees.sum(dim=1)[None] - 1,
+            attention_mask=mask[None, None],
+            cache=self._cache,
+            use_cache=True,
+        )
+        return states.cpu(), logits
+
+
+class _Padded:
+    """A row for each branch, padded on the left."""
+
+    def __init__(self, model: LanguageModel, layers: Sequence[Layer]) -> None:
+        self._model, self._layers = model, layers
+
+    def start(self, prompts: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
+        rows = [torch.tensor(prompt) for prompt in prompts]
+        ids = pad_sequence(rows, batch_first=True, padding_value=-1, padding_side="left")
+        self._mask = (ids >= 0).long()
+        return self._read(ids.clamp(min=0), None)
+
+    def step(self, going: list[int], tokens: Tensor) -> tuple[Tensor, Tensor]:
+        if len(going) < len(self._mask):
+            self._cache.reorder_cache(torch.tensor(going))
+        self._mask = torch.nn.functional.pad(self._mask[going], (0, 1), value=1)
+        return self._read(tokens[:, None], self._cache)
+
+    def _read(self, ids: Tensor, cache: object) -> tuple[Tensor, Tensor]:
+        wanted = torch.zeros_like(ids, dtype=torch.bool)
+        wanted[:, -1] = True
+        inputs = {"input_ids": ids, "cache": cache, "use_cache": True}
+        if not self._model.is_recurrent:
+            inputs["attention_mask"] = self._mask
+        if self._model.takes_positions:
+            inputs["position_ids"] = (self._mask.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        states, logits, self._cache = forward_at(self._model, self._layers, wanted, **inputs)
+        return states.cpu(), logits

@@ -1,0 +1,113 @@
+"""Load models from the hub or a folder: no pickles, no remote code, and errors that help."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import constants, errors
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from groundling.errors import GroundlingError, InputError, ModelError, first_line
+from groundling.models.model import LanguageModel
+from groundling.models.structure import require_causal
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def load_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> LanguageModel:
+    name, place = str(name), pick_device(device)
+    if dtype != "auto" and dtype not in _DTYPES:
+        raise InputError(f"Unknown dtype {dtype!r}. Use auto, {', '.join(_DTYPES)}.")
+    # Half precision is slow on most CPUs; elsewhere the checkpoint's own type is the safe one.
+    precision = _DTYPES.get(dtype, torch.float32 if place.type == "cpu" else "auto")
+    with explained(name):
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        require_causal(config, name)
+        module, tokenizer = load_pretrained(AutoModelForCausalLM, name, dtype=precision)
+    return LanguageModel(module.to(place), tokenizer)
+
+
+def load_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[Any, Any]:
+    """A model and its tokenizer, from safetensors and transformers' own code."""
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")  # hub kernels are downloaded code
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    if not tokenizer("a", add_special_tokens=False)["input_ids"]:
+        raise ModelError(f"{name} has no tokenizer. Save one beside the weights.")
+    module, report = auto_class.from_pretrained(
+        name, use_safetensors=True, trust_remote_code=False, output_loading_info=True, **options
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise ModelError(f"{name} lacks weights that it needs ({missing[0]}). Choose another model.")
+    return module.eval(), tokenizer
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(f"There is no device {name!r} here. Use auto, cpu, cuda or mps.") from None
+
+
+def quieten() -> None:
+    """Hide transformers' notes and weight-loading bars. Downloads still show their progress."""
+    transformers_logging.set_verbosity_error()
+    transformers_logging._tqdm_active = False
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Turn the many ways in which loading fails into a short message."""
+    try:
+        yield
+    except GroundlingError:
+        raise
+    except Exception as error:
+        raise _explain(name, error) from error
+
+
+def is_unreachable(error: BaseException) -> bool:
+    """Did the hub fail to answer at all, as opposed to saying no?"""
+    causes = list(_causes(error))
+    return constants.is_offline_mode() or (
+        not any(isinstance(cause, errors.HfHubHTTPError) for cause in causes)
+        and any("Connect" in type(cause).__name__ for cause in causes)
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _explain(name: str, error: Exception) -> GroundlingError:
+    if "trust_remote_code" in str(error):
+        return ModelError(
+            f"{name} needs code from its repository, which groundling never runs. "
+            "If you trust it, load it in Python and pass it to Monitor(model, tokenizer)."
+        )
+    if "model.safetensors" in str(error) and "named" in str(error):
+        return ModelError(
+            f"{name} has no safetensors weights, and groundling doesn't open pickles. "
+            "Convert it, or load it in Python and pass it to Monitor(model, tokenizer)."
+        )
+    if Path(name).is_dir():
+        return ModelError(f"Can't load the model in {name}: {first_line(error)} Check its files.")
+    refusals = (errors.HfHubHTTPError, errors.HFValidationError)
+    if any(isinstance(cause, refusals) for cause in _causes(error)):
+        return ModelError(
+            f"Can't find the model {name}: it is no folder, and the hub doesn't offer it. "
+            "Check the name; for a private or gated model, run `hf auth login`."
+        )
+    if is_unreachable(error):
+        return GroundlingError(
+            f"Can't reach the model hub, and {name} isn't in the local cache. "
+            "Check the name and the network, or give a folder that holds the model."
+        )
+    return ModelError(f"Can't load {name}: {first_line(error)} Check the name.")

@@ -1,0 +1,187 @@
+"""Text to tokens and back. Users' text never becomes a control token."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from jinja2 import TemplateError
+
+from groundling.errors import InputError, ModelError, first_line
+from groundling.text import reasoning
+from groundling.text.conversation import Conversation, Message
+from groundling.text.pieces import Detokenizer, tile
+
+logger = logging.getLogger(__name__)
+
+# A Unicode noncharacter, put inside a control token's name to carry it through a template as text.
+_BREAK = "\ufdd0"
+
+
+@dataclass(frozen=True)
+class EncodedPrompt:
+    ids: list[int]
+    thinking: bool = False  # the template has opened a thinking block
+
+
+class Codec:
+    """A tokenizer and its chat template."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        if not getattr(tokenizer, "is_fast", False):
+            raise ModelError(
+                "groundling needs the model's fast tokenizer, which gives character offsets. "
+                "Load it with AutoTokenizer, from a folder or repository with a tokenizer.json."
+            )
+        self._tokenizer = tokenizer
+        self.is_chat = bool(tokenizer.chat_template)
+        self._control = {
+            token.content: id_
+            for id_, token in tokenizer.added_tokens_decoder.items()
+            if token.special and len(token.content) > 1
+        }
+        names = sorted(self._control, key=len, reverse=True)
+        self._control_names = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
+        self._noticed: set[str] = set()
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+
+    def detokenizer(self, prompt: Sequence[int]) -> Detokenizer:
+        return Detokenizer(self.decode, prompt)
+
+    def encode(self, text: str) -> list[int]:
+        """Plain text from the start of a sequence, with the start token if the model has one."""
+        return self._start_tokens + self._plain(text)[0]
+
+    def encode_prompt(self, conversation: Conversation, *, think: bool = True) -> EncodedPrompt:
+        """The tokens after which the model answers. Without `think`, it answers at once."""
+        if not self.is_chat:
+            return EncodedPrompt(self.encode(conversation.for_completion()))
+        messages = _map_text(self._shield, conversation.for_chat())
+        text = self._render(messages, {} if think else {"enable_thinking": False})
+        prompt = EncodedPrompt(self._encode_rendered(text), reasoning.opens_reasoning(text))
+        return prompt if think else self.close_thinking(prompt)
+
+    def close_thinking(self, prompt: EncodedPrompt) -> EncodedPrompt:
+        if not prompt.thinking:
+            return prompt
+        return EncodedPrompt(prompt.ids + self.encode_answer(f"{reasoning.CLOSE}\n\n")[0])
+
+    def resume(self, ids: list[int]) -> EncodedPrompt:
+        """A prompt that the caller has tokenised."""
+        return EncodedPrompt(ids, reasoning.opens_reasoning(self.decode(ids[-12:])))
+
+    def encode_answer(self, text: str) -> tuple[list[int], list[str]]:
+        """The tokens of text that follows a prompt, and their pieces, which tile it."""
+        tags = [tag for tag in (reasoning.OPEN, reasoning.CLOSE) if tag in self._control]
+        ids: list[int] = []
+        pieces: list[str] = []
+        for part in re.split(f"({'|'.join(tags)})", text) if tags else [text]:
+            part_ids, part_pieces = (
+                ([self._control[part]], [part]) if part in tags else self._continuation(part)
+            )
+            ids += part_ids
+            pieces += part_pieces
+        return ids, pieces
+
+    def _plain(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        encoded = self._tokenizer(
+            text,
+            add_special_tokens=False,
+            split_special_tokens=True,
+            return_offsets_mapping=True,
+            verbose=False,
+        )
+        return encoded["input_ids"], encoded["offset_mapping"]
+
+    def _continuation(self, text: str) -> tuple[list[int], list[str]]:
+        """Encode without the space that SentencePiece puts before a text: let an anchor take it."""
+        for anchor in ("\n", "\t", "|") if self._adds_space else ():
+            lead = self._plain(anchor)[0]
+            ids, offsets = self._plain(anchor + text)
+            if lead and ids[: len(lead)] == lead:
+                shifted = [(max(start - 1, 0), end - 1) for start, end in offsets[len(lead) :]]
+                return ids[len(lead) :], tile(text, shifted)
+        ids, offsets = self._plain(text)
+        return ids, tile(text, offsets)
+
+    @cached_property
+    def _adds_space(self) -> bool:
+        return self.decode(self._plain("a")[0] * 2).strip() != "aa"
+
+    @cached_property
+    def _start_tokens(self) -> list[int]:
+        ids = self._tokenizer("a")["input_ids"]
+        return ids[: ids.index(self._plain("a")[0][0])]
+
+    def _shield(self, text: str) -> str:
+        return self._control_names.sub(lambda name: name[0][0] + _BREAK + name[0][1:], text)
+
+    def _encode_rendered(self, text: str) -> list[int]:
+        if _BREAK not in text:
+            return self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+        ids = []
+        for index, part in enumerate(self._control_names.split(text)):
+            if index % 2:
+                ids.append(self._control[part])
+            elif part:
+                ids += (self._continuation if index else self._plain)(part.replace(_BREAK, ""))[0]
+        return ids
+
+    def _render(self, messages: list[Message], options: dict[str, Any]) -> str:
+        """Apply the template. Roles that it rejects, or silently drops, become the user's."""
+        problem = "it leaves out a message"
+        for roles in (), ("system",), ("tool",), ("system", "tool"):
+            try:
+                text = self._tokenizer.apply_chat_template(
+                    _as_user(messages, roles), tokenize=False, add_generation_prompt=True, **options
+                )
+            except (TemplateError, TypeError) as error:
+                problem = first_line(error)
+                continue
+            if all(_is_rendered(message, text) for message in messages):
+                for role in set(roles) - self._noticed:
+                    logger.warning("This model has no %s role; that text goes in as the user's.", role)
+                self._noticed.update(roles)
+                return text
+        raise InputError(f"The model's chat template refuses this conversation: {problem}")
+
+
+def _is_rendered(message: Message, text: str) -> bool:
+    """Templates may trim or escape what a message says, so look for its longest word."""
+    if message["role"] not in ("system", "tool"):
+        return True
+    return max(re.findall(r"[A-Za-z0-9]+", message["content"]), key=len, default="") in text
+
+
+def _as_user(messages: list[Message], roles: tuple[str, ...]) -> list[Message]:
+    """Give the messages of `roles` to the user, joining user turns that then meet."""
+    if not roles:
+        return messages
+    joined: list[Message] = []
+    for message in messages:
+        if "tool" in roles and message.get("tool_calls"):
+            if not message["content"]:
+                continue
+            message = {"role": message["role"], "content": message["content"]}
+        if message["role"] in roles:
+            label = "Tool result:\n" if message["role"] == "tool" else ""
+            message = {"role": "user", "content": label + message["content"]}
+        if joined and joined[-1]["role"] == message["role"] == "user":
+            message = {**message, "content": f"{joined.pop()['content']}\n\n{message['content']}"}
+        joined.append(message)
+    return joined
+
+
+def _map_text(change: Callable[[str], str], value: Any) -> Any:
+    """Apply `change` to every string in nested lists and dictionaries."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list):
+        return [_map_text(change, item) for item in value]
+    if isinstance(value, dict):
+        return {_map_text(change, key): _map_text(change, item) for key, item in value.items()}
+    return value

@@ -1,0 +1,127 @@
+"""Run folders: a long job keeps its finished shards on disk, and resumes from them."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO, Any
+
+from filelock import FileLock, Timeout
+
+from groundling.errors import InputError, first_line
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a file that takes the place of `path` only once it is whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def json_line(record: Mapping[str, Any]) -> bytes:
+    """One line of JSON Lines. A lone surrogate from the input is written as its JSON escape."""
+    line = json.dumps(record, ensure_ascii=False, allow_nan=False)
+    return line.encode("utf-8", "backslashreplace") + b"\n"
+
+
+def digest(records: Iterable[Any]) -> str:
+    """A hash of JSON values, by which a run knows its input again."""
+    hasher = hashlib.sha256()
+    for record in records:
+        hasher.update(json.dumps(record, sort_keys=True).encode())
+    return hasher.hexdigest()
+
+
+def folder_beside(out: Path) -> Path:
+    """Where the job that writes `out` keeps its run."""
+    return out.with_name(out.name + ".run")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A folder of shards, and the settings under which they were made."""
+
+    folder: Path
+    settings: dict[str, Any]
+
+    def shard(self, name: str) -> Path:
+        return self.folder / f"{name}.jsonl"
+
+    def has(self, name: str) -> bool:
+        return self.shard(name).exists()
+
+    def read(self, name: str) -> list[dict[str, Any]]:
+        try:
+            return [json.loads(line) for line in self.shard(name).read_bytes().splitlines()]
+        except ValueError:
+            raise InputError(
+                f"{self.shard(name)} is damaged. Delete it, and it will be made again."
+            ) from None
+
+    def write(self, name: str, records: Iterable[Mapping[str, Any]]) -> None:
+        with atomic_write(self.shard(name)) as file:
+            file.writelines(map(json_line, records))
+
+
+def read_run(folder: Path, job: str) -> Run:
+    """Open an existing run of `job`, to read it."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        found, kind, settings = int(manifest["version"]), manifest["job"], manifest["settings"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder} isn't a run folder ({first_line(error)}). Name one that `{job}` made."
+        ) from None
+    if found > FORMAT_VERSION:
+        raise InputError(f"{folder} was made by a newer groundling. Upgrade to use it.")
+    if kind != job:
+        raise InputError(f"{folder} is a run of `{kind}`, not of `{job}`. Name another folder.")
+    return Run(folder, settings)
+
+
+@contextmanager
+def open_run(folder: Path, job: str, settings: Mapping[str, Any]) -> Iterator[Run]:
+    """Start a run, or resume it under the same settings. One process holds it at a time."""
+    wanted = json.loads(json.dumps(settings))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout:
+        raise InputError(f"Another process is using {folder}. Wait for it to end.") from None
+    except OSError as error:
+        raise InputError(f"Can't write to {folder}: {error.strerror}. Change --out.") from None
+    with lock:
+        if any(folder.glob("*.jsonl")):
+            _refuse_other_settings(read_run(folder, job), wanted)
+        else:
+            _write_manifest(folder, job, wanted)
+        yield Run(folder, wanted)
+
+
+def _refuse_other_settings(run: Run, wanted: dict[str, Any]) -> None:
+    if changed := [key for key in wanted if run.settings.get(key) != wanted[key]]:
+        raise InputError(
+            f"{run.folder} holds a run with other settings ({', '.join(changed)}). "
+            "Use the same ones to resume it, or choose another --out, or delete the folder."
+        )
+
+
+def _write_manifest(folder: Path, job: str, settings: dict[str, Any]) -> None:
+    versions = {name: version(name) for name in ("groundling", "torch", "transformers")}
+    manifest = {"version": FORMAT_VERSION, "job": job, "settings": settings, "packages": versions}
+    with atomic_write(folder / MANIFEST) as file:
+        file.write(json.dumps(manifest, indent=1).encode())

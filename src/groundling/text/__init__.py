@@ -1,0 +1,1 @@
+"""Text without tensors: conversations, offsets, sentences and reasoning blocks."""

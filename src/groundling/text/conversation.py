@@ -1,0 +1,131 @@
+"""Turn a prompt, a system message and context documents into one checked conversation."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from groundling.errors import InputError
+
+Prompt = str | Sequence[Mapping[str, Any]]
+Context = str | Sequence[str] | None
+Message = dict[str, Any]
+
+_ROLES = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """Messages with plain text content, and the documents that the answer may draw on."""
+
+    messages: list[Message]
+    documents: list[str]  # the given context, then tool results
+    unplaced: list[str]  # those of the documents that no message holds yet
+
+    def for_chat(self) -> list[Message]:
+        """The messages, with the unplaced documents before the last user message."""
+        if not self.unplaced:
+            return self.messages
+        block = self._context_block()
+        users = [i for i, message in enumerate(self.messages) if message["role"] == "user"]
+        if not users:
+            return [*self.messages, {"role": "user", "content": block}]
+        messages = [dict(message) for message in self.messages]
+        messages[users[-1]]["content"] = f"{block}\n\nQuestion: {messages[users[-1]]['content']}"
+        return messages
+
+    def for_completion(self) -> str:
+        """Plain text for a base model: a lone prompt as it stands, or else a transcript."""
+        turns = [message for message in self.messages if message["role"] != "system"]
+        parts = [message["content"] for message in self.messages if message["role"] == "system"]
+        if self.unplaced:
+            parts.append(self._context_block())
+        if len(turns) == 1 and turns[0]["role"] == "user":
+            parts.append(turns[0]["content"])
+        else:
+            lines = [f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns]
+            parts.append("\n".join([*lines, "Assistant:"]))
+        return "\n\n".join(parts)
+
+    def _context_block(self) -> str:
+        return "Context:\n" + "\n\n".join(document.strip() for document in self.unplaced)
+
+
+def converse(prompt: Prompt, context: Context = None, system: str | None = None) -> Conversation:
+    """Check what the caller gave, and bring it into one shape."""
+    if isinstance(prompt, str):
+        prompt = [{"role": "user", "content": prompt}]
+    if not isinstance(prompt, Sequence):
+        raise InputError("A prompt must be text or a list of chat messages.")
+    messages = [_message(raw, number) for number, raw in enumerate(prompt, 1)]
+    if not any(message["content"].strip() for message in messages):
+        raise InputError("The prompt is empty. Give a question or some text to continue.")
+    if system:
+        messages.insert(0, {"role": "system", "content": valid_text(system, "The system message")})
+    given = as_documents(context)
+    results = [m["content"] for m in messages if m["role"] == "tool" and m["content"].strip()]
+    unplaced = [d for d in given if not any(d.strip() in m["content"] for m in messages)]
+    return Conversation(messages, given + [r for r in results if r not in given], unplaced)
+
+
+def as_documents(context: Context) -> list[str]:
+    """A string is one document, whatever it holds; blank documents are none."""
+    if context is None:
+        return []
+    if isinstance(context, str):
+        context = [context]
+    if not isinstance(context, Sequence):
+        raise InputError("The context must be text, or a list of texts.")
+    return [text for text in context if valid_text(text, "Each context document").strip()]
+
+
+def valid_text(value: object, what: str) -> str:
+    """Return `value` if a tokenizer can take it."""
+    if not isinstance(value, str):
+        raise InputError(f"{what} must be text, not {type(value).__name__}.")
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{what} isn't valid Unicode at character {error.start}. Save it as UTF-8."
+        ) from None
+    return value
+
+
+def _message(raw: object, number: int) -> Message:
+    if not isinstance(raw, Mapping) or str(raw.get("role")) not in _ROLES:
+        raise InputError(f"Message {number} needs a `role`: system, user, assistant or tool.")
+    content = raw.get("content")
+    if isinstance(content, list):
+        content = "\n".join(_part_text(part, number) for part in content)
+    if content is None and raw["role"] == "assistant":
+        content = ""
+    message = {key: raw[key] for key in ("name", "tool_call_id") if raw.get(key)}
+    if calls := raw.get("tool_calls"):
+        if not isinstance(calls, list):
+            raise InputError(f"The `tool_calls` of message {number} must be a list.")
+        message["tool_calls"] = [_tool_call(call) for call in calls]
+    text = valid_text(content, f"The content of message {number}")
+    return {"role": _ROLES[raw["role"]], "content": text, **message}
+
+
+def _part_text(part: object, number: int) -> str:
+    if isinstance(part, Mapping) and isinstance(part.get("text"), str):
+        return part["text"]
+    raise InputError(f"Message {number} has a part that isn't text. Only text can be scored.")
+
+
+def _tool_call(call: Any) -> Any:
+    """OpenAI's format holds arguments as a JSON string; chat templates expect an object."""
+    with suppress(KeyError, TypeError, ValueError):
+        function = call["function"]
+        return {**call, "function": {**function, "arguments": json.loads(function["arguments"])}}
+    return call
