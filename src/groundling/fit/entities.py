@@ -89,7 +89,9 @@ def find_cuts(articles: Sequence[Article], tagger: Tagger, sentences: slice) -> 
         taken = 0
         for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
             # After a hyphen or a bracket, a cut would split what tokenizers keep together.
-            if start >= taken and text[start - 1 : start] == " " and text[start].isalnum():
+            opens_word = text[start - 1 : start] == " " and text[start].isalnum()
+            initial = end - start == 1 and text[start].isalpha()
+            if start >= taken and opens_word and not initial:
                 cuts.append(Cut(article, offset + start, offset + end))
             taken = max(taken, end)
     return cuts

@@ -1,0 +1,105 @@
+"""The long part of `fit`: label shard after shard into a run folder, until there is enough."""
+
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import TypeVar
+
+from groundling.data.corpus import Article
+from groundling.data.pararel import Question
+from groundling.fit import splices
+from groundling.fit.continuations import label_continuations
+from groundling.fit.entities import find_cuts, load_tagger, passages
+from groundling.fit.examples import Labelled, read_examples, reread, write_shard
+from groundling.fit.questions import label_questions
+from groundling.fit.recipes import Recipe
+from groundling.models.model import LanguageModel
+from groundling.models.readings import Layer
+from groundling.runs import Run
+
+T = TypeVar("T")
+Progress = Callable[[str, int, int], None]  # the task, how much is done, and of how much
+
+# About a hundred branches each. Fewer leave the cores idle; more make attention the main cost.
+_PASSAGES_A_SHARD, _QUESTIONS_A_SHARD = 16, 128
+
+
+@dataclass
+class Source:
+    """One kind of labelled text. Its shards are fixed by the seed, so a run can resume."""
+
+    name: str
+    target: int
+    makers: Iterator[Callable[[], list[Labelled]]]
+    count: int = 0
+    shards: list[str] = field(default_factory=list)
+
+
+def article_source(
+    model: LanguageModel,
+    articles: Sequence[Article],
+    layers: Sequence[Layer],
+    recipe: Recipe,
+    tagger_name: str,
+    target: int,
+    seed: int,
+) -> Source:
+    tagger = cache(lambda: load_tagger(tagger_name, model.device))  # a finished run needs none
+
+    def label(batch: list[Article]) -> list[Labelled]:
+        if recipe.source == "splices":
+            return splices.label_splices(model, find_cuts(batch, tagger(), splices.SENTENCES), layers)
+        cuts = find_cuts(batch, tagger(), slice(1, None))
+        return label_continuations(model, cuts, layers, recipe.window)
+
+    texts = [passage for article in articles for passage in passages(article)]
+    batches = _shuffled_batches(texts, _PASSAGES_A_SHARD, seed)
+    return Source(recipe.source, target, (partial(label, batch) for batch in batches))
+
+
+def question_source(
+    model: LanguageModel,
+    questions: Sequence[Question],
+    layers: Sequence[Layer],
+    target: int,
+    seed: int,
+) -> Source:
+    batches = _shuffled_batches(questions, _QUESTIONS_A_SHARD, seed)
+    makers = (partial(label_questions, model, batch, layers) for batch in batches)
+    return Source("questions", target, makers)
+
+
+def borrowed_source(
+    model: LanguageModel, other: Run, name: str, layers: Sequence[Layer], target: int
+) -> Source:
+    """The text and labels of another run, read by this model."""
+    shards = sorted(path.stem for path in other.folder.glob(f"{name}-*.jsonl"))
+    makers = (partial(reread, model, read_examples(other, shard), layers) for shard in shards)
+    return Source(name, target, makers)
+
+
+def label_all(run: Run, sources: list[Source], seconds: float | None, progress: Progress) -> None:
+    """Advance the source that is furthest behind, so that a budget cuts all of them short alike."""
+    deadline = None if seconds is None else time.monotonic() + seconds
+    waiting = [source for source in sources if source.target]
+    for source in waiting:
+        progress(source.name, 0, source.target)
+    while waiting:
+        source = min(waiting, key=lambda source: source.count / source.target)
+        name = f"{source.name}-{len(source.shards):05}"
+        make = next(source.makers, None)
+        if make and not run.has(name) and (deadline is None or time.monotonic() < deadline):
+            write_shard(run, name, make())
+        if advanced := make is not None and run.has(name):
+            source.shards.append(name)
+            source.count += len(run.read(name))
+            progress(source.name, min(source.count, source.target), source.target)
+        if not advanced or source.count >= source.target:
+            waiting.remove(source)
+
+
+def _shuffled_batches(items: Sequence[T], size: int, seed: int) -> list[list[T]]:
+    shuffled = random.Random(seed).sample(items, len(items))
+    return [shuffled[start : start + size] for start in range(0, len(shuffled), size)]
