@@ -1,0 +1,30 @@
+"""Score how likely a language model's text is wrong, from its own states, while it writes."""
+
+from typing import TYPE_CHECKING, Any
+
+from groundling.answer import Answer, Evidence, Reasoning, Sentence, Token
+from groundling.errors import GroundlingError, InputError, ModelError, ProbeError
+
+if TYPE_CHECKING:
+    from groundling.monitor import Monitor
+
+__all__ = [
+    "Answer",
+    "Evidence",
+    "GroundlingError",
+    "InputError",
+    "ModelError",
+    "Monitor",
+    "ProbeError",
+    "Reasoning",
+    "Sentence",
+    "Token",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Monitor":  # it imports torch, which `--help` mustn't wait for
+        from groundling.monitor import Monitor
+
+        return Monitor
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,7 @@
 """The one result shape, for Python and for JSON."""
 
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any
+from typing import Any, Self
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +68,19 @@ class Answer:
     def to_dict(self) -> dict[str, Any]:
         """The answer as `--json` prints it."""
         return _plain(self)
+
+    @classmethod
+    def from_dict(cls, record: dict[str, Any]) -> Self:
+        """Read back what `to_dict` or `--json` gave."""
+        sentences = tuple(map(_sentence, record["sentences"]))
+        tokens = tuple(Token(**token) for token in record["tokens"])
+        return cls(**{**record, "sentences": sentences, "tokens": tokens})
+
+
+def _sentence(record: dict[str, Any]) -> Sentence:
+    spans = record["evidence"]
+    evidence = None if spans is None else tuple(Evidence(**span) for span in spans)
+    return Sentence(**{**record, "evidence": evidence})
 
 
 def _plain(value: Any) -> Any:

@@ -2,10 +2,12 @@
 
 import codecs
 import io
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from groundling.errors import InputError
@@ -43,6 +45,19 @@ def open_text(path: Path) -> Iterator[IO[str]]:
         errors = "groundling.cp1252" if encoding == "utf-8-sig" else "replace"
         with io.TextIOWrapper(buffered, encoding, errors) as text:
             yield text
+
+
+@contextmanager
+def rereadable(path: Path) -> Iterator[Path]:
+    """`path` itself, or a temporary copy of a stream that can be read only once."""
+    if path.is_file() or not (path == STDIN or path.is_fifo()):
+        yield path
+        return
+    with TemporaryDirectory() as folder, open_text(path) as stream:
+        copy = Path(folder, "input")
+        with copy.open("w", encoding="utf-8") as file:
+            shutil.copyfileobj(stream, file)
+        yield copy
 
 
 def read_text(path: Path) -> str:

@@ -14,7 +14,6 @@ from groundling.text.sentences import sentence_spans
 Span = tuple[int, int]
 Tagger = Callable[[Sequence[str]], list[list[Span]]]
 
-DEFAULT_TAGGER = "dslim/bert-base-NER"
 _PASSAGE_CHARACTERS = 900
 _MONTH = (
     "(?:January|February|March|April|May|June|July|August|September|October|November|December)"

@@ -52,6 +52,17 @@ class Identity:
         return torch.allclose(ours, theirs, rtol=step, atol=1e-7)
 
 
+def describe(model: LanguageModel) -> dict[str, str | None]:
+    """What a run's manifest says of its model. Another name, dtype or weight is another run."""
+    identity = Identity.of(model)
+    return {
+        "name": model.name,
+        "revision": getattr(model.module.config, "_commit_hash", None),
+        "dtype": identity.dtype,
+        "fingerprint": digest([identity.tokenizer, identity.weights])[:16],
+    }
+
+
 def _sample(part: nn.Module) -> list[float]:
     onload = nullcontext()
     if any(weight.is_meta for weight in part.parameters(recurse=False)):

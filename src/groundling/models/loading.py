@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import constants, errors
+from huggingface_hub import constants, errors, hf_hub_download
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
@@ -45,6 +45,18 @@ def load_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[Any, An
     return module.eval(), tokenizer
 
 
+def download(repository: str, file: str) -> Path | None:
+    """A file from the hub or its local cache; None if the hub has no such file."""
+    try:
+        return Path(hf_hub_download(repository, file))
+    except Exception as error:
+        if _is_unreachable(error):
+            raise _explain(repository, error) from error
+        if isinstance(error, OSError | ValueError | errors.EntryNotFoundError):
+            return None
+        raise
+
+
 def pick_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
@@ -71,7 +83,7 @@ def explained(name: str) -> Iterator[None]:
         raise _explain(name, error) from error
 
 
-def is_unreachable(error: BaseException) -> bool:
+def _is_unreachable(error: BaseException) -> bool:
     """Did the hub fail to answer at all, as opposed to saying no?"""
     causes = list(_causes(error))
     return constants.is_offline_mode() or (
@@ -105,7 +117,7 @@ def _explain(name: str, error: Exception) -> GroundlingError:
             f"Can't find the model {name}: it is no folder, and the hub doesn't offer it. "
             "Check the name; for a private or gated model, run `hf auth login`."
         )
-    if is_unreachable(error):
+    if _is_unreachable(error):
         return GroundlingError(
             f"Can't reach the model hub, and {name} isn't in the local cache. "
             "Check the name and the network, or give a folder that holds the model."

@@ -35,7 +35,7 @@ class Codec:
                 "groundling needs the model's fast tokenizer, which gives character offsets. "
                 "Load it with AutoTokenizer, from a folder or repository with a tokenizer.json."
             )
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self.is_chat = bool(tokenizer.chat_template)
         self._control = {
             token.content: id_
@@ -47,7 +47,7 @@ class Codec:
         self._noticed: set[str] = set()
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+        return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
     def detokenizer(self, prompt: Sequence[int]) -> Detokenizer:
         return Detokenizer(self.decode, prompt)
@@ -70,9 +70,9 @@ class Codec:
             return prompt
         return EncodedPrompt(prompt.ids + self.encode_answer(f"{reasoning.CLOSE}\n\n")[0])
 
-    def resume(self, ids: list[int]) -> EncodedPrompt:
-        """A prompt that the caller has tokenised."""
-        return EncodedPrompt(ids, reasoning.opens_reasoning(self.decode(ids[-12:])))
+    def is_thinking(self, prompt: Sequence[int]) -> bool:
+        """Does a prompt that the caller has tokenised end inside a thinking block?"""
+        return reasoning.opens_reasoning(self.decode(prompt[-12:]))
 
     def encode_answer(self, text: str) -> tuple[list[int], list[str]]:
         """The tokens of text that follows a prompt, and their pieces, which tile it."""
@@ -88,7 +88,7 @@ class Codec:
         return ids, pieces
 
     def _plain(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-        encoded = self._tokenizer(
+        encoded = self.tokenizer(
             text,
             add_special_tokens=False,
             split_special_tokens=True,
@@ -114,7 +114,7 @@ class Codec:
 
     @cached_property
     def _start_tokens(self) -> list[int]:
-        ids = self._tokenizer("a")["input_ids"]
+        ids = self.tokenizer("a")["input_ids"]
         return ids[: ids.index(self._plain("a")[0][0])]
 
     def _shield(self, text: str) -> str:
@@ -122,7 +122,7 @@ class Codec:
 
     def _encode_rendered(self, text: str) -> list[int]:
         if _BREAK not in text:
-            return self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+            return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
         ids = []
         for index, part in enumerate(self._control_names.split(text)):
             if index % 2:
@@ -136,7 +136,7 @@ class Codec:
         problem = "it leaves out a message"
         for roles in (), ("system",), ("tool",), ("system", "tool"):
             try:
-                text = self._tokenizer.apply_chat_template(
+                text = self.tokenizer.apply_chat_template(
                     _as_user(messages, roles), tokenize=False, add_generation_prompt=True, **options
                 )
             except (TemplateError, TypeError) as error:

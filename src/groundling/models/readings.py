@@ -55,9 +55,13 @@ def doubt(logits: Tensor, tokens: Tensor) -> Tensor:
     return torch.stack([surprise, -log_p.exp().mul_(log_p).sum(dim=-1)], dim=-1)
 
 
+def overflow() -> GroundlingError:
+    return GroundlingError(
+        "The model's states overflowed, so there is no score. "
+        "Load it in bfloat16 or float32 (--dtype)."
+    )
+
+
 def require_finite(*values: Tensor) -> None:
     if not all(value.isfinite().all() for value in values):
-        raise GroundlingError(
-            "The model's states overflowed, so there is no score. "
-            "Load it in bfloat16 or float32 (--dtype)."
-        )
+        raise overflow()

@@ -76,6 +76,16 @@ def converse(prompt: Prompt, context: Context = None, system: str | None = None)
     return Conversation(messages, given + [r for r in results if r not in given], unplaced)
 
 
+def parse_prompt(text: str) -> Prompt:
+    """Text that is the JSON of chat messages, bare or under `messages`, is those messages."""
+    with suppress(ValueError, RecursionError):
+        value = json.loads(text)
+        messages = value.get("messages") if isinstance(value, dict) else value
+        if isinstance(messages, list) and any(isinstance(m, dict) and "role" in m for m in messages):
+            return messages
+    return text
+
+
 def as_documents(context: Context) -> list[str]:
     """A string is one document, whatever it holds; blank documents are none."""
     if context is None:

@@ -27,12 +27,13 @@ class SentenceSplitter:
     def __init__(self) -> None:
         self._text = ""  # from the start of the open sentence
         self._offset = 0  # of `_text` in the whole
-        self._judged = 0  # no boundary lies in `_text` before this
+        self._judged = 0  # every candidate in `_text` before this has been ruled out
+        self._waiting = 0  # characters at the end of `_text` that may open a new sentence
 
     @property
     def settled(self) -> int:
         """Every boundary before this offset has been returned."""
-        return self._offset + self._judged
+        return self._offset + len(self._text) - self._waiting
 
     def feed(self, piece: str, *, final: bool = False) -> list[int]:
         """Add text. With `final`, judge what was waiting for more."""
@@ -44,7 +45,7 @@ class SentenceSplitter:
         return starts
 
     def _next_start(self, final: bool) -> int | None:
-        text = self._text
+        text, self._waiting = self._text, 0
         first = _skip_space(text, 0)
         if fence := _FENCE.match(text, first):
             return self._after_code(fence)
@@ -52,7 +53,7 @@ class SentenceSplitter:
             start = _skip_space(text, candidate.end())
             wait_for = _NEXT_WORD.match(text, start) if candidate["stop"] else None
             if start == len(text) or (candidate["stop"] and not wait_for and not final):
-                self._judged = candidate.start()
+                self._judged, self._waiting = candidate.start(), len(text) - start
                 return None
             word = wait_for[0] if wait_for else text[start : start + 12]
             if _is_boundary(text[first:start], candidate, word):
@@ -64,10 +65,8 @@ class SentenceSplitter:
     def _after_code(self, fence: re.Match[str]) -> int | None:
         """A fenced block is one sentence, up to the end of the line that closes it."""
         closing = re.compile(rf"{fence[0]}[`~]*[ \t\r]*\n\s*(?=\S)")
-        if found := closing.search(self._text, fence.end() + 1):
-            return found.end()
-        self._judged = len(self._text)
-        return None
+        found = closing.search(self._text, fence.end() + 1)
+        return found.end() if found else None
 
 
 def _skip_space(text: str, position: int) -> int:

@@ -1,0 +1,3 @@
+from groundling.cli import main
+
+main()

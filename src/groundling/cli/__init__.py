@@ -1,0 +1,50 @@
+"""The command line. Each command imports torch only when it runs, so `--help` is instant."""
+
+import logging
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from groundling.cli.ask import ask
+from groundling.cli.check import check
+from groundling.cli.fit import fit
+from groundling.cli.shared import BAD_INPUT, FAILURE, Notices, say
+from groundling.errors import GroundlingError, InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (ask, check, fit):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"groundling {version('groundling')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _groundling(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """Score how likely a language model's text is wrong, from its own states, while it writes."""
+
+
+def main() -> None:
+    logger = logging.getLogger("groundling")
+    logger.handlers, logger.propagate = [Notices()], False
+    logger.setLevel(logging.INFO)
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="groundling")
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(FAILURE)
+    except (GroundlingError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILURE)

@@ -1,0 +1,96 @@
+"""`groundling ask`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from groundling import defaults
+from groundling.cli import shared
+from groundling.data.files import STDIN, read_text
+from groundling.errors import InputError
+from groundling.report.terminal import AnswerView
+from groundling.runs import atomic_write, json_line
+from groundling.text.conversation import Prompt, converse, parse_prompt
+
+_SAMPLING = "Sampling (by default, as the model's generation config says)"
+
+
+def ask(
+    prompt: Annotated[
+        str | None,
+        typer.Argument(help="Text, or chat messages as JSON. Without it, or as -, standard input."),
+    ] = None,
+    context: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="A document to answer from; repeatable.")
+    ] = None,
+    system: Annotated[str | None, typer.Option(help="A system message.")] = None,
+    model: shared.Model = defaults.MODEL,
+    probe: shared.ProbeName = None,
+    device: shared.Device = "auto",
+    dtype: shared.Dtype = "auto",
+    max_new_tokens: Annotated[
+        int, typer.Option(min=1, help="Stop after this many tokens.")
+    ] = defaults.MAX_NEW_TOKENS,
+    temperature: Annotated[
+        float | None, typer.Option(min=0, help="0 is greedy.", rich_help_panel=_SAMPLING)
+    ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(min=0, help="Draw from the K likeliest.", rich_help_panel=_SAMPLING)
+    ] = None,
+    top_p: Annotated[
+        float | None,
+        typer.Option(min=0, max=1, help="Draw from this much probability.", rich_help_panel=_SAMPLING),
+    ] = None,
+    repetition_penalty: Annotated[
+        float | None, typer.Option(help="Above 1 discourages repeats.", rich_help_panel=_SAMPLING)
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="Make sampling repeatable.", rich_help_panel=_SAMPLING)
+    ] = None,
+    threshold: shared.Threshold = None,
+    fail_above: shared.FailAbove = None,
+    as_json: shared.Json = False,
+    out: Annotated[Path | None, typer.Option(help="Also write the result here, as JSON.")] = None,
+) -> None:
+    """Stream an answer, with a risk for every token and sentence."""
+    shared.require_writable(out, *context or ())
+    documents = [read_text(path) for path in context or ()]
+    messages = _read_prompt(prompt)
+    converse(messages, documents, system)  # report bad input before the model loads
+
+    monitor = shared.load_monitor(model, probe, threshold, device, dtype)
+    stream = monitor.stream(
+        messages,
+        context=documents,
+        system=system,
+        max_new_tokens=max_new_tokens,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        repetition_penalty=repetition_penalty,
+        seed=seed,
+    )
+    if as_json:
+        shared.print_json(stream.answer.to_dict())
+    else:
+        view = AnswerView(Console(), monitor.threshold)
+        with shared.notices_held():
+            view.stream(stream)
+            view.summarise(stream.answer)
+        shared.errors_console().print(view.legend, style="dim", soft_wrap=True)
+    if out:
+        with atomic_write(out) as file:
+            file.write(json_line(stream.answer.to_dict()))
+    if fail_above is not None and stream.answer.risk > fail_above:
+        raise typer.Exit(shared.TOO_RISKY)
+
+
+def _read_prompt(argument: str | None) -> Prompt:
+    if argument is None and sys.stdin.isatty():
+        raise InputError('Give a prompt: groundling ask "Who wrote Middlemarch?"')
+    if argument is None or argument == "-":
+        argument = read_text(STDIN).removesuffix("\n")
+    return parse_prompt(argument)

@@ -1,0 +1,121 @@
+"""`groundling check`"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+
+from groundling import defaults
+from groundling.answer import Answer
+from groundling.cli import shared
+from groundling.data.files import rereadable
+from groundling.data.records import read_records
+from groundling.errors import InputError
+from groundling.report.progress import progress_display
+from groundling.report.terminal import AnswerView, printable
+from groundling.runs import atomic_write, folder_beside, json_line, open_run
+
+if TYPE_CHECKING:
+    from groundling.monitor.logs import Failure
+
+_COLUMNS = ("prompt", "answer", "context", "id", "model", "system")
+_OBSERVER = (
+    "The scoring model isn't known to have written these answers, so the scores tell what it makes "
+    "of them, not what their writer knew. If it did write them, say so with --writer."
+)
+
+
+def check(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="JSON Lines, JSON, CSV or TSV, or - for standard input. "
+            "Columns: prompt, answer; optionally context, system, id, model."
+        ),
+    ],
+    model: shared.Model = defaults.MODEL,
+    probe: shared.ProbeName = None,
+    writer: Annotated[
+        str | None, typer.Option(help="The model that wrote the answers, where a row names none.")
+    ] = None,
+    device: shared.Device = "auto",
+    dtype: shared.Dtype = "auto",
+    limit: Annotated[int | None, typer.Option(min=1, help="Score only the first rows.")] = None,
+    threshold: shared.Threshold = None,
+    fail_above: shared.FailAbove = None,
+    as_json: shared.Json = False,
+    out: Annotated[
+        Path | None, typer.Option(help="Write JSON Lines here. The job can then resume after a kill.")
+    ] = None,
+) -> None:
+    """Score answers that exist already."""
+    shared.require_writable(out, file)
+    if out and out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
+        raise InputError(f"Results are JSON Lines. Use --out {out.with_suffix('.jsonl')}.")
+    with ExitStack() as stack:
+        path = stack.enter_context(rereadable(file)) if out else file
+        records = islice(read_records(path, _COLUMNS), limit)
+        if (first := next(records, None)) is None:
+            raise InputError(f"{file} has no rows. Each needs a `prompt` and an `answer`.")
+
+        from groundling.monitor.logs import check_log, settings
+
+        monitor = shared.load_monitor(model, probe, threshold, device, dtype)
+        run = results_file = None
+        if out:
+            with path.open("rb") as source:
+                checksum = hashlib.file_digest(source, "sha256").hexdigest()
+            wanted = {**settings(monitor, writer), "input": checksum}
+            run = stack.enter_context(open_run(folder_beside(out), "check", wanted))
+            results_file = stack.enter_context(atomic_write(out))
+        view = None if as_json or out else AnswerView(Console(), monitor.threshold)
+        results = check_log(monitor, chain([first], records), writer, run)
+        tally = _report(results, view, as_json, results_file, fail_above)
+
+    if view:
+        shared.errors_console().print(view.legend, style="dim", soft_wrap=True)
+    failed = tally["bad input"] + tally["failed"]
+    shared.say(f"{tally['scored']} scored, {tally['flagged']} flagged, {failed} not scored.")
+    if failed:
+        raise typer.Exit(shared.BAD_INPUT if tally["bad input"] else shared.FAILURE)
+    if tally["too risky"]:
+        raise typer.Exit(shared.TOO_RISKY)
+
+
+def _report(
+    results: "Iterable[Answer | Failure]",
+    view: AnswerView | None,
+    as_json: bool,
+    file: IO[bytes] | None,
+    fail_above: float | None,
+) -> Counter[str]:
+    """Print or write each result as it comes, and count the kinds."""
+    tally: Counter[str] = Counter()
+    # Rows that scroll by in the terminal are progress enough, and would tear a bar.
+    with progress_display(quiet=(as_json or bool(view)) and Console().is_terminal) as progress:
+        for number, result in enumerate(results, 1):
+            if isinstance(result, Answer):
+                if result.observer and not tally["observed"]:
+                    shared.say(_OBSERVER)
+                tally.update(scored=1, flagged=int(result.flagged), observed=int(result.observer))
+                tally["too risky"] += fail_above is not None and result.risk > fail_above
+                if view:
+                    print(printable(f"Row {number}" if result.id is None else f"Row {result.id}"))
+                    view.show(result)
+                    view.summarise(result)
+                    print()
+            else:
+                tally["bad input" if result.bad_input else "failed"] += 1
+                shared.say(f"Line {result.line}: {result.error}")
+            if as_json:
+                shared.print_json(result.to_dict())
+            if file:
+                file.write(json_line(result.to_dict()))
+            progress("rows", number, None)
+    return tally

@@ -1,0 +1,99 @@
+"""The flags, exit statuses and output that commands have in common."""
+
+import logging
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+
+from groundling.errors import InputError
+from groundling.report.terminal import printable
+from groundling.runs import json_line
+
+if TYPE_CHECKING:
+    from groundling.monitor import Monitor
+
+FAILURE, BAD_INPUT, TOO_RISKY = 1, 2, 3
+
+
+def _risk(value: float | None) -> float | None:
+    if value is not None and not 0 <= value <= 1:
+        raise typer.BadParameter("a risk is a number from 0 to 1.")
+    return value
+
+
+Model = Annotated[str, typer.Option(help="A hub name, or a folder.")]
+ProbeName = Annotated[
+    str | None, typer.Option(help="A probe file or hub name. Without it, the model's shipped probe.")
+]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Dtype = Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Threshold = Annotated[
+    float | None,
+    typer.Option(metavar="RISK", callback=_risk, help="Flag above this, not the probe's own level."),
+]
+FailAbove = Annotated[
+    float | None,
+    typer.Option(metavar="RISK", callback=_risk, help="Exit with 3 if an answer's risk is higher."),
+]
+
+
+def say(message: str) -> None:
+    """Tell the user something, on standard error."""
+    print(printable(message), file=sys.stderr)
+
+
+def errors_console() -> Console:
+    return Console(stderr=True, highlight=False, markup=False, emoji=False)
+
+
+class Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+@contextmanager
+def notices_held() -> Iterator[None]:
+    """Keep notices until the block ends, so that none lands in the middle of a streamed line."""
+    logger, held = logging.getLogger("groundling"), BufferingHandler(capacity=1000)
+    handlers, logger.handlers = logger.handlers, [held]
+    try:
+        yield
+    finally:
+        logger.handlers = handlers
+        for record in held.buffer:
+            logger.handle(record)
+
+
+def print_json(record: Mapping[str, Any]) -> None:
+    """UTF-8, whatever the locale."""
+    sys.stdout.buffer.write(json_line(record))
+    sys.stdout.buffer.flush()
+
+
+def require_writable(out: Path | None, *inputs: Path | None) -> None:
+    """Refuse a bad `--out` before the work, not after it."""
+    if out is None:
+        return
+    if out.exists() and not out.is_file():
+        raise InputError(f"--out {out} isn't a file. Give a file name.")
+    if any(path and path.resolve() == out.resolve() for path in inputs):
+        raise InputError(f"--out {out} would overwrite the input. Choose another name.")
+    if not out.parent.is_dir():
+        raise InputError(f"--out {out}: there is no folder {out.parent}. Create it first.")
+
+
+def load_monitor(
+    model: str, probe: str | None, threshold: float | None, device: str, dtype: str
+) -> "Monitor":
+    from groundling.models.loading import quieten
+    from groundling.monitor import Monitor
+
+    quieten()
+    return Monitor.load(model, probe=probe, threshold=threshold, device=device, dtype=dtype)

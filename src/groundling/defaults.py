@@ -1,0 +1,7 @@
+"""Defaults that the command line shows in its help, and so must know without torch."""
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+MAX_NEW_TOKENS = 256
+TAGGER = "dslim/bert-base-NER"
+ENTITIES = 5000
+FALSE_ALARM_RATE = 0.1

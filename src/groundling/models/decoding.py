@@ -1,0 +1,133 @@
+"""Generate an answer token by token, exactly as `generate` would, and read each token."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from groundling.errors import InputError
+from groundling.models.model import LanguageModel
+from groundling.models.readings import Layer, Reading, doubt, require_finite
+from groundling.models.taps import tap
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How tokens are chosen. What is left as None comes from the model's generation config."""
+
+    max_new_tokens: int
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    repetition_penalty: float | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        rules = {
+            "max_new_tokens must be 1 or more": self.max_new_tokens >= 1,
+            "temperature must be 0 or more": self.temperature is None or self.temperature >= 0,
+            "top_k must be 0 (no limit) or more": self.top_k is None or self.top_k >= 0,
+            "top_p must be above 0 and at most 1": self.top_p is None or 0 < self.top_p <= 1,
+            "repetition_penalty must be above 0": (
+                self.repetition_penalty is None or self.repetition_penalty > 0
+            ),
+            "seed must be from 0 to 2**63 - 1": self.seed is None or 0 <= self.seed < 2**63,
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise InputError(f"{rule}.")
+
+    def options(self) -> dict[str, Any]:
+        """Arguments for `generate`. Any sampling setting turns sampling on; temperature 0, off."""
+        options: dict[str, Any] = {}
+        if self.temperature == 0:
+            options["do_sample"] = False
+        else:
+            for name, kind in ("temperature", float), ("top_k", int), ("top_p", float):
+                if (value := getattr(self, name)) is not None:
+                    options |= {name: kind(value), "do_sample": True}
+        if self.repetition_penalty is not None:
+            options["repetition_penalty"] = float(self.repetition_penalty)
+        return options
+
+
+def decode(
+    model: LanguageModel, prompt: list[int], layers: Sequence[Layer], sampling: Sampling
+) -> Iterator[Reading]:
+    """Yield each token once the model has read it.
+
+    Hooks exist only during a forward pass, never while the caller holds a token, so a stream that
+    is abandoned leaves nothing behind.
+    """
+    room = sampling.max_new_tokens
+    if model.window is not None:
+        room = min(room, model.window - len(prompt))
+    ids = torch.tensor([prompt], device=model.device)
+    # `generate` builds the logits processors and the cache from the model's config, and hands
+    # them to `_setup` in place of its own loop. It comes from the class, to pass by `watch`.
+    processors, samples, inputs = type(model.module).generate(
+        model.module,
+        ids,
+        attention_mask=torch.ones_like(ids),
+        max_new_tokens=room,
+        num_beams=1,
+        num_return_sequences=1,
+        use_cache=True,
+        cache_implementation=None,  # a static cache would have no room for the last token
+        custom_generate=_setup,
+        **sampling.options(),
+    )
+    random = None
+    if sampling.seed is not None:  # the same draws as `torch.manual_seed`, without its side effect
+        random = torch.Generator(ids.device).manual_seed(sampling.seed)
+    ends = model.end_tokens
+
+    before, logits, inputs = step(model, layers, ids, inputs, first=True)
+    before = before[0].cpu()
+    for _ in range(room):
+        require_finite(before, logits.max())
+        token = _choose(processors(ids, logits.clone()), samples, random)
+        if (chosen := int(token)) in ends:
+            return
+        ids, doubts = torch.cat([ids, token[:, None]], dim=1), doubt(logits, token)
+        after, logits, inputs = step(model, layers, ids, inputs, first=False)
+        after = after[0].cpu()
+        yield Reading(chosen, before, after, *doubts[0].tolist())
+        before = after
+
+
+@torch.no_grad()
+def step(
+    model: LanguageModel, layers: Sequence[Layer], ids: Tensor, inputs: dict[str, Any], first: bool
+) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    """One pass of `generate`: all of `ids` if `first`, else their last column.
+
+    -> states [rows, layers, width], raw logits [rows, vocabulary], the next pass's inputs
+    """
+    module = model.module
+    prepared = module.prepare_inputs_for_generation(
+        ids, next_sequence_length=None if first else 1, is_first_iteration=first, **inputs
+    )
+    with tap(model, layers) as states:
+        output = module(**prepared, return_dict=True)
+    logits = output.logits[:, -1].to(ids.device, torch.float32)
+    return states.take(), logits, module._update_model_kwargs_for_generation(output, inputs)
+
+
+def _setup(
+    _model: Any,
+    _ids: Tensor,
+    logits_processor: Any,
+    stopping_criteria: Any,
+    generation_config: Any,
+    **model_kwargs: Any,
+) -> tuple[Any, bool, dict[str, Any]]:
+    return logits_processor, bool(generation_config.do_sample), model_kwargs
+
+
+def _choose(scores: Tensor, samples: bool, random: torch.Generator | None) -> Tensor:
+    if not samples:
+        return scores.argmax(dim=-1)
+    return torch.multinomial(scores.softmax(dim=-1), 1, generator=random)[:, 0]

@@ -1,0 +1,115 @@
+"""Score a file of logged answers, a few rows at a time, whatever its size."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from itertools import count, islice
+from typing import Any
+
+from groundling.answer import Answer
+from groundling.data.records import Record
+from groundling.errors import GroundlingError, InputError
+from groundling.models.identity import describe
+from groundling.monitor.checking import Case
+from groundling.monitor.monitor import Monitor
+from groundling.runs import Run, digest
+from groundling.text.conversation import parse_prompt
+
+_ROWS_A_SHARD = 64
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A row that couldn't be scored."""
+
+    id: str | int | None
+    line: int
+    error: str
+    bad_input: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"id": self.id, "line": self.line, "error": self.error}
+
+
+def settings(monitor: Monitor, writer: str | None) -> dict[str, Any]:
+    """All that a row's result depends on, besides the row."""
+    probe = monitor._probe
+    return {
+        "model": describe(monitor._model),
+        "probe": digest([asdict(probe.calibration), asdict(probe.features), probe.training]),
+        "threshold": monitor._threshold,
+        "writer": writer,
+    }
+
+
+def check_log(
+    monitor: Monitor, records: Iterable[Record], writer: str | None, run: Run | None
+) -> Iterator[Answer | Failure]:
+    """A result for each record, in order. With a `run`, finished shards are kept and reused."""
+    records = iter(records)
+    for index in count():
+        if not (shard := list(islice(records, _ROWS_A_SHARD))):
+            return
+        name = f"rows-{index:07}"
+        stored = run.read(name) if run and run.has(name) else []
+        if len(stored) >= len(shard):  # a shard may be short of rows, after a run with --limit
+            rows = stored[: len(shard)]
+            yield from (Failure(**row) if "error" in row else Answer.from_dict(row) for row in rows)
+            continue
+        results = _check_shard(monitor, shard, writer)
+        if run:
+            run.write(name, (asdict(r) if isinstance(r, Failure) else r.to_dict() for r in results))
+        yield from results
+
+
+def _check_shard(monitor: Monitor, shard: list[Record], writer: str | None) -> list[Answer | Failure]:
+    cases = [_case(record, writer) for record in shard]
+    scored = iter(monitor._check([case for case in cases if isinstance(case, Case)]))
+    results = [next(scored) if isinstance(case, Case) else case for case in cases]
+    return [
+        Failure(_id(record), record.line, str(result), isinstance(result, InputError))
+        if isinstance(result, GroundlingError)
+        else result
+        for record, result in zip(shard, results, strict=True)
+    ]
+
+
+def _case(record: Record, writer: str | None) -> Case | InputError:
+    row = record.fields
+    if record.error:
+        return InputError(record.error)
+    if missing := [name for name in ("prompt", "answer") if row.get(name) is None]:
+        found = ", ".join(name for name in row if row[name] is not None) or "nothing"
+        return InputError(f"This row has no `{missing[0]}`; it has {found}. Add or rename a column.")
+    prompt, answer = row["prompt"], row["answer"]
+    return Case(
+        prompt=parse_prompt(prompt) if isinstance(prompt, str) else prompt,
+        text=json.dumps(answer) if isinstance(answer, int | float) else answer,
+        context=_documents(row.get("context")),
+        system=row.get("system") or None,
+        writer=str(row.get("model") or "") or writer,
+        id=_id(record),
+    )
+
+
+def _id(record: Record) -> str | int | None:
+    value = record.fields.get("id")
+    if value is None or value == "":
+        return None
+    return value if isinstance(value, str | int) else json.dumps(value)
+
+
+def _documents(context: Any) -> list[str]:
+    """A list is several documents, also as JSON in a table's cell. Any other value is one."""
+    if isinstance(context, str) and context.startswith("["):
+        try:
+            items = json.loads(context)
+        except (ValueError, RecursionError):
+            return [context]
+        return items if all(isinstance(item, str) for item in items) else [context]
+    items = context if isinstance(context, list) else [context]
+    return [
+        item if isinstance(item, str) else json.dumps(item, ensure_ascii=False)
+        for item in items
+        if item is not None
+    ]

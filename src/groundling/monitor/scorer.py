@@ -1,0 +1,119 @@
+"""The one incremental scorer: readings in, tokens and sentences out.
+
+`ask`, `stream`, `check` and `watch` all feed it a token at a time, so they can't drift apart.
+"""
+
+import math
+from collections import deque
+
+from groundling.answer import Answer, Event, Reasoning, Sentence, Token
+from groundling.models.readings import Reading, overflow
+from groundling.probe.features import SentenceReader
+from groundling.probe.file import Probe
+from groundling.probe.head import answer_risk
+from groundling.text.reasoning import ReasoningFilter
+from groundling.text.sentences import SentenceSplitter, trimmed
+
+_DIGITS = 4
+
+
+class Scorer:
+    """Scores one answer.
+
+    A token is given out once it is known which sentence it belongs to. That is at once, but for
+    the first word after a full stop. So each sentence follows its own tokens, and precedes the
+    next one's.
+    """
+
+    def __init__(self, probe: Probe, threshold: float | None, thinking: bool) -> None:
+        self._probe, self._threshold = probe, threshold
+        self._filter = ReasoningFilter[Reading](thinking)
+        self._splitter = SentenceSplitter()
+        self._waiting: deque[tuple[str, Reading]] = deque()
+        self._boundaries: deque[int] = deque()
+        self._text = ""  # of the tokens given out
+        self._thoughts: list[str] = []
+        self._tokens: list[Token] = []
+        self._sentences: list[Sentence] = []
+        self._open_sentence(0)
+
+    def push(self, piece: str, reading: Reading) -> list[Event]:
+        return self._advance(*self._filter.push(piece, reading), final=False)
+
+    def finish(self) -> list[Event]:
+        """No more tokens are coming."""
+        events = self._advance(*self._filter.finish(), final=True)
+        return events + self._close_sentence(len(self._text))
+
+    def answer(self, model: str, *, id: str | int | None = None, observer: bool = False) -> Answer:
+        risks = [sentence.risk for sentence in self._sentences]
+        risk, calibration = round(answer_risk(risks), _DIGITS), self._probe.calibration
+        flagged = (
+            calibration.flags_answer(risks) if self._threshold is None else risk > self._threshold
+        )
+        return Answer(
+            id=id,
+            text=self._text,
+            risk=float(risk),
+            flagged=flagged,
+            model=model,
+            observer=observer,
+            calibration=calibration.name,
+            sentences=tuple(self._sentences),
+            tokens=tuple(self._tokens),
+            reasoning="".join(self._thoughts).strip() or None,
+        )
+
+    def _advance(self, thought: str, pieces: list[tuple[str, Reading]], final: bool) -> list[Event]:
+        events: list[Event] = []
+        if thought:
+            self._thoughts.append(thought)
+            events.append(Reasoning(thought))
+        self._waiting += pieces
+        self._boundaries += self._splitter.feed("".join(piece for piece, _ in pieces), final=final)
+        while True:
+            anchor = self._next_anchor()
+            if self._boundaries and self._boundaries[0] <= anchor:
+                events += self._close_sentence(self._boundaries.popleft())
+            elif self._waiting and (final or anchor < self._splitter.settled):
+                events.append(self._score_token(*self._waiting.popleft()))
+            else:
+                return events
+
+    def _next_anchor(self) -> int:
+        """A token belongs to the sentence of its first character that isn't white space."""
+        piece = self._waiting[0][0] if self._waiting else ""
+        return len(self._text) + (len(piece) - len(piece.lstrip()) if piece.strip() else 0)
+
+    def _score_token(self, piece: str, reading: Reading) -> Token:
+        start, self._text, self._last = len(self._text), self._text + piece, reading
+        self._tokens.append(Token(piece, start, len(self._text), self._read(piece, reading)))
+        return self._tokens[-1]
+
+    def _read(self, piece: str, reading: Reading) -> float:
+        logit = float(self._probe.head(self._reader.push(piece, reading)))
+        if not math.isfinite(logit + reading.entropy):
+            raise overflow()
+        self._logit = self._probe.features.combine(self._logit, logit)
+        if piece.strip():  # white space after a sentence doesn't change its risk
+            self._risk = self._calibrated(self._logit)
+        return self._calibrated(logit)
+
+    def _calibrated(self, logit: float) -> float:
+        return round(self._probe.calibration.risk(logit), _DIGITS)
+
+    def _open_sentence(self, start: int) -> None:
+        self._start, self._logit, self._risk = start, -math.inf, 0.0
+        self._reader = SentenceReader(self._probe.features)
+        if start < len(self._text):  # the last token reaches into this sentence too
+            self._read(self._text[start:], self._last)
+
+    def _close_sentence(self, boundary: int) -> list[Event]:
+        start, end = trimmed(self._text, self._start, boundary)
+        risk = self._risk
+        self._open_sentence(boundary)
+        if start >= end:
+            return []
+        threshold = self._probe.calibration.threshold if self._threshold is None else self._threshold
+        self._sentences.append(Sentence(self._text[start:end], start, end, risk, risk > threshold))
+        return [self._sentences[-1]]

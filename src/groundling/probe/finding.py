@@ -1,0 +1,73 @@
+"""Find the probe for a model: one that ships with the package, a file, or one on the hub."""
+
+import logging
+import shlex
+from pathlib import Path
+
+from groundling.errors import ProbeError
+from groundling.models.identity import Identity
+from groundling.models.loading import download
+from groundling.probe.file import Probe, load_probe
+
+logger = logging.getLogger(__name__)
+
+SHIPPED = Path(__file__).parent / "shipped"
+_HUB_FILE = "probe.safetensors"
+
+
+def open_probe(name: str | Path) -> Probe:
+    """`name` is a file, a shipped probe, `OWNER/REPO` or `OWNER/REPO/FILE` on the hub."""
+    path, shipped = Path(name).expanduser(), _shipped()
+    if path.is_dir():
+        path /= _HUB_FILE
+    if path.exists():
+        return load_probe(path)
+    if str(name) in shipped:
+        return load_probe(shipped[str(name)])
+    parts = str(name).split("/", 2)
+    on_hub = len(parts) > 1 and not Path(parts[0]).is_dir() and not parts[1].endswith(".safetensors")
+    if on_hub and (found := download("/".join(parts[:2]), "".join(parts[2:]) or _HUB_FILE)):
+        return load_probe(found)
+    raise ProbeError(
+        f"Can't find the probe {name}. Give a file that `groundling fit` made, "
+        f"a hub repository that holds {_HUB_FILE}, or one of: {', '.join(shipped)}."
+    )
+
+
+def probe_for(model: Identity, named: Probe | None) -> Probe:
+    """Check the probe that the user named against the model, or else find the shipped one."""
+    fit = (
+        f"`groundling fit {shlex.quote(model.name)} --out probe.safetensors`, "
+        "then pass `--probe probe.safetensors`"
+    )
+    if named is None:
+        return _shipped_for(model, fit)
+    if not model.same_shape(named.model):
+        difference = model.shape if model.shape != named.model.shape else "another tokenizer"
+        raise ProbeError(
+            f"This probe was fitted for {named.model.name} ({named.model.shape}), "
+            f"not {model.name} ({difference}). Run {fit}."
+        )
+    if not model.same_weights(named.model):
+        logger.warning(
+            "This probe was fitted on other weights of the same shape (%s), so its scores may be "
+            "off. For a probe of this model's own, run %s.",
+            named.model.name,
+            fit,
+        )
+    return named
+
+
+def _shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
+
+
+def _shipped_for(model: Identity, fit: str) -> Probe:
+    hint = ""
+    for name, path in _shipped().items():
+        probe = load_probe(path)
+        if model.same_weights(probe.model):
+            return probe
+        if model.same_shape(probe.model):
+            hint = f" Or try `--probe {name}`, fitted on other weights of the same shape."
+    raise ProbeError(f"There is no probe for {model.name} yet. Run {fit}.{hint}")

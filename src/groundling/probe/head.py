@@ -1,0 +1,57 @@
+"""The classifier, and the map from its output to a risk and an alarm."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import linear
+
+# The answer lengths, in sentences, at which the answer's threshold is stored.
+ANSWER_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
+
+
+@dataclass(frozen=True)
+class Head:
+    """Linear layers with ReLU between them. Input scaling is folded into the first."""
+
+    layers: Sequence[tuple[Tensor, Tensor]]  # weight, bias
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """features [..., size] -> the log-odds of being wrong, [...]"""
+        for weight, bias in self.layers[:-1]:
+            features = linear(features, weight, bias).relu()
+        return linear(features, *self.layers[-1])[..., 0]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Platt scaling, and the levels above which `false_alarm_rate` of right text lies."""
+
+    name: str
+    slope: float
+    intercept: float
+    false_alarm_rate: float
+    threshold: float  # for a sentence's risk
+    answer_hazards: list[float]  # for an answer's hazard, at each of ANSWER_LENGTHS
+
+    def risk(self, logit: float) -> float:
+        return 0.5 + 0.5 * math.tanh((self.slope * logit + self.intercept) / 2)
+
+    def flags_answer(self, risks: Sequence[float]) -> bool:
+        """Risk grows with length even when all is right, so the level grows with it."""
+        if len(risks) < 2:
+            return any(risk > self.threshold for risk in risks)
+        level = float(np.interp(len(risks), ANSWER_LENGTHS, self.answer_hazards))
+        return sum(map(hazard, risks)) > level * max(1, len(risks) / ANSWER_LENGTHS[-1])
+
+
+def hazard(risk: float) -> float:
+    """-log P(right): unlike risk, it adds up over sentences and doesn't saturate."""
+    return -math.log1p(-min(risk, 1 - 1e-6))
+
+
+def answer_risk(risks: Sequence[float]) -> float:
+    """The probability that at least one sentence is wrong, taking them as independent."""
+    return 1 - math.prod(1 - risk for risk in risks)
