@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import constants, errors, hf_hub_download
+from huggingface_hub.utils.tqdm import enable_progress_bars
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
@@ -69,7 +70,9 @@ def pick_device(name: str) -> torch.device:
 def quieten() -> None:
     """Hide transformers' notes and weight-loading bars. Downloads still show their progress."""
     transformers_logging.set_verbosity_error()
-    transformers_logging._tqdm_active = False
+    if transformers_logging.is_progress_bar_enabled() and not constants.HF_HUB_DISABLE_PROGRESS_BARS:
+        transformers_logging.disable_progress_bar()  # which hides the hub's too
+        enable_progress_bars()
 
 
 @contextmanager

@@ -50,7 +50,9 @@ class LanguageModel:
     @property
     def is_recurrent(self) -> bool:
         """Does it carry a running state (as Mamba does), which can't be shared or masked?"""
-        return bool(getattr(self.module, "_is_stateful", False))
+        kinds = getattr(self.config, "layer_types", None) or ()
+        recurrent = any(kind.startswith(("linear", "conv", "hybrid")) for kind in kinds)
+        return recurrent or not self.module._supports_default_dynamic_cache()
 
     def fits(self, tokens: int) -> bool:
         return self.window is None or tokens <= self.window

@@ -1,0 +1,28 @@
+"""Split examples by article or relation, so that nothing is judged on what it was trained on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from groundling.fit.examples import Example
+from groundling.runs import digest
+
+FOLDS = 3
+VALIDATION, TEST = 0, -1  # fold 0 picks the features; the test articles are scored once, at the end
+
+
+def assign_folds(examples: Sequence[Example]) -> NDArray[np.int_]:
+    """An article's fold follows from its title alone. One in seven is held out as a test.
+
+    Relations are few, so they are dealt out evenly. Their test is the third kept for the bench.
+    """
+    relations = sorted({example.group for example in examples if example.source == "questions"})
+    folds = []
+    for example in examples:
+        if example.source == "questions":
+            folds.append(relations.index(example.group) % FOLDS)
+        else:
+            bucket = int(digest([example.group]), 16) % (2 * FOLDS + 1)
+            folds.append(bucket % FOLDS if bucket else TEST)
+    return np.array(folds)

@@ -1,0 +1,87 @@
+"""What the head is shown at each token. Training and live scoring share these functions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from groundling.errors import InputError
+from groundling.models.readings import Layer, Reading, Readings
+from groundling.probe.cues import Cues, Kind
+
+# A pooling is a list of parts, concatenated; a part is a list of terms, averaged. A term is a state
+# ("before" or "after" the token, or the "mean" over the sentence so far) at a layer, where None
+# stands for the chosen block. The first seven are MIND's, in its order, with the last block chosen.
+_Term = tuple[str, Layer | None]
+POOLINGS: dict[str, list[list[_Term]]] = {
+    "mean-all": [[("mean", "mean")]],
+    "mean-ends": [[("mean", None), ("mean", 1)]],
+    "mean": [[("mean", None)]],
+    "mean-first": [[("mean", 1)]],
+    "last": [[("after", None)]],
+    "last-all": [[("after", "mean")]],
+    "mean-last": [[("mean", None), ("after", None)]],
+    "mind-code": [[("after", "mean")], [("mean", None)]],
+    "claims": [[("before", None)], [("after", None)]],
+}
+SIGNALS = len(Kind) + 7
+
+
+@dataclass(frozen=True)
+class Features:
+    pooling: str
+    layer: int  # the chosen block, from 1
+
+    def __post_init__(self) -> None:
+        if self.pooling not in POOLINGS:
+            raise InputError(f"Unknown pooling {self.pooling!r}. Use one of: {', '.join(POOLINGS)}.")
+
+    @property
+    def per_token(self) -> bool:
+        """Does the head judge each token, rather than the sentence so far?"""
+        return self.pooling == "claims"
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """The layers to tap, in the order in which `vectors` expects them."""
+        terms = [term for part in POOLINGS[self.pooling] for term in part]
+        return list(dict.fromkeys(layer or self.layer for _, layer in terms))
+
+    def size(self, width: int) -> int:
+        return len(POOLINGS[self.pooling]) * width + SIGNALS * self.per_token
+
+    def vectors(self, states: dict[str, Tensor], signals: Tensor) -> Tensor:
+        """states: before, after and mean, each [..., layers, width]; signals [..., SIGNALS]"""
+        parts = []
+        for part in POOLINGS[self.pooling]:
+            terms = [states[name][..., self.layers.index(at or self.layer), :] for name, at in part]
+            parts.append(sum(terms[1:], terms[0]) / len(terms))
+        return torch.cat([*parts, signals] if self.per_token else parts, dim=-1)
+
+    def combine(self, sentence: float, token: float) -> float:
+        """A sentence's log-odds after one more token."""
+        return max(sentence, token) if self.per_token else token
+
+
+def signals(kind: Kind, starts: bool, surprise: float, entropy: float) -> list[float]:
+    """A token's kind, and the model's doubt about it, once more where it is a name or number."""
+    import math
+    doubt = [min(surprise, 4.0), entropy, math.log(entropy + 0.01)]
+    claims = kind in (Kind.NAME, Kind.NUMBER)
+    return [*(float(kind is each) for each in Kind), starts, *doubt, *(claims * d for d in doubt)]
+
+
+class SentenceReader:
+    """Gives the features at each token of one sentence."""
+
+    def __init__(self, features: Features, opening: bool = True) -> None:
+        self._features, self._cues = features, Cues(opening)
+        self._total: Tensor | float = 0.0
+        self._count = 0
+
+    def push(self, piece: str, reading: Reading) -> Tensor:
+        self._total, self._count = self._total + reading.after, self._count + 1
+        states = {"before": reading.before, "after": reading.after, "mean": self._total / self._count}
+        cues = signals(*self._cues.push(piece), reading.surprise, reading.entropy)
+        return self._features.vectors(states, torch.tensor(cues))

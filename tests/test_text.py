@@ -1,0 +1,71 @@
+"""Sentence splitting and thinking blocks, whole and streamed."""
+
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from groundling.text.reasoning import ReasoningFilter
+from groundling.text.sentences import SentenceSplitter, sentence_spans
+
+SENTENCES = [
+    ["The note is B♭ major.", " It is nice."],  # case 21
+    ["Dr. Smith paid $3.50 to J. R. R. Tolkien, e.g. on Jan. 5.", " The U.S. Army left."],
+    ["He was born in 1950.", " 20 years on, he left."],
+    ["Steps:", "\n1. Open it.", "\n2. Shut it", "\n- **Done.**", "\n\n## End"],
+    ["Run this:", "\n```python\nx = a.b. C = 2\n\nprint(x)\n```", "\nIt prints `a. B` twice."],
+    ["你好。", "世界！", "他说：「走。快跑。」", "是吗？"],
+    ['"Why?" she asked.', " (It was late. Very late.)", " Well... maybe not."],
+    ["See https://example.com/a.b?c=1 or v1.2.3.", " Fine!"],
+    ["A line that was\nwrapped by hand.", "\r\nA new one."],
+    ['It is 6" long.', " That is all."],
+]
+FRAGMENTS = [*'.!?"()`。」“” \n', "```", "Dr", "He", "it", "1", "U.S.", "🧑‍🚀", "♭", "\r\n", "x" * 13]
+texts = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=2), max_size=40).map("".join)
+
+
+def chunks(text, cuts):
+    return [text[a:b] for a, b in pairwise([0, *sorted(cuts), len(text) + max(cuts, default=0)])]
+
+
+@pytest.mark.parametrize("sentences", SENTENCES)
+def test_sentences(sentences):
+    text = "".join(sentences)
+    assert [text[start:end] for start, end in sentence_spans(text)] == [s.strip() for s in sentences]
+
+
+@given(texts)
+def test_sentences_lose_nothing_but_white_space(text):
+    found = [text[start:end] for start, end in sentence_spans(text)]
+    assert "".join("".join(found).split()) == "".join(text.split())
+    assert all(sentence and sentence == sentence.strip() for sentence in found)
+
+
+@given(texts | st.sampled_from(SENTENCES).map("".join), st.lists(st.integers(0, 80)), st.booleans())
+def test_boundaries_are_final_however_the_text_arrives(text, cuts, singly):
+    splitter, starts = SentenceSplitter(), []
+    for piece in text if singly else chunks(text, cuts):
+        settled = splitter.settled
+        starts += (new := splitter.feed(piece))
+        assert all(start >= settled for start in new)
+    assert starts + splitter.feed("", final=True) == SentenceSplitter().feed(text, final=True)
+
+
+@pytest.mark.parametrize(
+    ("opened", "text", "thinking", "answer"),
+    [
+        (True, "a < b</think>\n\nYes. ", "a < b", "Yes. "),
+        (False, "\n<think>a</think>b</think>", "a", "b</think>"),
+        (False, " <thin ice", "", " <thin ice"),
+        (False, "<thi", "", "<thi"),
+        (False, "Use <think> tags.", "", "Use <think> tags."),
+        (True, "never done</thi", "never done</thi", ""),
+    ],
+)
+@given(cuts=st.lists(st.integers(0, 30)))
+def test_thinking_is_found_however_the_text_arrives(opened, text, thinking, answer, cuts):
+    router = ReasoningFilter(opened)
+    results = [router.push(piece, None) for piece in chunks(text, cuts)] + [router.finish()]
+    assert "".join(thought for thought, _ in results) == thinking
+    assert "".join(piece for _, pieces in results for piece, _ in pieces) == answer
