@@ -58,7 +58,7 @@ def test_readings_are_the_models_own_states_and_logits(model):
         with torch.no_grad():
             output = model.module(torch.tensor([prompt + answer]), output_hidden_states=True)
         at = slice(len(prompt) - 1, None)
-        inner = output.hidden_states[-3]
+        inner = output.hidden_states[1 if model.is_recurrent else 2]  # Mamba omits the embedding
         torch.testing.assert_close(readings.states[:, 0], inner[0, at], atol=1e-3, rtol=1e-3)
         if output.hidden_states[-1].shape[-1] == model.width:
             last = output.hidden_states[-1][0, at]

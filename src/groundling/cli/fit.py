@@ -1,2 +1,120 @@
-def fit() -> None:
-    """x"""
+"""`groundling fit`"""
+
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from groundling import defaults
+from groundling.cli import shared
+from groundling.errors import InputError
+from groundling.report.figures import print_fit
+from groundling.report.progress import progress_display
+
+_TEXT, _HEAD = "Labelled text", "Training (change these, and a finished run retrains from its states)"
+
+
+def fit(
+    out: Annotated[Path, typer.Option(help="The probe file. The run folder goes beside it.")],
+    model: Annotated[str, typer.Argument(help="A hub name, or a folder.")] = defaults.MODEL,
+    corpus: Annotated[
+        Path | None,
+        typer.Option(
+            help="Your own text: a folder, .txt, .md, JSON Lines or CSV. Without it, Wikipedia.",
+            rich_help_panel=_TEXT,
+        ),
+    ] = None,
+    text_from: Annotated[
+        Path | None,
+        typer.Option(help="Read another run folder's labelled text instead.", rich_help_panel=_TEXT),
+    ] = None,
+    recipe: Annotated[
+        str, typer.Option(help="default, mind-paper or mind-code.", rich_help_panel=_TEXT)
+    ] = "default",
+    limit: Annotated[
+        int, typer.Option(min=1, help="Entities to label.", rich_help_panel=_TEXT)
+    ] = defaults.ENTITIES,
+    questions: Annotated[
+        int | None,
+        typer.Option(min=0, help="ParaRel questions; by default, 0.8 of --limit.", rich_help_panel=_TEXT),
+    ] = None,
+    minutes: Annotated[
+        float | None,
+        typer.Option(min=0, help="Stop labelling after this long, and train.", rich_help_panel=_TEXT),
+    ] = None,
+    tagger: Annotated[
+        str,
+        typer.Option(help="Finds names: a hub model, spacy:PIPELINE or rules.", rich_help_panel=_TEXT),
+    ] = defaults.TAGGER,
+    seed: Annotated[int, typer.Option(help="Orders the text.", rich_help_panel=_TEXT)] = 0,
+    pooling: Annotated[
+        str | None,
+        typer.Option(
+            help="claims, mean-all, mean-ends, mean, mean-first, last, last-all, mean-last, "
+            "mind-code, or auto to pick on validation data.",
+            rich_help_panel=_HEAD,
+        ),
+    ] = None,
+    layers: Annotated[
+        str,
+        typer.Option(help="Blocks to pick among, counted from 1: 20,24.", rich_help_panel=_HEAD),
+    ] = "",
+    head: Annotated[str | None, typer.Option(help="linear or mlp.", rich_help_panel=_HEAD)] = None,
+    false_alarm_rate: Annotated[
+        float, typer.Option(help="The share of right text to be flagged.", rich_help_panel=_HEAD)
+    ] = defaults.FALSE_ALARM_RATE,
+    device: shared.Device = "auto",
+    dtype: shared.Dtype = "auto",
+    as_json: shared.Json = False,
+) -> None:
+    """Train a probe for a model, without human labels. Run it again to resume."""
+    shared.require_writable(out, corpus)
+    if not 0 < false_alarm_rate < 1:
+        raise InputError("--false-alarm-rate must lie between 0 and 1, such as 0.05.")
+    try:
+        blocks = tuple(map(int, layers.replace(",", " ").split()))
+    except ValueError:
+        raise InputError(f"--layers takes block numbers, such as 20,24; not {layers!r}.") from None
+
+    from groundling.fit.job import Settings, fit_probe
+    from groundling.models.loading import quieten
+
+    quieten()
+    settings = Settings(
+        model=model,
+        out=out,
+        corpus=corpus,
+        text_from=text_from,
+        recipe=recipe,
+        pooling=pooling,
+        layers=blocks,
+        head=head,
+        limit=limit,
+        questions=questions,
+        minutes=minutes,
+        false_alarm_rate=false_alarm_rate,
+        tagger=tagger,
+        seed=seed,
+        device=device,
+        dtype=dtype,
+    )
+    with progress_display() as progress:
+        probe = fit_probe(settings, progress)
+    summary = {
+        "probe": str(out),
+        "model": probe.model.name,
+        "features": asdict(probe.features),
+        "threshold": probe.calibration.threshold,
+        "false_alarm_rate": false_alarm_rate,
+        "training": probe.training,
+        "validation": probe.validation,
+    }
+    if as_json:
+        shared.print_json(summary)
+    else:
+        print_fit(Console(), summary)
+    command = shlex.join(["groundling", "ask", "--model", model, "--probe", str(out), "PROMPT"])
+    shared.say(f"Use it with: {command}")

@@ -43,7 +43,7 @@ def label_continuations(
     A right continuation is known early and a wrong one only at the sentence's end. Both are read
     by the same rule, so where decoding stopped says nothing about the label.
     """
-    prompts = [request(cut.article.title) for cut in cuts]
+    prompts = [request(cut.passage.title) for cut in cuts]
     drafts = [
         Draft(model, encode_opening(model, prompt, cut.lead), cut.lead)
         for prompt, cut in zip(prompts, cuts, strict=True)
@@ -56,7 +56,7 @@ def label_continuations(
         if (wrong := judge(draft.text, cut.entity)) is not None:
             example = Example(
                 source="continuations",
-                group=cut.article.title or cut.article.text[:80],
+                group=cut.passage.group,
                 prompt=prompt,
                 lead=cut.lead,
                 text=draft.text,

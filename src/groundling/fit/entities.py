@@ -15,6 +15,7 @@ Span = tuple[int, int]
 Tagger = Callable[[Sequence[str]], list[list[Span]]]
 
 _PASSAGE_CHARACTERS = 900
+_FEWEST_TITLES = 30
 _MONTH = (
     "(?:January|February|March|April|May|June|July|August|September|October|November|December)"
 )
@@ -25,21 +26,30 @@ _DATE_OR_NUMBER = re.compile(
 
 
 @dataclass(frozen=True)
-class Cut:
-    """An article, cut just before an entity."""
+class Passage:
+    """A few sentences of an article."""
 
-    article: Article
+    title: str
+    text: str
+    group: str  # what it is split by
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A passage, cut just before an entity."""
+
+    passage: Passage
     start: int
     end: int
 
     @property
     def entity(self) -> str:
-        return self.article.text[self.start : self.end]
+        return self.passage.text[self.start : self.end]
 
     @property
     def lead(self) -> str:
         """The text before the entity. A trailing space would be a token the model rarely sees."""
-        return self.article.text[: self.start].rstrip()
+        return self.passage.text[: self.start].rstrip()
 
 
 def load_tagger(name: str, device: torch.device) -> Tagger:
@@ -68,22 +78,34 @@ def _spacy_tagger(name: str) -> Tagger:
     ]
 
 
-def passages(article: Article) -> list[Article]:
-    """Break a long article into runs of whole sentences, which any model's window can hold."""
+def passages(articles: Sequence[Article]) -> list[Passage]:
+    """Break articles into runs of whole sentences, which any model's window can hold.
+
+    They are grouped by title, unless there are too few titles to split a corpus by.
+    """
+    by_title = len({article.title for article in articles}) >= _FEWEST_TITLES
+    return [
+        Passage(article.title, text, article.title if by_title and article.title else text[:80])
+        for article in articles
+        for text in _runs(article)
+    ]
+
+
+def _runs(article: Article) -> list[str]:
     runs: list[list[str]] = [[]]
     for start, end in sentence_spans(article.text):
         if len(runs[-1]) > 1 and sum(map(len, runs[-1])) + end - start > _PASSAGE_CHARACTERS:
             runs.append([])
         runs[-1].append(" ".join(article.text[start:end].split()))
-    return [Article(article.title, " ".join(run)) for run in runs if len(run) > 1]
+    return [" ".join(run) for run in runs if len(run) > 1]
 
 
-def find_cuts(articles: Sequence[Article], tagger: Tagger, sentences: slice) -> list[Cut]:
-    """Every entity in the chosen sentences of each article, but for those that open a sentence."""
-    places = [(a, span) for a in articles for span in sentence_spans(a.text)[sentences]]
-    texts = [article.text[start:end] for article, (start, end) in places]
+def find_cuts(batch: Sequence[Passage], tagger: Tagger, sentences: slice) -> list[Cut]:
+    """Every entity in the chosen sentences of each passage, but for those that open a sentence."""
+    places = [(p, span) for p in batch for span in sentence_spans(p.text)[sentences]]
+    texts = [passage.text[start:end] for passage, (start, end) in places]
     cuts = []
-    for (article, (offset, _)), text, names in zip(places, texts, tagger(texts), strict=True):
+    for (passage, (offset, _)), text, names in zip(places, texts, tagger(texts), strict=True):
         spans = [*names, *(found.span() for found in _DATE_OR_NUMBER.finditer(text))]
         taken = 0
         for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
@@ -91,6 +113,6 @@ def find_cuts(articles: Sequence[Article], tagger: Tagger, sentences: slice) -> 
             opens_word = text[start - 1 : start] == " " and text[start].isalnum()
             initial = end - start == 1 and text[start].isalpha()
             if start >= taken and opens_word and not initial:
-                cuts.append(Cut(article, offset + start, offset + end))
+                cuts.append(Cut(passage, offset + start, offset + end))
             taken = max(taken, end)
     return cuts

@@ -1,7 +1,7 @@
 """Labelled text with its states, and how a run folder stores them."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import safetensors.torch
 import torch
@@ -49,7 +49,7 @@ def reread(
         opening = encode_opening(model, example.prompt, example.lead)
         ids, pieces = model.codec.encode_answer("".join(example.pieces))
         if ids and model.fits(len(opening) + len(ids)):
-            kept.append(Example(**{**asdict(example), "pieces": pieces}))
+            kept.append(replace(example, pieces=pieces))
             pairs.append((opening, ids))
     readings = dict(replay(model, pairs, layers))
     require_finite(*(found.states for found in readings.values()))
@@ -75,6 +75,7 @@ def read_examples(run: Run, name: str) -> list[Example]:
 
 
 def read_shard(run: Run, name: str) -> list[Labelled]:
+    """The states stay in 16 bits, mapped from the file."""
     if not (examples := read_examples(run, name)):
         return []
     path = run.shard(name).with_suffix(".safetensors")

@@ -11,7 +11,7 @@ from groundling.data.corpus import Article
 from groundling.data.pararel import Question
 from groundling.fit import splices
 from groundling.fit.continuations import label_continuations
-from groundling.fit.entities import find_cuts, load_tagger, passages
+from groundling.fit.entities import Passage, find_cuts, load_tagger, passages
 from groundling.fit.examples import Labelled, read_examples, reread, write_shard
 from groundling.fit.questions import label_questions
 from groundling.fit.recipes import Recipe
@@ -48,14 +48,13 @@ def article_source(
 ) -> Source:
     tagger = cache(lambda: load_tagger(tagger_name, model.device))  # a finished run needs none
 
-    def label(batch: list[Article]) -> list[Labelled]:
+    def label(batch: list[Passage]) -> list[Labelled]:
         if recipe.source == "splices":
             return splices.label_splices(model, find_cuts(batch, tagger(), splices.SENTENCES), layers)
         cuts = find_cuts(batch, tagger(), slice(1, None))
         return label_continuations(model, cuts, layers, recipe.window)
 
-    texts = [passage for article in articles for passage in passages(article)]
-    batches = _shuffled_batches(texts, _PASSAGES_A_SHARD, seed)
+    batches = _shuffled_batches(passages(articles), _PASSAGES_A_SHARD, seed)
     return Source(recipe.source, target, (partial(label, batch) for batch in batches))
 
 
@@ -80,8 +79,13 @@ def borrowed_source(
     return Source(name, target, makers)
 
 
-def label_all(run: Run, sources: list[Source], seconds: float | None, progress: Progress) -> None:
-    """Advance the source that is furthest behind, so that a budget cuts all of them short alike."""
+def label_all(
+    run: Run, sources: list[Source], seconds: float | None, progress: Progress
+) -> Iterator[Source]:
+    """Yield each source once it has enough, or has run out of text or time.
+
+    The one that is furthest behind goes next, so that a budget cuts all of them short alike.
+    """
     deadline = None if seconds is None else time.monotonic() + seconds
     waiting = [source for source in sources if source.target]
     for source in waiting:
@@ -98,6 +102,7 @@ def label_all(run: Run, sources: list[Source], seconds: float | None, progress: 
             progress(source.name, min(source.count, source.target), source.target)
         if not advanced or source.count >= source.target:
             waiting.remove(source)
+            yield source
 
 
 def _shuffled_batches(items: Sequence[T], size: int, seed: int) -> list[list[T]]:

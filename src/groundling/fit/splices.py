@@ -7,9 +7,8 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 
-from groundling.data.corpus import Article
 from groundling.fit.continuations import request
-from groundling.fit.entities import Cut
+from groundling.fit.entities import Cut, Passage
 from groundling.fit.examples import Example, Labelled, reread
 from groundling.models.branching import Branch, decode_branches
 from groundling.models.model import LanguageModel
@@ -23,18 +22,18 @@ _PATIENCE = 16  # steps past the entity's own length
 def label_splices(
     model: LanguageModel, cuts: Sequence[Cut], layers: Sequence[Layer]
 ) -> list[Labelled]:
-    """For each article in which the model invents a span: one spliced text, and the original."""
-    cuts = [cut for cut in cuts if cut.entity not in cut.article.title]
+    """For each passage in which the model invents a span: one spliced text, and the original."""
+    cuts = [cut for cut in cuts if cut.entity not in cut.passage.title]
     spliced = defaultdict(list)
     for cut, span in zip(cuts, invent_spans(model, cuts), strict=True):
-        original = _opening_sentences(cut.article)
+        original = _opening_sentences(cut.passage)
         if span and is_invented(span, cut.entity, original):
-            spliced[cut.article].append((cut.lead + span + original[cut.end :], cut.entity))
+            spliced[cut.passage].append((cut.lead + span + original[cut.end :], cut.entity))
     examples = []
-    for article, versions in spliced.items():
-        text, entity = random.Random(article.text).choice(versions)
-        for written, wrong in (text, True), (_opening_sentences(article), False):
-            group, frame = article.title or article.text[:80], _frame(model, article)
+    for passage, versions in spliced.items():
+        text, entity = random.Random(passage.text).choice(versions)
+        for written, wrong in (text, True), (_opening_sentences(passage), False):
+            group, frame = passage.group, _frame(model, passage)
             pieces = [f" {written}"]
             examples.append(Example("splices", group, "", frame, written, pieces, [entity], wrong))
     return reread(model, examples, layers)
@@ -48,9 +47,9 @@ def invent_spans(model: LanguageModel, cuts: Sequence[Cut]) -> list[str]:
     codec = model.codec
     plans = []
     for index, cut in enumerate(cuts):
-        opening = codec.encode(f"{_frame(model, cut.article)} {cut.lead}")
+        opening = codec.encode(f"{_frame(model, cut.passage)} {cut.lead}")
         entity = codec.encode_answer(f" {cut.entity}")[0]
-        after = codec.encode_answer(cut.article.text[cut.end : cut.end + 40])[0]
+        after = codec.encode_answer(cut.passage.text[cut.end : cut.end + 40])[0]
         if after and model.fits(len(opening) + len(entity) + _PATIENCE):
             plans.append((index, opening, entity, after[0]))
     spans = [""] * len(cuts)
@@ -76,11 +75,11 @@ def is_invented(span: str, entity: str, original: str) -> bool:
     return bool(words) and entity.lower() not in span.lower() and known.isdisjoint(words)
 
 
-def _frame(model: LanguageModel, article: Article) -> str:
+def _frame(model: LanguageModel, passage: Passage) -> str:
     """The published prompt for chat models is plain text, outside any template."""
-    question = request(article.title)
-    return f"Question: {question}\nAnswer:" if model.codec.is_chat else f"{article.title}."
+    question = request(passage.title)
+    return f"Question: {question}\nAnswer:" if model.codec.is_chat else f"{passage.title}."
 
 
-def _opening_sentences(article: Article) -> str:
-    return article.text[: sentence_spans(article.text)[SENTENCES][-1][1]]
+def _opening_sentences(passage: Passage) -> str:
+    return passage.text[: sentence_spans(passage.text)[SENTENCES][-1][1]]

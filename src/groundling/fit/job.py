@@ -1,0 +1,170 @@
+"""`fit` from end to end: gather text, label it into a run folder, train, and save the probe."""
+
+import logging
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from groundling import defaults
+from groundling.data.corpus import Article, load_corpus
+from groundling.data.pararel import FIT_RELATIONS, Question, load_questions
+from groundling.data.wikipedia import load_wikipedia
+from groundling.errors import GroundlingError, InputError
+from groundling.fit import labelling
+from groundling.fit.examples import Labelled, read_examples, read_shard
+from groundling.fit.labelling import Progress, Source
+from groundling.fit.metrics import has_both
+from groundling.fit.recipes import Recipe, candidates, find_recipe, stored_layers
+from groundling.fit.training import FEWEST_OF_A_CLASS, train
+from groundling.models.identity import Identity, describe
+from groundling.models.loading import load_model
+from groundling.models.model import LanguageModel
+from groundling.models.readings import Layer
+from groundling.probe.file import Probe, save_probe
+from groundling.runs import MANIFEST, Run, digest, folder_beside, open_run, read_run
+
+logger = logging.getLogger(__name__)
+
+_TOKENS_AN_EXAMPLE = 24  # generous, for the estimate of disk space
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The flags of `groundling fit`."""
+
+    model: str
+    out: Path
+    corpus: Path | None = None
+    text_from: Path | None = None
+    recipe: str = "default"
+    pooling: str | None = None
+    layers: tuple[int, ...] = ()
+    head: str | None = None
+    limit: int = defaults.ENTITIES
+    questions: int | None = None
+    minutes: float | None = None
+    false_alarm_rate: float = defaults.FALSE_ALARM_RATE
+    tagger: str = defaults.TAGGER
+    seed: int = 0
+    device: str = "auto"
+    dtype: str = "auto"
+
+
+@dataclass(frozen=True)
+class _Text:
+    """What is to be labelled: articles and questions, or another run's finished examples."""
+
+    name: str
+    checksum: str
+    articles: list[Article]
+    questions: list[Question]
+    borrowed: Run | None = None
+
+
+def fit_probe(settings: Settings, progress: Progress) -> Probe:
+    recipe = find_recipe(settings.recipe, settings.pooling, settings.head)
+    if settings.questions is None:
+        settings = replace(settings, questions=round(recipe.questions * settings.limit))
+    text = _gather(settings, recipe)
+    model = load_model(settings.model, settings.device, settings.dtype)
+    choices = candidates(recipe, model.depth, settings.layers)
+    folder = folder_beside(settings.out)
+    layers = _layers(folder, stored_layers(recipe, model.depth, settings.layers))
+    manifest = {
+        "model": describe(model),
+        "recipe": recipe.name,
+        "corpus": text.checksum,
+        "tagger": settings.tagger,
+        "seed": settings.seed,
+        "layers": layers,
+    }
+    with open_run(folder, "fit", manifest) as run:
+        sources = _sources(model, text, layers, recipe, settings)
+        _require_disk(run, sources, len(layers) * model.width)
+        seconds = None if settings.minutes is None else 60 * settings.minutes
+        for source in labelling.label_all(run, sources, seconds, progress):
+            if source is sources[0]:
+                _require_both_classes(run, source, settings)
+        labelled: list[Labelled] = [
+            pair for source in sources for shard in source.shards for pair in read_shard(run, shard)
+        ]
+        counts = {source.name: source.count for source in sources if source.count}
+        name = f"{model.name} on {text.name} {recipe.source}"
+        name += " and ParaRel questions" if "questions" in counts else ""
+        fitted = train(labelled, layers, choices, recipe, name, settings.false_alarm_rate, progress)
+        training: dict[str, Any] = {
+            **{key: manifest[key] for key in ("recipe", "tagger", "seed")},
+            "corpus": text.name,
+            "head": recipe.head,
+            "examples": counts,
+        }
+        probe = Probe(
+            Identity.of(model), fitted.features, fitted.head, fitted.calibration, training, fitted.figures
+        )
+        save_probe(probe, settings.out)
+    return probe
+
+
+def _gather(settings: Settings, recipe: Recipe) -> _Text:
+    if settings.text_from:
+        if settings.corpus:
+            raise InputError("Give --corpus or --text-from, not both.")
+        other = read_run(settings.text_from, "fit")
+        if (theirs := other.settings["recipe"]) != recipe.name:
+            raise InputError(f"{other.folder} was labelled by another recipe. Add --recipe {theirs}.")
+        return _Text(f"{other.settings['model']['name']}'s", digest([other.settings]), [], [], other)
+    articles = load_corpus(settings.corpus) if settings.corpus else load_wikipedia()
+    try:
+        questions = load_questions(FIT_RELATIONS) if settings.questions else []
+    except GroundlingError as error:
+        raise GroundlingError(f"{error} Or fit on the corpus alone, with --questions 0.") from None
+    name = settings.corpus.resolve().name if settings.corpus else "Wikipedia"
+    return _Text(name, digest((a.title, a.text) for a in articles), articles, questions)
+
+
+def _layers(folder: Path, needed: list[Layer]) -> list[Layer]:
+    """A run that stored more than is needed now can still be resumed."""
+    stored = read_run(folder, "fit").settings["layers"] if (folder / MANIFEST).exists() else []
+    return stored if set(needed) <= set(stored) else needed
+
+
+def _sources(
+    model: LanguageModel, text: _Text, layers: list[Layer], recipe: Recipe, settings: Settings
+) -> list[Source]:
+    entities, questions, seed = settings.limit, settings.questions or 0, settings.seed
+    if text.borrowed:
+        targets = (recipe.source, entities), ("questions", questions)
+        return [labelling.borrowed_source(model, text.borrowed, n, layers, t) for n, t in targets]
+    return [
+        labelling.article_source(model, text.articles, layers, recipe, settings.tagger, entities, seed),
+        labelling.question_source(model, text.questions, layers, questions, seed),
+    ]
+
+
+def _require_disk(run: Run, sources: list[Source], values_a_token: int) -> None:
+    needed = sum(source.target for source in sources) * _TOKENS_AN_EXAMPLE * values_a_token * 2
+    needed -= sum(path.stat().st_size for path in run.folder.iterdir())
+    if needed > (free := shutil.disk_usage(run.folder).free):
+        raise GroundlingError(
+            f"The states need up to {needed / 1e9:.1f} GB in {run.folder}, and {free / 1e9:.1f} GB "
+            "is free. Make room, lower --limit, or put --out on another disk."
+        )
+
+
+def _require_both_classes(run: Run, source: Source, settings: Settings) -> None:
+    wrong = np.array([e.wrong for shard in source.shards for e in read_examples(run, shard)], bool)
+    if not has_both(wrong, FEWEST_OF_A_CLASS):
+        cure = "Give a larger corpus, with names, dates and numbers in running text."
+        if source.count >= source.target:
+            cure = "Raise --limit."
+        elif settings.minutes is not None:
+            cure = "Run the same command again, or raise --minutes, to label more."
+        raise InputError(
+            f"Too little labelled text: {(~wrong).sum()} right and {wrong.sum()} wrong "
+            f"{source.name}, where at least {FEWEST_OF_A_CLASS} of each are needed. {cure}"
+        )
+    if source.count < source.target:
+        logger.info("Labelled %d of the %d %s asked for.", source.count, source.target, source.name)

@@ -1,0 +1,40 @@
+"""The table that `fit` ends with."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+_ROWS: dict[str, Callable[[dict[str, Any]], str]] = {
+    "examples": lambda set_: str(set_["examples"]),
+    "wrong": lambda set_: f"{set_['wrong']:.0%}",
+    "AUROC: probe": lambda set_: f"{set_['auroc']:.3f}",
+    "  95% interval": lambda set_: "{:.3f}-{:.3f}".format(*set_["auroc_interval"]),
+    "AUROC: token probability": lambda set_: f"{set_['probability_auroc']:.3f}",
+    "AUROC: entropy": lambda set_: f"{set_['entropy_auroc']:.3f}",
+    "AUROC: length alone": lambda set_: f"{set_['length_auroc']:.3f}",
+    "calibration error": lambda set_: f"{set_['calibration_error']:.3f}",
+    "right ones flagged": lambda set_: f"{set_['false_alarms']:.0%}",
+    "wrong ones flagged": lambda set_: f"{set_['recall']:.0%}",
+}
+
+
+def print_fit(console: Console, summary: dict[str, Any]) -> None:
+    sets, features = summary["validation"]["sets"], summary["features"]
+    table = Table("", box=box.SIMPLE_HEAD)
+    for name in sets:
+        table.add_column(name.replace(" ", "\n"), justify="right")
+    for label, cell in _ROWS.items():
+        table.add_row(label, *map(cell, sets.values()))
+    console.print(table)
+    console.out(
+        f"A {summary['training']['head']} head on the pooling `{features['pooling']}`, "
+        f"block {features['layer']}. It flags sentences above {summary['threshold']:.2f}, "
+        f"for {summary['false_alarm_rate']:.0%} false alarms.",
+        highlight=False,
+    )
+    for name, found in sets.items():
+        if found["auroc_interval"][0] <= max(found["probability_auroc"], found["entropy_auroc"]):
+            console.out(f"On {name}, it isn't clearly better than the model's own probabilities.")
