@@ -19,7 +19,7 @@ from groundling.text.conversation import converse
 class Example:
     """A piece of text with an automatic label. It names no token, so any model can read it."""
 
-    source: str  # continuations, questions or splices
+    source: str  # continuations, questions, splices or smalltalk
     group: str  # the article or relation; no group is in two splits
     prompt: str  # what a chat model is asked
     lead: str  # the start of its reply, or the whole of a base model's prompt

@@ -18,7 +18,7 @@ from groundling.fit.examples import Labelled, read_examples, read_shard
 from groundling.fit.labelling import Progress, Source
 from groundling.fit.metrics import has_both
 from groundling.fit.recipes import Recipe, candidates, find_recipe, stored_layers
-from groundling.fit.training import FEWEST_OF_A_CLASS, train
+from groundling.fit.training import FEWEST_OF_A_CLASS, Trainer
 from groundling.models.identity import Identity, describe
 from groundling.models.loading import load_model
 from groundling.models.model import LanguageModel
@@ -94,7 +94,8 @@ def fit_probe(settings: Settings, progress: Progress) -> Probe:
         counts = {source.name: source.count for source in sources if source.count}
         name = f"{model.name} on {text.name} {recipe.source}"
         name += " and ParaRel questions" if "questions" in counts else ""
-        fitted = train(labelled, layers, choices, recipe, name, settings.false_alarm_rate, progress)
+        trainer = Trainer(labelled, layers, recipe, settings.seed)
+        fitted = trainer.fit(choices, name, settings.false_alarm_rate, progress)
         training: dict[str, Any] = {
             **{key: manifest[key] for key in ("recipe", "tagger", "seed")},
             "corpus": text.name,
@@ -135,12 +136,14 @@ def _sources(
     model: LanguageModel, text: _Text, layers: list[Layer], recipe: Recipe, settings: Settings
 ) -> list[Source]:
     entities, questions, seed = settings.limit, settings.questions or 0, settings.seed
+    smalltalk = recipe.smalltalk and model.codec.is_chat
     if text.borrowed:
-        targets = (recipe.source, entities), ("questions", questions)
+        targets = (recipe.source, entities), ("questions", questions), ("smalltalk", int(smalltalk))
         return [labelling.borrowed_source(model, text.borrowed, n, layers, t) for n, t in targets]
     return [
         labelling.article_source(model, text.articles, layers, recipe, settings.tagger, entities, seed),
         labelling.question_source(model, text.questions, layers, questions, seed),
+        labelling.smalltalk_source(model, layers, smalltalk),
     ]
 
 

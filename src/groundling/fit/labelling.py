@@ -15,6 +15,7 @@ from groundling.fit.entities import Passage, find_cuts, load_tagger, passages
 from groundling.fit.examples import Labelled, read_examples, reread, write_shard
 from groundling.fit.questions import label_questions
 from groundling.fit.recipes import Recipe
+from groundling.fit.smalltalk import label_smalltalk
 from groundling.models.model import LanguageModel
 from groundling.models.readings import Layer
 from groundling.runs import Run
@@ -68,6 +69,10 @@ def question_source(
     batches = _shuffled_batches(questions, _QUESTIONS_A_SHARD, seed)
     makers = (partial(label_questions, model, batch, layers) for batch in batches)
     return Source("questions", target, makers)
+
+
+def smalltalk_source(model: LanguageModel, layers: Sequence[Layer], wanted: bool) -> Source:
+    return Source("smalltalk", int(wanted), iter([partial(label_smalltalk, model, layers)]))
 
 
 def borrowed_source(

@@ -1,43 +1,74 @@
 """The ways of fitting a probe: which text is labelled, what is read, and which head is trained."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from groundling.errors import InputError
 from groundling.models.readings import Layer
+from groundling.probe.features import POOLINGS, Features
 
 
 @dataclass(frozen=True)
 class Recipe:
     name: str
     source: str  # how articles are labelled: continuations or splices
-    window: int | None  # tokens read of a continuation; None reads to the sentence's end
-    questions: float  # ParaRel questions for each entity
-    pooling: str | None  # None picks the best on validation data
+    pooling: str  # or "auto", for the best on validation data
     head: str
+    eighths: tuple[int, ...] = (8,)  # the blocks to pick among, as eighths of the model's depth
+    window: int | None = None  # tokens kept of a continuation; None keeps the whole sentence
+    judged: int | None = None  # the first of those, which the label is taken to be about
+    questions: float = 0  # ParaRel questions for each entity
+    smalltalk: bool = False
 
 
 RECIPES = {
     recipe.name: recipe
     for recipe in (
-        Recipe("default", "continuations", window=8, questions=0.8, pooling=None, head="linear"),
-        Recipe("mind-paper", "continuations", window=None, questions=0, pooling="last", head="mlp"),
-        Recipe("mind-code", "splices", window=None, questions=0, pooling="mind-code", head="mlp"),
+        Recipe(
+            "default",
+            "continuations",
+            "claims",
+            "linear",
+            eighths=(4, 5, 6, 7),
+            window=8,
+            judged=5,  # enough for a year, where each digit is a token
+            questions=0.8,
+            smalltalk=True,
+        ),
+        Recipe("mind-paper", "continuations", "last", "mlp"),
+        Recipe("mind-code", "splices", "mind-code", "mlp"),
     )
 }
 
 
-def find_recipe(name: str) -> Recipe:
-    if name not in RECIPES:
-        raise InputError(f"Unknown recipe {name!r}. Use one of: {', '.join(RECIPES)}.")
-    return RECIPES[name]
+def find_recipe(name: str, pooling: str | None = None, head: str | None = None) -> Recipe:
+    """A recipe by name, with another pooling or head if the user chose one."""
+    choices = {"recipe": [*RECIPES], "pooling": [*POOLINGS, "auto"], "head": ["linear", "mlp"]}
+    for what, chosen in zip(choices, (name, pooling, head), strict=True):
+        if chosen is not None and chosen not in choices[what]:
+            raise InputError(f"Unknown {what} {chosen!r}. Use one of: {', '.join(choices[what])}.")
+    recipe = RECIPES[name]
+    return replace(recipe, pooling=pooling or recipe.pooling, head=head or recipe.head)
 
 
-def upper_middle(depth: int) -> list[int]:
-    """The blocks among which the default recipe picks."""
-    return sorted({max(1, round(depth * eighths / 8)) for eighths in (4, 5, 6, 7)})
+def stored_layers(recipe: Recipe, depth: int, chosen: Sequence[int]) -> list[Layer]:
+    """What a run keeps of each token: enough for every published pooling, and the blocks to try."""
+    return [*sorted({1, depth, *_blocks(recipe, depth), *chosen}), "mean"]
 
 
-def stored_layers(recipe: Recipe, depth: int, extra: list[int]) -> list[Layer]:
-    """What a run keeps of each token: enough for every published pooling, and the recipe's own."""
-    blocks = {1, depth, *extra, *(upper_middle(depth) if recipe.pooling is None else ())}
-    return [*sorted(blocks), "mean"]
+def candidates(recipe: Recipe, depth: int, chosen: Sequence[int]) -> list[Features]:
+    """The features to pick among."""
+    if outside := [block for block in chosen if not 1 <= block <= depth]:
+        raise InputError(f"There is no block {outside[0]}. Give --layers from 1 to {depth}.")
+    automatic = recipe.pooling == "auto"
+    blocks = chosen or sorted({*_blocks(recipe, depth), *([depth] if automatic else [])})
+    distinct = {}  # some poolings don't depend on the block
+    for pooling in POOLINGS if automatic else [recipe.pooling]:
+        for block in blocks:
+            features = Features(pooling, block)
+            distinct[pooling, *features.layers] = features
+    return list(distinct.values())
+
+
+def _blocks(recipe: Recipe, depth: int) -> list[int]:
+    return [max(1, round(depth * eighths / 8)) for eighths in recipe.eighths]

@@ -10,6 +10,7 @@ from groundling.runs import digest
 
 FOLDS = 3
 VALIDATION, TEST = 0, -1  # fold 0 picks the features; the test articles are scored once, at the end
+ALWAYS_TRAIN = FOLDS
 
 
 def assign_folds(examples: Sequence[Example]) -> NDArray[np.int_]:
@@ -22,6 +23,8 @@ def assign_folds(examples: Sequence[Example]) -> NDArray[np.int_]:
     for example in examples:
         if example.source == "questions":
             folds.append(relations.index(example.group) % FOLDS)
+        elif example.source == "smalltalk":
+            folds.append(ALWAYS_TRAIN)
         else:
             bucket = int(digest([example.group]), 16) % (2 * FOLDS + 1)
             folds.append(bucket % FOLDS if bucket else TEST)

@@ -1,5 +1,6 @@
 """Load models from the hub or a folder: no pickles, no remote code, and errors that help."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -68,8 +69,9 @@ def pick_device(name: str) -> torch.device:
 
 
 def quieten() -> None:
-    """Hide transformers' notes and weight-loading bars. Downloads still show their progress."""
+    """Hide the libraries' notes and weight-loading bars. Downloads still show their progress."""
     transformers_logging.set_verbosity_error()
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     if transformers_logging.is_progress_bar_enabled() and not constants.HF_HUB_DISABLE_PROGRESS_BARS:
         transformers_logging.disable_progress_bar()  # which hides the hub's too
         enable_progress_bars()

@@ -41,6 +41,11 @@ class Readings:
             torch.tensor([[reading.surprise, reading.entropy] for reading in readings]),
         )
 
+    def first(self, count: int | None) -> "Readings":
+        """The first `count` tokens; all of them for None."""
+        tokens = self.tokens[:count]
+        return Readings(tokens, self.states[: len(tokens) + 1], self.doubt[:count])
+
     def __iter__(self) -> Iterator[Reading]:
         for index, (surprise, entropy) in enumerate(self.doubt.tolist()):
             before, after = self.states[index], self.states[index + 1]

@@ -1,5 +1,7 @@
 """What the head is shown at each token. Training and live scoring share these functions."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,7 +25,7 @@ POOLINGS: dict[str, list[list[_Term]]] = {
     "last-all": [[("after", "mean")]],
     "mean-last": [[("mean", None), ("after", None)]],
     "mind-code": [[("after", "mean")], [("mean", None)]],
-    "claims": [[("before", None)], [("after", None)]],
+    "claims": [[("before", None)], [("after", None)], [("mean", None)]],
 }
 SIGNALS = len(Kind) + 7
 
@@ -66,17 +68,26 @@ class Features:
 
 def signals(kind: Kind, starts: bool, surprise: float, entropy: float) -> list[float]:
     """A token's kind, and the model's doubt about it, once more where it is a name or number."""
-    import math
     doubt = [min(surprise, 4.0), entropy, math.log(entropy + 0.01)]
     claims = kind in (Kind.NAME, Kind.NUMBER)
     return [*(float(kind is each) for each in Kind), starts, *doubt, *(claims * d for d in doubt)]
 
 
-class SentenceReader:
-    """Gives the features at each token of one sentence."""
+def sentence_vectors(
+    features: Features, readings: Readings, cues: Sequence[tuple[Kind, bool]]
+) -> Tensor:
+    """What `SentenceReader` would give at every token, all at once: [tokens, size]"""
+    before, after = readings.states[:-1].float(), readings.states[1:].float()
+    mean = after.cumsum(dim=0) / torch.arange(1, len(after) + 1)[:, None, None]
+    rows = [signals(*cue, *doubt) for cue, doubt in zip(cues, readings.doubt.tolist(), strict=True)]
+    return features.vectors({"before": before, "after": after, "mean": mean}, torch.tensor(rows))
 
-    def __init__(self, features: Features, opening: bool = True) -> None:
-        self._features, self._cues = features, Cues(opening)
+
+class SentenceReader:
+    """Gives the features at each token of one sentence, as the tokens come."""
+
+    def __init__(self, features: Features) -> None:
+        self._features, self._cues = features, Cues()
         self._total: Tensor | float = 0.0
         self._count = 0
 

@@ -1,0 +1,73 @@
+"""Replies that state no fact, so that a probe learns that a free choice of words is no error."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+from groundling.fit.examples import Example, Labelled, encode_opening
+from groundling.models.branching import decode_branches
+from groundling.models.model import LanguageModel
+from groundling.models.readings import Layer, Readings
+from groundling.text.sentences import sentence_spans
+
+_MAX_TOKENS = 48
+_PROMPTS = """\
+Good morning!
+Hello there, how are you?
+Thank you so much.
+Goodbye for now.
+Can you help me?
+What can you do?
+Are you a person?
+Sorry, I didn't follow that.
+That's wrong.
+Never mind.
+I'm feeling a bit low today.
+I got the job!
+What time is it?
+Will it rain here tomorrow?
+What did I have for lunch?
+What's my password?
+Book me a table for tonight.
+Call my sister.
+What's in the news?
+Which shares should I buy?
+What's your favourite colour?
+What do you think of my plan?
+Fix it, please.
+Tell me more.
+How can I be more patient?
+Any advice for a first day at work?
+List some ways to keep a desk tidy.
+Suggest four things to do on a wet afternoon.
+How should I apologise to a friend?
+How do I stay motivated when studying?
+Ask me a question.
+Wish my colleague a happy birthday.
+Write a short note to cancel a meeting.
+Make this more polite: send me the file.
+Write a short poem about rain.
+Write a slogan for a bakery.
+Encourage me to go for a run.
+Write a function that reverses a string.
+Show me a for loop.
+Write a query that counts the rows of a table.
+""".splitlines()
+
+
+def label_smalltalk(model: LanguageModel, layers: Sequence[Layer]) -> list[Labelled]:
+    """An example for each sentence of each reply. They train the head and are never scored."""
+    openings = {prompt: encode_opening(model, prompt, "") for prompt in _PROMPTS}
+    openings = {p: ids for p, ids in openings.items() if model.fits(len(ids) + _MAX_TOKENS)}
+    branches = decode_branches(model, list(openings.values()), layers, _MAX_TOKENS, lambda _: False)
+    labelled = []
+    for (prompt, opening), branch in zip(openings.items(), branches, strict=True):
+        detokenizer = model.codec.detokenizer(opening)
+        pieces = [detokenizer.push(reading.token) for reading in branch.readings]
+        ends = list(accumulate(map(len, pieces)))
+        for start, end in sentence_spans("".join(pieces)):
+            part = slice(bisect_right(ends, start), bisect_right(ends, end - 1) + 1)
+            lead, text = "".join(pieces[: part.start]), "".join(pieces[part])
+            example = Example("smalltalk", prompt, prompt, lead, text, pieces[part], [], wrong=False)
+            labelled.append((example, Readings.join(branch.readings[part])))
+    return labelled

@@ -1,0 +1,82 @@
+"""The probe file, and which model it belongs to."""
+
+import json
+
+import pytest
+import safetensors.torch
+import tiny
+import torch
+from safetensors import safe_open
+
+from groundling import Monitor, ProbeError
+from groundling.probe.file import load_probe
+
+
+@pytest.fixture
+def path(monitor, tmp_path):
+    return tmp_path / "p.safetensors"
+
+
+def description(path):
+    with safe_open(path, "pt") as file:
+        return json.loads(file.metadata()["groundling"])
+
+
+def rewrite(path, **changes):
+    metadata = {"groundling": json.dumps(description(path) | changes)}
+    path.write_bytes(safetensors.torch.save(safetensors.torch.load(path.read_bytes()), metadata))
+
+
+def test_the_file_states_its_version_and_its_side_of_the_final_norm(path):
+    """Case 19"""
+    assert description(path)["version"] == 1
+    assert description(path)["features"]["last_layer"] == "after the final norm"
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_bytes(path.read_bytes()[:-9]),
+        lambda path: path.write_bytes(path.read_bytes()[:-9] + b"\1" * 9),
+        lambda path: torch.save({"weight": torch.ones(2)}, path),
+        lambda path: safetensors.torch.save_file({"weight": torch.ones(2)}, path),
+        lambda path: rewrite(path, features={"pooling": "last", "layer": 3}),
+        lambda path: rewrite(path, features={"pooling": "claims", "layer": 99}),
+        lambda path: rewrite(path, calibration=None),
+    ],
+)
+def test_a_damaged_probe_is_refused(path, damage):
+    damage(path)
+    with pytest.raises(ProbeError, match=r"damaged.*groundling fit"):
+        load_probe(path)
+
+
+def test_a_newer_format_asks_for_an_upgrade(path):
+    rewrite(path, version=2)
+    with pytest.raises(ProbeError, match="Upgrade"):
+        load_probe(path)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_a_copy_in_any_dtype_is_the_same_model(path, dtype, caplog):
+    assert Monitor(tiny.model().to(dtype), tiny.tokenizer(), probe=path).threshold == 0.6
+    assert not caplog.text
+
+
+def test_other_weights_of_the_same_shape_work_with_a_warning(path, caplog):
+    assert Monitor(tiny.model(seed=1), tiny.tokenizer(), probe=path).check("a", "b").tokens
+    assert "other weights" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("module", "words", "message"),
+    [
+        (tiny.model(num_hidden_layers=3), tiny.tokenizer(), "3 blocks"),
+        (tiny.model("qwen3"), tiny.tokenizer(), "qwen3"),
+        (tiny.model(), tiny.tokenizer(sentencepiece=True), "another tokenizer"),
+    ],
+)
+def test_another_shape_is_refused(path, module, words, message):
+    with pytest.raises(ProbeError, match=f"{message}.*groundling fit"):
+        Monitor(module, words, probe=path)
