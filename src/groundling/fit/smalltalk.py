@@ -1,4 +1,7 @@
-"""Replies that state no fact, so that a probe learns that a free choice of words is no error."""
+"""Greetings, refusals, advice and everyday explanations, whose ordinary words are taken as right.
+
+Without them, a probe mistakes any free choice of words for a guess at a fact.
+"""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -10,7 +13,7 @@ from groundling.models.model import LanguageModel
 from groundling.models.readings import Layer, Readings
 from groundling.text.sentences import sentence_spans
 
-_MAX_TOKENS = 48
+_MAX_TOKENS = 56
 _PROMPTS = """\
 Good morning!
 Hello there, how are you?
@@ -52,6 +55,38 @@ Encourage me to go for a run.
 Write a function that reverses a string.
 Show me a for loop.
 Write a query that counts the rows of a table.
+What is a library?
+What is evaporation?
+What is a verb?
+What is inflation?
+What is a database?
+What is an ecosystem?
+What does a nurse do?
+Why do people exercise?
+Why do we need vaccines?
+Why is recycling useful?
+How does a bicycle work?
+How is bread made?
+How do clouds form?
+Explain gravity simply.
+Explain what a budget is.
+Explain what the heart does.
+Describe a forest.
+Describe the seasons.
+Tell me about dogs.
+Tell me about chess.
+What is the difference between a lake and a river?
+What are the benefits of reading?
+Summarise: The shop shut early because a pipe burst. Staff moved the stock upstairs. It reopens soon.
+Summarise: The team tested the new pump for a month. It used less power but was louder than the old one.
+Summarise: Our bakery makes bread and cakes. It has a small staff and delivers to local cafes.
+In brief: the council met to discuss parking. Residents want lower fees. No decision was made.
+Say this in other words: the parcel was delayed, and the customer asked for a refund.
+Say this in other words: the study found that walking improves mood.
+The manual says to unplug the kettle before cleaning it, and never to soak it. How do I clean it?
+Refunds need a receipt, and opened goods can't be returned. Can I return an opened box?
+The museum is free for children, and shut on public holidays. What should visitors know?
+The printer jams when the tray is too full or the paper is damp. Why does it jam?
 """.splitlines()
 
 

@@ -15,7 +15,7 @@ from groundling.probe.features import Features, sentence_vectors
 # A sentence is as risky as its riskiest token. Training takes a soft maximum, of this temperature.
 _SOFTNESS = 0.5
 # The weight, beside a labelled example's, of a token that claims nothing.
-_PLAIN_WORD, _SMALLTALK = 0.1, 0.3
+_PLAIN_WORD, _SMALLTALK = 0.03, 1.0
 
 
 @dataclass(frozen=True)
