@@ -31,7 +31,9 @@ class Outcome:
 
 def assert_tiles(answer):
     assert "".join(token.text for token in answer.tokens) == answer.text
-    assert [token.start for token in answer.tokens[1:]] == [token.end for token in answer.tokens[:-1]]
+    assert [token.start for token in answer.tokens[1:]] == [
+        token.end for token in answer.tokens[:-1]
+    ]
     for piece in answer.tokens + answer.sentences:
         assert answer.text[piece.start : piece.end] == piece.text
         assert 0 <= piece.risk <= 1

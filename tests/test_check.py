@@ -12,7 +12,12 @@ from groundling.monitor import logs
 
 ROWS = [
     {"id": "a", "prompt": "Where is the firm? " * 4, "answer": "It is long. In Lisbon."},
-    {"id": 7, "prompt": [{"role": "user", "content": "Hi"}], "answer": "鱻!", "context": ["A", "B"]},
+    {
+        "id": 7,
+        "prompt": [{"role": "user", "content": "Hi"}],
+        "answer": "鱻!",
+        "context": ["A", "B"],
+    },
     {"prompt": "How many?", "answer": "007", "context": '{"stock": 4}', "system": "Be brief."},
 ]
 
@@ -27,7 +32,9 @@ def test_rows_come_back_in_order_and_score_as_they_do_alone(cli, on_tiny, saved,
     assert [row["id"] for row in done.rows] == ["a", 7, None]
     monitor = Monitor.load(saved, probe=saved)
     for row, result in zip(ROWS, done.rows, strict=True):
-        alone = monitor.check(row["prompt"], row["answer"], context=row.get("context"), system=row.get("system"))
+        alone = monitor.check(
+            row["prompt"], row["answer"], context=row.get("context"), system=row.get("system")
+        )
         assert_same(Answer.from_dict(result), alone)
 
 
@@ -44,7 +51,9 @@ def test_a_bad_row_keeps_its_place(cli, on_tiny, tmp_path):
         "[1]",
     ]
     good = json.dumps(ROWS[0])
-    done = cli("check", "-", *on_tiny, "--json", "--fail-above", 0, stdin="\n".join([good, "", *bad, good]))
+    done = cli(
+        "check", "-", *on_tiny, "--json", "--fail-above", 0, stdin="\n".join([good, "", *bad, good])
+    )
     first, *errors, last = done.rows
     assert done.status == 2
     assert first["text"] == last["text"] == ROWS[0]["answer"]
@@ -59,7 +68,10 @@ def test_context_in_any_shape(cli, on_tiny, tmp_path):
     """Case 2"""
     contexts = ['{"stock": 4}', {"stock": 4}, ['{"stock": 4}'], None, [], [""], "[]"]
     rows = [{"prompt": "Hi", "answer": "It is 4.", "context": context} for context in contexts]
-    answers = [Answer.from_dict(r) for r in cli("check", write_rows(tmp_path / "l", rows), *on_tiny, "--json").rows]
+    answers = [
+        Answer.from_dict(r)
+        for r in cli("check", write_rows(tmp_path / "l", rows), *on_tiny, "--json").rows
+    ]
     for answer in answers[1:3]:
         assert_same(answer, answers[0])
     for answer in answers[4:]:
@@ -89,7 +101,10 @@ def test_an_endless_file_streams(saved):
 
 
 def test_an_interrupted_job_resumes_with_the_same_result(cli, on_tiny, tmp_path, monkeypatch):
-    path, out = write_rows(tmp_path / "log.jsonl", [*many(20), {"id": "bad"}, *many(150)]), tmp_path / "out"
+    path, out = (
+        write_rows(tmp_path / "log.jsonl", [*many(20), {"id": "bad"}, *many(150)]),
+        tmp_path / "out",
+    )
     assert cli("check", path, *on_tiny, "--out", tmp_path / "whole").status == 2
     original, shards = logs._check_shard, []
 
@@ -118,13 +133,22 @@ def test_a_run_grows_past_its_limit_but_refuses_other_settings(cli, on_tiny, tmp
 
 
 def test_standard_input_to_a_file(cli, on_tiny, tmp_path):
-    assert cli("check", "-", *on_tiny, "--out", tmp_path / "out", stdin="prompt,answer\nHi,NA\n").status == 0
+    assert (
+        cli(
+            "check", "-", *on_tiny, "--out", tmp_path / "out", stdin="prompt,answer\nHi,NA\n"
+        ).status
+        == 0
+    )
     assert json.loads((tmp_path / "out").read_bytes())["text"] == "NA"
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
-    [("a.jsonl", b"\n", "no rows"), ("a.csv", b"x,y\n1,2\n", "no header"), ("a.xlsx", b"PK\3\4", "not text")],
+    [
+        ("a.jsonl", b"\n", "no rows"),
+        ("a.csv", b"x,y\n1,2\n", "no header"),
+        ("a.xlsx", b"PK\3\4", "not text"),
+    ],
 )
 def test_files_that_cannot_be_read(cli, on_tiny, tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

@@ -38,19 +38,27 @@ def test_every_flag_reaches_the_monitor(cli, on_tiny, saved, tmp_path):
     (tmp_path / "note.txt").write_text("Café\r\nat nine.", encoding="utf-16", newline="")
     flags = ["--system", "Be brief.", "--context", tmp_path / "note.txt", "--threshold", 0.1]
     flags += ["--temperature", 1.5, "--top-k", 30, "--top-p", 0.9, "--repetition-penalty", 1.2]
-    done = cli("ask", "When?", *on_tiny, *SHORT, *flags, "--seed", 4, "--json", "--out", tmp_path / "a")
+    done = cli(
+        "ask", "When?", *on_tiny, *SHORT, *flags, "--seed", 4, "--json", "--out", tmp_path / "a"
+    )
     expected = Monitor.load(saved, probe=saved, threshold=0.1).ask(
         "When?",
         system="Be brief.",
         context="Café\nat nine.",
         max_new_tokens=6,
-        **{"temperature": 1.5, "top_k": 30, "top_p": 0.9, "repetition_penalty": 1.2, "seed": 4},
+        temperature=1.5,
+        top_k=30,
+        top_p=0.9,
+        repetition_penalty=1.2,
+        seed=4,
     )
     assert (done.status, done.rows) == (0, [expected.to_dict()])
     assert json.loads((tmp_path / "a").read_bytes()) == expected.to_dict()
 
 
-@pytest.mark.parametrize("stdin", ["Hi\n", '\ufeff{"messages": [{"role": "user", "content": "Hi"}]}'])
+@pytest.mark.parametrize(
+    "stdin", ["Hi\n", '\ufeff{"messages": [{"role": "user", "content": "Hi"}]}']
+)
 def test_a_prompt_or_a_conversation_on_standard_input(cli, on_tiny, stdin):
     direct = cli("ask", "Hi", *on_tiny, *SHORT, "--json").rows
     assert direct[0]["tokens"]
@@ -89,7 +97,9 @@ def test_a_model_without_a_probe_is_told_how_to_get_one(cli, saved):
     assert f"groundling fit {saved} --out" in done.err
 
 
-@pytest.mark.parametrize(("config", "message"), [(BertConfig, "an encoder."), (T5Config, "seq2seq")])
+@pytest.mark.parametrize(
+    ("config", "message"), [(BertConfig, "an encoder."), (T5Config, "seq2seq")]
+)
 def test_models_that_are_not_causal_are_refused(cli, tmp_path, config, message):
     config().save_pretrained(tmp_path)
     done = cli("ask", "Hi", "--model", tmp_path)
@@ -138,8 +148,12 @@ def test_no_network_is_named(tmp_path):
 
 
 def test_a_probe_by_its_hub_name(server, saved, tmp_path):
-    server.files["/someone/probes/resolve/main/probe.safetensors"] = (saved / "probe.safetensors").read_bytes()
-    done = on_hub(server.url, tmp_path, "--model", saved, "--probe", "someone/probes", "--json", *SHORT)
+    server.files["/someone/probes/resolve/main/probe.safetensors"] = (
+        saved / "probe.safetensors"
+    ).read_bytes()
+    done = on_hub(
+        server.url, tmp_path, "--model", saved, "--probe", "someone/probes", "--json", *SHORT
+    )
     assert json.loads(done.stdout)["calibration"] == "random weights"
 
 

@@ -71,7 +71,13 @@ def test_a_corpus_folder(tmp_path):
     (tmp_path / "d.csv").write_text("Text\nCell.\n")
     (tmp_path / "e.png").write_bytes(b"\0")
     found = [Article(article.title, article.text.strip()) for article in load_corpus(tmp_path)]
-    expected = [("a note", "Plain."), ("One", "Bold link."), ("Two", "More."), ("T", "A. B."), ("", "Cell.")]
+    expected = [
+        ("a note", "Plain."),
+        ("One", "Bold link."),
+        ("Two", "More."),
+        ("T", "A. B."),
+        ("", "Cell."),
+    ]
     assert found == [Article(*pair) for pair in expected]
 
 
@@ -82,8 +88,13 @@ def test_a_corpus_row_without_text_names_its_line(tmp_path):
 
 
 def test_wikitext_spacing_is_undone():
-    text = 'Serbia \'s " big one " ( 1896 – 1984 ) , of 1 @,@ 200 well @-@ made parts , is n\'t 5 % .'
-    assert normalise_spacing(text) == 'Serbia\'s "big one" (1896–1984), of 1,200 well-made parts, isn\'t 5%.'
+    text = (
+        "Serbia 's \" big one \" ( 1896 – 1984 ) , of 1 @,@ 200 well @-@ made parts , is n't 5 % ."
+    )
+    assert (
+        normalise_spacing(text)
+        == "Serbia's \"big one\" (1896–1984), of 1,200 well-made parts, isn't 5%."
+    )
 
 
 @needs_data
@@ -104,7 +115,10 @@ def test_a_third_of_the_relations_is_kept_for_the_bench():
 
 
 def test_a_file_is_downloaded_once_and_checked(server, tmp_path, monkeypatch):
-    entry = {"url": f"{server.url}/", "sha256": dict.fromkeys("abc", hashlib.sha256(b"text").hexdigest())}
+    entry = {
+        "url": f"{server.url}/",
+        "sha256": dict.fromkeys("abc", hashlib.sha256(b"text").hexdigest()),
+    }
     monkeypatch.setattr(catalogue, "catalogue", lambda: {"set": entry})
     monkeypatch.setattr(catalogue.platformdirs, "user_cache_path", lambda _: tmp_path / "cache")
     monkeypatch.setenv("GROUNDLING_DATA", str(tmp_path))

@@ -38,7 +38,11 @@ def plain(model, ids, **options):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"temperature": 0.9, "top_p": 0.8, "repetition_penalty": 1.3}, {"top_k": 2, "temperature": 0.3}],
+    [
+        {},
+        {"temperature": 0.9, "top_p": 0.8, "repetition_penalty": 1.3},
+        {"top_k": 2, "temperature": 0.3},
+    ],
 )
 def test_live_decoding_matches_generate_and_replay(model, options):
     """Cases 12 and 14: the last token is read, and doubt comes from the raw logits."""
@@ -52,7 +56,10 @@ def test_live_decoding_matches_generate_and_replay(model, options):
 
 def test_readings_are_the_models_own_states_and_logits(model):
     """Cases 18 and 19: each row of a batch has its own states, the last block's after the norm."""
-    pairs = [(model.codec.encode(p), model.codec.encode(a)) for p, a in zip(PROMPTS, ANSWERS, strict=True)]
+    pairs = [
+        (model.codec.encode(p), model.codec.encode(a))
+        for p, a in zip(PROMPTS, ANSWERS, strict=True)
+    ]
     for index, readings in replay(model, pairs, [2, 4]):
         prompt, answer = pairs[index]
         with torch.no_grad():
@@ -79,7 +86,9 @@ def test_branches_equal_one_generate_call_each(model):
     article = model.codec.encode(tiny.TEXT[0])
     prompts = [article[:9], article[:3], article, model.codec.encode("Hi"), article[:9]]
     lengths = [12, 2, 5, 12, 7]
-    branches = decode_branches(model, prompts, LAYERS, 12, lambda b: len(b.readings) == lengths[b.index])
+    branches = decode_branches(
+        model, prompts, LAYERS, 12, lambda b: len(b.readings) == lengths[b.index]
+    )
     for prompt, length, branch in zip(prompts, lengths, branches, strict=True):
         readings = Readings.join(branch.readings)
         assert readings.tokens == plain(model, prompt, max_new_tokens=length)

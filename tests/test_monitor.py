@@ -78,7 +78,9 @@ def test_the_result_is_frozen_and_survives_json(monitor):
 @pytest.mark.parametrize(("threshold", "flagged"), [(0.0, True), (1.0, False)])
 def test_a_threshold_replaces_the_probes_levels(monitor, tmp_path, threshold, flagged):
     probe = tmp_path / "p.safetensors"
-    answer = Monitor(monitor.model, monitor.tokenizer, probe=probe, threshold=threshold).check("a", THREE)
+    answer = Monitor(monitor.model, monitor.tokenizer, probe=probe, threshold=threshold).check(
+        "a", THREE
+    )
     assert {piece.flagged for piece in (answer, *answer.sentences)} == {flagged}
 
 
@@ -92,7 +94,12 @@ def test_a_seed_repeats_an_answer_and_leaves_the_global_generator_alone(monitor)
 def test_the_writer_decides_whether_the_model_is_an_observer(saved):
     monitor = Monitor.load(saved, probe=saved)
     writers = None, "another/model", str(saved), saved.name
-    assert [monitor.check("a", "b", writer=w).observer for w in writers] == [True, True, False, False]
+    assert [monitor.check("a", "b", writer=w).observer for w in writers] == [
+        True,
+        True,
+        False,
+        False,
+    ]
     assert not monitor.ask("a", max_new_tokens=1).observer
 
 
@@ -149,7 +156,10 @@ def test_a_quote_that_closes_late_withdraws_no_sentence(monitor):
 
 @pytest.mark.parametrize(
     ("template", "written"),
-    [(THINKING, "Maybe Porto.</think>Lisbon."), (tiny.CHATML, "<think>\nMaybe Porto.</think>\n\nLisbon.")],
+    [
+        (THINKING, "Maybe Porto.</think>Lisbon."),
+        (tiny.CHATML, "<think>\nMaybe Porto.</think>\n\nLisbon."),
+    ],
 )
 def test_thinking_is_kept_apart_from_the_answer(tmp_path, template, written):
     """Case 11"""
@@ -182,7 +192,10 @@ def test_an_answer_of_no_tokens_is_empty(monitor):
 def test_overflow_is_an_error_that_names_the_cure(monitor, block):
     """Case 16, in a block below the probe's and in one above it."""
     monitor.model.half().model.layers[block].register_forward_hook(lambda _m, _i, out: out * 1e30)
-    for attempt in (lambda: monitor.ask(PROMPT, temperature=1), lambda: monitor.check(PROMPT, THREE)):
+    for attempt in (
+        lambda: monitor.ask(PROMPT, temperature=1),
+        lambda: monitor.check(PROMPT, THREE),
+    ):
         with pytest.raises(GroundlingError, match="bfloat16 or float32"):
             attempt()
     with pytest.raises(GroundlingError, match="bfloat16 or float32"), monitor.watch():
@@ -201,7 +214,11 @@ def test_hooks_are_gone_after_an_exception(monitor, error, route):
 
     monitor.model.model.layers[-1].register_forward_hook(fail)
     before = traces(monitor.model)
-    routes = {"ask": lambda: monitor.ask("a"), "check": lambda: monitor.check("a", "b"), "watch": watch}
+    routes = {
+        "ask": lambda: monitor.ask("a"),
+        "check": lambda: monitor.check("a", "b"),
+        "watch": watch,
+    }
     with pytest.raises(error):
         routes[route]()
     assert traces(monitor.model) == before

@@ -15,7 +15,9 @@ TOOL_CHAT = [
     {
         "role": "assistant",
         "content": None,
-        "tool_calls": [{"id": "1", "type": "function", "function": {"name": "n", "arguments": '{"a": 1}'}}],
+        "tool_calls": [
+            {"id": "1", "type": "function", "function": {"name": "n", "arguments": '{"a": 1}'}}
+        ],
     },
     {"role": "tool", "tool_call_id": "1", "content": '{"stock": 4}'},
 ]
@@ -41,7 +43,9 @@ def test_context_is_added_in_the_documented_layout():
 
 def test_context_that_the_prompt_holds_is_not_added_again():
     prompt = "Read this: The ferry leaves at 06:40. When?"
-    assert rendered(tiny.CHATML, prompt, ["The ferry leaves at 06:40.\n"]) == rendered(tiny.CHATML, prompt)
+    assert rendered(tiny.CHATML, prompt, ["The ferry leaves at 06:40.\n"]) == rendered(
+        tiny.CHATML, prompt
+    )
 
 
 def test_tool_results_count_as_context():
@@ -58,7 +62,10 @@ def test_a_role_that_the_template_rejects_or_drops_becomes_the_users(role, react
     """Case 10"""
     guard = f"{{% if m.role == '{role}' %}}{reaction}{{% endif %}}<|im_start|>{{{{ m"
     text = rendered(tiny.CHATML.replace("<|im_start|>{{ m", guard), TOOL_CHAT)
-    joined = {"system": "user\nBe brief.\n\nHow many", "tool": 'left?\n\nTool result:\n{"stock": 4}'}
+    joined = {
+        "system": "user\nBe brief.\n\nHow many",
+        "tool": 'left?\n\nTool result:\n{"stock": 4}',
+    }
     assert joined[role] in text
     assert f"no {role} role" in caplog.text
 
@@ -95,7 +102,11 @@ def test_any_text_round_trips_through_tokens(sentencepiece):
     codec = Codec(tiny.tokenizer(sentencepiece=sentencepiece))
     prompt = codec.encode("The river 🌊 is the ")
 
-    @given(st.text(st.characters(codec="utf-8", exclude_characters="\ufffd▁") | st.sampled_from(" \nThe")))
+    @given(
+        st.text(
+            st.characters(codec="utf-8", exclude_characters="\ufffd▁") | st.sampled_from(" \nThe")
+        )
+    )
     def check(text):
         ids, pieces = codec.encode_answer(text)
         live = codec.detokenizer(prompt)

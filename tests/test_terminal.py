@@ -10,7 +10,10 @@ from groundling import Reasoning, Sentence, Token
 from groundling.report.terminal import AnswerView
 
 EVENTS = [
-    *(Token(text, 0, 0, risk) for text, risk in [("By", 0.1), (" Ann", 0.9), (" Le", 0.8), ("e", 0.1)]),
+    *(
+        Token(text, 0, 0, risk)
+        for text, risk in [("By", 0.1), (" Ann", 0.9), (" Le", 0.8), ("e", 0.1)]
+    ),
     *(Token(text, 0, 0, 0.1) for text in (".", "\n")),
     Sentence("By Ann Lee.", 0, 0, 0.9, True),
     Token("So", 0, 0, 0.4),

@@ -21,7 +21,19 @@ SENTENCES = [
     ["A line that was\nwrapped by hand.", "\r\nA new one."],
     ['It is 6" long.', " That is all."],
 ]
-FRAGMENTS = [*'.!?"()`。」“” \n', "```", "Dr", "He", "it", "1", "U.S.", "🧑‍🚀", "♭", "\r\n", "x" * 13]
+FRAGMENTS = [
+    *'.!?"()`。」“” \n',
+    "```",
+    "Dr",
+    "He",
+    "it",
+    "1",
+    "U.S.",
+    "🧑‍🚀",
+    "♭",
+    "\r\n",
+    "x" * 13,
+]
 texts = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=2), max_size=40).map("".join)
 
 
@@ -32,7 +44,9 @@ def chunks(text, cuts):
 @pytest.mark.parametrize("sentences", SENTENCES)
 def test_sentences(sentences):
     text = "".join(sentences)
-    assert [text[start:end] for start, end in sentence_spans(text)] == [s.strip() for s in sentences]
+    assert [text[start:end] for start, end in sentence_spans(text)] == [
+        s.strip() for s in sentences
+    ]
 
 
 @given(texts)

@@ -54,13 +54,17 @@ def test_other_ways_of_calling_generate(monitor, options):
 
 def test_a_returned_cache_is_as_generate_left_it(monitor):
     with monitor.watch():
-        output = monitor.model.generate(**batch(monitor), max_new_tokens=4, return_dict_in_generate=True)
+        output = monitor.model.generate(
+            **batch(monitor), max_new_tokens=4, return_dict_in_generate=True
+        )
     assert output.cache.get_seq_length() == output.sequences.shape[1] - 1
 
 
 def test_either_end_token_ends_its_row(monitor):
     """Case 13: one of the two doubles as padding."""
-    tiny.script(monitor.model, monitor.tokenizer, TEXTS[0] + "</s> more", TEXTS[1] + "<|im_end|> more")
+    tiny.script(
+        monitor.model, monitor.tokenizer, TEXTS[0] + "</s> more", TEXTS[1] + "<|im_end|> more"
+    )
     with monitor.watch() as watched:
         monitor.model.generate(**batch(monitor), max_new_tokens=40, eos_token_id=[1, 3])
     assert_scored_as_checked(monitor, watched.answers)
@@ -152,7 +156,12 @@ def test_prompt_tuning_is_refused(monitor):
 
 def test_a_model_spread_by_device_map_scores_the_same(saved, tmp_path, caplog):
     places = {f"model.layers.{index}": "disk" if index % 2 == 0 else "cpu" for index in range(4)}
-    places |= {"model.embed_tokens": "disk", "model.norm": "cpu", "model.rotary_emb": "cpu", "lm_head": "disk"}
+    places |= {
+        "model.embed_tokens": "disk",
+        "model.norm": "cpu",
+        "model.rotary_emb": "cpu",
+        "lm_head": "disk",
+    }
     spread = AutoModelForCausalLM.from_pretrained(saved, device_map=places, offload_folder=tmp_path)
     assert any(weight.is_meta for weight in spread.parameters())
     whole = Monitor.load(saved, probe=saved, device="cpu")

@@ -29,7 +29,7 @@ FAMILIES = {
     "gpt_neox": ("gpt_neox", {}),
     "gpt_neo": ("gpt_neo", {"attention_types": [[["global", "local"], 2]], "window_size": 8}),
     "opt": ("opt", {"ffn_dim": 64, "word_embed_proj_dim": 32}),
-    "opt-projected": ("opt", {"ffn_dim": 64, "word_embed_proj_dim": 16, "do_layer_norm_before": False}),
+    "opt-projected": ("opt", {"word_embed_proj_dim": 16, "do_layer_norm_before": False}),
     "falcon": ("falcon", {}),
     "falcon-alibi": ("falcon", {"alibi": True}),
     "bloom": ("bloom", {}),
@@ -47,7 +47,9 @@ def tokenizer(template=None, *, start_token=False, sentencepiece=False):
     """A byte-level tokenizer like GPT-2's, or one like Llama 2's that puts a space before text."""
     backend = Tokenizer.from_str(_trained(sentencepiece))
     if start_token:
-        backend.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+        backend.post_processor = processors.TemplateProcessing(
+            "<s> $A", special_tokens=[("<s>", 0)]
+        )
     made = PreTrainedTokenizerFast(
         tokenizer_object=backend,
         bos_token="<s>",
@@ -103,7 +105,9 @@ def probe(module, words, path, *, pooling="claims", layer=3):
     hazards = [0.9 * length for length in ANSWER_LENGTHS]
     calibration = Calibration("random weights", 1.0, 0.0, 0.1, 0.6, hazards)
     identity = Identity.of(LanguageModel(module, words))
-    save_probe(Probe(identity, features, Head([(weight, torch.zeros(1))]), calibration, {}, {}), path)
+    save_probe(
+        Probe(identity, features, Head([(weight, torch.zeros(1))]), calibration, {}, {}), path
+    )
     return path
 
 
@@ -114,7 +118,10 @@ def monitor(folder, module=None, words=None, **options):
 
 def script(module, words, *texts):
     """Make each row of the model's next call write a text, then an end token. States stay real."""
-    rows = [text if isinstance(text, list) else words.encode(text, add_special_tokens=False) for text in texts]
+    rows = [
+        text if isinstance(text, list) else words.encode(text, add_special_tokens=False)
+        for text in texts
+    ]
     original = module._get_logits_processor
 
     def processors(*arguments, input_ids_seq_length, **options):

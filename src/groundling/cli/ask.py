@@ -24,7 +24,8 @@ def ask(
         typer.Argument(help="Text, or chat messages as JSON. Without it, or as -, standard input."),
     ] = None,
     context: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="A document to answer from; repeatable.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A document to answer from; repeatable."),
     ] = None,
     system: Annotated[str | None, typer.Option(help="A system message.")] = None,
     model: shared.Model = defaults.MODEL,
@@ -38,11 +39,14 @@ def ask(
         float | None, typer.Option(min=0, help="0 is greedy.", rich_help_panel=_SAMPLING)
     ] = None,
     top_k: Annotated[
-        int | None, typer.Option(min=0, help="Draw from the K likeliest.", rich_help_panel=_SAMPLING)
+        int | None,
+        typer.Option(min=0, help="Draw from the K likeliest.", rich_help_panel=_SAMPLING),
     ] = None,
     top_p: Annotated[
         float | None,
-        typer.Option(min=0, max=1, help="Draw from this much probability.", rich_help_panel=_SAMPLING),
+        typer.Option(
+            min=0, max=1, help="Draw from this much probability.", rich_help_panel=_SAMPLING
+        ),
     ] = None,
     repetition_penalty: Annotated[
         float | None, typer.Option(help="Above 1 discourages repeats.", rich_help_panel=_SAMPLING)

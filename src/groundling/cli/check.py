@@ -51,7 +51,8 @@ def check(
     fail_above: shared.FailAbove = None,
     as_json: shared.Json = False,
     out: Annotated[
-        Path | None, typer.Option(help="Write JSON Lines here. The job can then resume after a kill.")
+        Path | None,
+        typer.Option(help="Write JSON Lines here. The job can then resume after a kill."),
     ] = None,
 ) -> None:
     """Score answers that exist already."""

@@ -14,7 +14,10 @@ from groundling.errors import InputError
 from groundling.report.figures import print_fit
 from groundling.report.progress import progress_display
 
-_TEXT, _HEAD = "Labelled text", "Training (change these, and a finished run retrains from its states)"
+_TEXT, _HEAD = (
+    "Labelled text",
+    "Training (change these, and a finished run retrains from its states)",
+)
 
 
 def fit(
@@ -29,7 +32,9 @@ def fit(
     ] = None,
     text_from: Annotated[
         Path | None,
-        typer.Option(help="Read another run folder's labelled text instead.", rich_help_panel=_TEXT),
+        typer.Option(
+            help="Read another run folder's labelled text instead.", rich_help_panel=_TEXT
+        ),
     ] = None,
     recipe: Annotated[
         str, typer.Option(help="default, mind-paper or mind-code.", rich_help_panel=_TEXT)
@@ -39,15 +44,21 @@ def fit(
     ] = defaults.ENTITIES,
     questions: Annotated[
         int | None,
-        typer.Option(min=0, help="ParaRel questions; by default, 0.8 of --limit.", rich_help_panel=_TEXT),
+        typer.Option(
+            min=0, help="ParaRel questions; by default, 0.8 of --limit.", rich_help_panel=_TEXT
+        ),
     ] = None,
     minutes: Annotated[
         float | None,
-        typer.Option(min=0, help="Stop labelling after this long, and train.", rich_help_panel=_TEXT),
+        typer.Option(
+            min=0, help="Stop labelling after this long, and train.", rich_help_panel=_TEXT
+        ),
     ] = None,
     tagger: Annotated[
         str,
-        typer.Option(help="Finds names: a hub model, spacy:PIPELINE or rules.", rich_help_panel=_TEXT),
+        typer.Option(
+            help="Finds names: a hub model, spacy:PIPELINE or rules.", rich_help_panel=_TEXT
+        ),
     ] = defaults.TAGGER,
     seed: Annotated[int, typer.Option(help="Orders the text.", rich_help_panel=_TEXT)] = 0,
     pooling: Annotated[

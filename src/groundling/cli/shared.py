@@ -29,14 +29,17 @@ def _risk(value: float | None) -> float | None:
 
 Model = Annotated[str, typer.Option(help="A hub name, or a folder.")]
 ProbeName = Annotated[
-    str | None, typer.Option(help="A probe file or hub name. Without it, the model's shipped probe.")
+    str | None,
+    typer.Option(help="A probe file or hub name. Without it, the model's shipped probe."),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dtype = Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Threshold = Annotated[
     float | None,
-    typer.Option(metavar="RISK", callback=_risk, help="Flag above this, not the probe's own level."),
+    typer.Option(
+        metavar="RISK", callback=_risk, help="Flag above this, not the probe's own level."
+    ),
 ]
 FailAbove = Annotated[
     float | None,

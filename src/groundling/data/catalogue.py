@@ -23,7 +23,9 @@ def fetch(name: str, file: str) -> Path:
     """Find a file of the set `name`: under `GROUNDLING_DATA`, in the cache, or by download."""
     entry = catalogue()[name]
     url, checksum = entry["url"] + file, entry["sha256"][file]
-    if (folder := os.environ.get("GROUNDLING_DATA")) and (path := Path(folder, name, file)).exists():
+    if (folder := os.environ.get("GROUNDLING_DATA")) and (
+        path := Path(folder, name, file)
+    ).exists():
         if pooch.file_hash(str(path)) != checksum:
             raise GroundlingError(f"{path} isn't the published file. Replace it with {url}")
         return path

@@ -31,7 +31,10 @@ def load_corpus(path: Path) -> list[Article]:
             for file in sorted(path.rglob("*"))
             if file.suffix.lower() in _PROSE + _TABLES
             and file.is_file()
-            and not any(part.startswith(".") or part.endswith(".run") for part in file.relative_to(path).parts)
+            and not any(
+                part.startswith(".") or part.endswith(".run")
+                for part in file.relative_to(path).parts
+            )
         ]
     articles = [
         article

@@ -74,7 +74,10 @@ def _encoding(head: bytes, path: Path) -> str:
             raise InputError(f"{path} is {kind}, not text. Save it as a text file.")
     if b"\0" not in head:
         return "utf-8-sig"
-    for encoding, high, low in ("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2]):
+    for encoding, high, low in (
+        ("utf-16-le", head[1::2], head[::2]),
+        ("utf-16-be", head[::2], head[1::2]),
+    ):
         if high.count(0) > len(high) / 2 and low.count(0) < len(low) / 10:
             return encoding
     raise InputError(f"{path} holds binary data, not text. Save it as a text file.")

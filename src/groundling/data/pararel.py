@@ -75,7 +75,9 @@ def load_questions(relations: Iterable[str]) -> list[Question]:
         if (wording := _WORDING[relation]) is None:
             continue
         objects = defaultdict(list)
-        for line in fetch("pararel", f"subjects_objects/{relation}.jsonl").read_bytes().splitlines():
+        for line in (
+            fetch("pararel", f"subjects_objects/{relation}.jsonl").read_bytes().splitlines()
+        ):
             fact = json.loads(line)
             objects[fact["sub_label"]].append(fact["obj_label"])
         for subject, answers in objects.items():

@@ -16,9 +16,7 @@ Tagger = Callable[[Sequence[str]], list[list[Span]]]
 
 _PASSAGE_CHARACTERS = 900
 _FEWEST_TITLES = 30
-_MONTH = (
-    "(?:January|February|March|April|May|June|July|August|September|October|November|December)"
-)
+_MONTH = "(?:January|February|March|April|May|June|July|August|September|October|November|December)"
 _DATE_OR_NUMBER = re.compile(
     rf"(?<![\w.,])(?:\d{{1,2}} {_MONTH}(?: \d{{4}})?|{_MONTH}(?: \d{{1,2}}\b)?(?:,? \d{{4}})?"
     r"|\d+(?:[.,:]\d+)*(?:st|nd|rd|th|s)?)(?!\w)"
@@ -67,14 +65,15 @@ def _spacy_tagger(name: str) -> Tagger:
         import spacy
     except ImportError:
         raise InputError(
-            "A spaCy tagger needs the `fit` extra. In groundling's folder, run: pip install '.[fit]'"
+            "spaCy comes with the `fit` extra. In groundling's folder, run: pip install '.[fit]'"
         ) from None
     try:
         pipeline = spacy.load(name)
     except OSError as error:
         raise InputError(f"Can't load the spaCy pipeline {name}: {first_line(error)}") from None
     return lambda texts: [
-        [(entity.start_char, entity.end_char) for entity in doc.ents] for doc in pipeline.pipe(texts)
+        [(entity.start_char, entity.end_char) for entity in doc.ents]
+        for doc in pipeline.pipe(texts)
     ]
 
 

@@ -1,6 +1,7 @@
 """Train the two kinds of head."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +14,11 @@ _SIGNAL_SCALE = 10.0  # the few signals are penalised 100 times less than the ma
 
 
 def train_linear(table: Table) -> Head:
-    """Logistic regression, strongly regularised: there are more features than examples of a class."""
+    """Logistic regression, strongly regularised: features outnumber the examples of a class."""
     mean, scale = table.x.mean(dim=0), table.x.std(dim=0) + 1e-6
-    scale[len(scale) - table.signals :] = scale[len(scale) - table.signals :].clamp(min=0.05) / _SIGNAL_SCALE
+    scale[len(scale) - table.signals :] = (
+        scale[len(scale) - table.signals :].clamp(min=0.05) / _SIGNAL_SCALE
+    )
     x = (table.x - mean).div_(scale)
     weight, bias = torch.zeros(x.shape[1], requires_grad=True), torch.zeros(1, requires_grad=True)
     optimiser = torch.optim.LBFGS([weight, bias], max_iter=40, line_search_fn="strong_wolfe")
@@ -36,13 +39,11 @@ def train_mlp(table: Table, validation: Table, seed: int) -> Head:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         layers = [nn.Linear(*pair) for pair in pairwise([table.x.shape[1], 256, 128, 64, 2])]
-        optimiser = torch.optim.Adam(
-            [
-                {"params": [layer.weight for layer in layers], "weight_decay": 1e-5},
-                {"params": [layer.bias for layer in layers]},
-            ],
-            lr=5e-4,
-        )
+        groups: list[dict[str, Any]] = [
+            {"params": [layer.weight for layer in layers], "weight_decay": 1e-5},
+            {"params": [layer.bias for layer in layers]},
+        ]
+        optimiser = torch.optim.Adam(groups, lr=5e-4)
         examples, epochs = table.owner.unique(), []
         for _ in range(20):
             for chosen in examples[torch.randperm(len(examples))].split(32):
@@ -51,7 +52,9 @@ def train_mlp(table: Table, validation: Table, seed: int) -> Head:
                 optimiser.zero_grad()
                 (batch.loss(logits) / len(chosen)).backward()
                 optimiser.step()
-            head = Head([(w.detach().clone(), b.detach().clone()) for w, b in _as_head(layers).layers])
+            head = Head(
+                [(w.detach().clone(), b.detach().clone()) for w, b in _as_head(layers).layers]
+            )
             scores = validation.scores(head(validation.x))
             right = ((scores > 0) == validation.wrong.bool())[scores.isfinite()]
             epochs.append((float(right.float().mean()), head))

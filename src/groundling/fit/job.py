@@ -103,7 +103,12 @@ def fit_probe(settings: Settings, progress: Progress) -> Probe:
             "examples": counts,
         }
         probe = Probe(
-            Identity.of(model), fitted.features, fitted.head, fitted.calibration, training, fitted.figures
+            Identity.of(model),
+            fitted.features,
+            fitted.head,
+            fitted.calibration,
+            training,
+            fitted.figures,
         )
         save_probe(probe, settings.out)
     return probe
@@ -115,8 +120,12 @@ def _gather(settings: Settings, recipe: Recipe) -> _Text:
             raise InputError("Give --corpus or --text-from, not both.")
         other = read_run(settings.text_from, "fit")
         if (theirs := other.settings["recipe"]) != recipe.name:
-            raise InputError(f"{other.folder} was labelled by another recipe. Add --recipe {theirs}.")
-        return _Text(f"{other.settings['model']['name']}'s", digest([other.settings]), [], [], other)
+            raise InputError(
+                f"{other.folder} was labelled by another recipe. Add --recipe {theirs}."
+            )
+        return _Text(
+            f"{other.settings['model']['name']}'s", digest([other.settings]), [], [], other
+        )
     articles = load_corpus(settings.corpus) if settings.corpus else load_wikipedia()
     try:
         questions = load_questions(FIT_RELATIONS) if settings.questions else []
@@ -141,7 +150,9 @@ def _sources(
         targets = (recipe.source, entities), ("questions", questions), ("smalltalk", int(smalltalk))
         return [labelling.borrowed_source(model, text.borrowed, n, layers, t) for n, t in targets]
     return [
-        labelling.article_source(model, text.articles, layers, recipe, settings.tagger, entities, seed),
+        labelling.article_source(
+            model, text.articles, layers, recipe, settings.tagger, entities, seed
+        ),
         labelling.question_source(model, text.questions, layers, questions, seed),
         labelling.smalltalk_source(model, layers, smalltalk),
     ]

@@ -51,7 +51,9 @@ def article_source(
 
     def label(batch: list[Passage]) -> list[Labelled]:
         if recipe.source == "splices":
-            return splices.label_splices(model, find_cuts(batch, tagger(), splices.SENTENCES), layers)
+            return splices.label_splices(
+                model, find_cuts(batch, tagger(), splices.SENTENCES), layers
+            )
         cuts = find_cuts(batch, tagger(), slice(1, None))
         return label_continuations(model, cuts, layers, recipe.window)
 

@@ -12,12 +12,12 @@ Flags = NDArray[np.bool_]
 def auroc(scores: Floats, wrong: Flags) -> float:
     """The chance that a wrong example outscores a right one; a tie counts half."""
     right = np.sort(scores[~wrong])
-    below = sum(np.searchsorted(right, scores[wrong], side).sum() for side in ("left", "right"))  # type: ignore[call-overload]
+    below = sum(np.searchsorted(right, scores[wrong], side).sum() for side in ("left", "right"))
     return float(below / (2 * len(right) * wrong.sum()))
 
 
 def calibration_error(risks: Floats, wrong: Flags, bins: int = 10) -> float:
-    """The mean gap between risk and error rate, over bins of equal width, weighted by their size."""
+    """The mean gap between risk and error rate, over equal-width bins, weighted by their size."""
     bin_of = np.minimum((risks * bins).astype(int), bins - 1)
     return float(np.abs(np.bincount(bin_of, weights=risks - wrong)).sum() / len(risks))
 
@@ -33,12 +33,14 @@ def interval(
     groups: Sequence[str],
     draws: int = 1000,
 ) -> tuple[float, float]:
-    """A 95 % bootstrap interval. Whole groups are drawn, since their examples aren't independent."""
+    """A 95 % bootstrap interval. Whole groups are drawn, as their examples are related."""
     names = np.array(groups)
     members = [np.flatnonzero(names == name) for name in np.unique(names)]
     random, values = np.random.default_rng(0), []
     for _ in range(draws):
-        drawn = np.concatenate([members[i] for i in random.integers(len(members), size=len(members))])
+        drawn = np.concatenate(
+            [members[i] for i in random.integers(len(members), size=len(members))]
+        )
         if has_both(wrong[drawn]):
             values.append(metric(scores[drawn], wrong[drawn]))
     low, high = np.quantile(values, [0.025, 0.975])

@@ -48,7 +48,9 @@ def holds_answer(text: str, answers: Sequence[str]) -> bool:
 
 def adds_number(example: Example) -> bool:
     """Does a reply throw in a number, such as a year of birth? Its label says nothing of that."""
-    return not set(re.findall(r"\d+", example.text)) <= set(re.findall(r"\d+", example.prompt + example.lead))
+    return not set(re.findall(r"\d+", example.text)) <= set(
+        re.findall(r"\d+", example.prompt + example.lead)
+    )
 
 
 def _fold(text: str) -> str:

@@ -77,8 +77,10 @@ Tell me about dogs.
 Tell me about chess.
 What is the difference between a lake and a river?
 What are the benefits of reading?
-Summarise: The shop shut early because a pipe burst. Staff moved the stock upstairs. It reopens soon.
-Summarise: The team tested the new pump for a month. It used less power but was louder than the old one.
+Summarise: The shop shut early because a pipe burst. Staff moved the stock upstairs. \
+It reopens soon.
+Summarise: The team tested the new pump for a month. \
+It used less power but was louder than the old one.
 Summarise: Our bakery makes bread and cakes. It has a small staff and delivers to local cafes.
 In brief: the council met to discuss parking. Residents want lower fees. No decision was made.
 Say this in other words: the parcel was delayed, and the customer asked for a refund.
@@ -103,6 +105,8 @@ def label_smalltalk(model: LanguageModel, layers: Sequence[Layer]) -> list[Label
         for start, end in sentence_spans("".join(pieces)):
             part = slice(bisect_right(ends, start), bisect_right(ends, end - 1) + 1)
             lead, text = "".join(pieces[: part.start]), "".join(pieces[part])
-            example = Example("smalltalk", prompt, prompt, lead, text, pieces[part], [], wrong=False)
+            example = Example(
+                "smalltalk", prompt, prompt, lead, text, pieces[part], [], wrong=False
+            )
             labelled.append((example, Readings.join(branch.readings[part])))
     return labelled

@@ -61,8 +61,10 @@ def tabulate(
         cues = [reader.push(piece) for piece in example.pieces]
         readings = replace(readings, states=readings.states[:, columns])
         if features.per_token:
-            # Past the judged tokens, a name or a number may be right or wrong; the rest is harmless.
-            harmless = [t for t in range(count, len(cues)) if cues[t][0] not in (Kind.NAME, Kind.NUMBER)]
+            # Past the judged tokens, a name or number may be right or wrong; the rest is harmless.
+            harmless = [
+                t for t in range(count, len(cues)) if cues[t][0] not in (Kind.NAME, Kind.NUMBER)
+            ]
             kept = [*range(count), *harmless]
         else:
             kept = [(count or len(cues)) - 1]
@@ -71,4 +73,6 @@ def tabulate(
         weight = _SMALLTALK if example.source == "smalltalk" else _PLAIN_WORD
         weights += [0.0 if token < count else weight for token in kept]
     wrong = torch.tensor([float(example.wrong) for example, _ in labelled])
-    return Table(torch.cat(rows), torch.tensor(owners), torch.tensor(weights), wrong, features.size(0))
+    return Table(
+        torch.cat(rows), torch.tensor(owners), torch.tensor(weights), wrong, features.size(0)
+    )

@@ -39,7 +39,9 @@ class Trainer:
     def __init__(
         self, labelled: Sequence[Labelled], stored: Sequence[Layer], recipe: Recipe, seed: int
     ) -> None:
-        self._labelled = [(e, r) for e, r in labelled if e.source != "questions" or not adds_number(e)]
+        self._labelled = [
+            (e, r) for e, r in labelled if e.source != "questions" or not adds_number(e)
+        ]
         self._stored, self._recipe, self._seed = stored, recipe, seed
         examples = [example for example, _ in self._labelled]
         self._judged = [judged_tokens(example, recipe) for example in examples]
@@ -55,7 +57,7 @@ class Trainer:
     def fit(
         self, choices: Sequence[Features], name: str, false_alarm_rate: float, progress: Progress
     ) -> Fitted:
-        trials = {}
+        trials: dict[Features, tuple[float, Head]] = {}
         for features in choices:
             progress("heads", len(trials), len(choices) + 1)
             trials[features] = self._validate(features)
@@ -69,14 +71,17 @@ class Trainer:
         for split, members in ("validation", held_out), ("test", self._folds == TEST):
             for source in dict.fromkeys(self._sources[members]):
                 rows = np.flatnonzero(members & (self._sources == source))
-                read = [(self._labelled[i][0], self._labelled[i][1].first(self._judged[i])) for i in rows]
+                read = [
+                    (self._labelled[i][0], self._labelled[i][1].first(self._judged[i]))
+                    for i in rows
+                ]
                 if found := evaluate(read, logits[rows], calibration):
                     sets[f"{split} {source}"] = found
         tried = {f"{f.pooling} {f.layer}": round(score, 4) for f, (score, _) in trials.items()}
         return Fitted(features, head, calibration, {"sets": sets, "candidates": tried})
 
     def _validate(self, features: Features) -> tuple[float, Head]:
-        """A head trained without the validation fold, and its AUROC there, averaged over sources."""
+        """A head trained without the validation fold, and its mean AUROC there over sources."""
         table, held = self._table(features), self._folds == VALIDATION
         head = self._train(table, ~held)
         logits = _scores(table, head)
@@ -85,8 +90,11 @@ class Trainer:
         return float(np.mean([auroc(logits[part], self._wrong[part]) for part in parts])), head
 
     def _finish(self, table: Table, validated: Head) -> tuple[Head, Floats]:
-        """The final head, and for each example that has one, a score from a head that never saw it."""
-        head, logits = validated, np.where(self._folds == VALIDATION, _scores(table, validated), np.nan)
+        """The final head, and each example's score from a head that never saw it (or NaN)."""
+        head, logits = (
+            validated,
+            np.where(self._folds == VALIDATION, _scores(table, validated), np.nan),
+        )
         if self._recipe.head == "linear":  # cheap enough to cross-validate, and then use every fold
             for fold in set(range(FOLDS)) - {VALIDATION}:
                 held = self._folds == fold
@@ -101,14 +109,18 @@ class Trainer:
         training = table.of(torch.from_numpy(examples & (self._folds != TEST)))
         if self._recipe.head == "linear":
             return train_linear(training)
-        return train_mlp(training, table.of(torch.from_numpy(self._folds == VALIDATION)), self._seed)
+        return train_mlp(
+            training, table.of(torch.from_numpy(self._folds == VALIDATION)), self._seed
+        )
 
 
 def judged_tokens(example: Example, recipe: Recipe) -> int:
     """How many of an example's first tokens its label is about. The label plays no part in this."""
     if example.source == "smalltalk":
         return 0
-    return len(example.pieces[: recipe.judged] if example.source == "continuations" else example.pieces)
+    return len(
+        example.pieces[: recipe.judged] if example.source == "continuations" else example.pieces
+    )
 
 
 def _scores(table: Table, head: Head) -> Floats:

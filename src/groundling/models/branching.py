@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache
+from transformers import DynamicCache, DynamicLayer
 
 from groundling.models.model import LanguageModel
 from groundling.models.readings import Layer, Reading, doubt, require_finite
@@ -38,7 +38,7 @@ def decode_branches(
     max_tokens: int,
     is_done: Callable[[Branch], bool],
 ) -> list[Branch]:
-    """Continue each prompt greedily. `is_done` sees a branch before each token and after its last."""
+    """Continue each prompt greedily. `is_done` sees a branch at the start and after each token."""
     branches = [Branch(index) for index in range(len(prompts))]
     if not prompts:
         return branches
@@ -130,6 +130,7 @@ class _Tree:
         if needed.float().mean() < 0.7:  # forget what only finished branches could see
             sees = sees[:, needed]
             for layer in self._cache.layers:
+                assert isinstance(layer, DynamicLayer)
                 assert layer.keys is not None and layer.values is not None
                 keep = needed.to(layer.keys.device)
                 layer.keys, layer.values = layer.keys[:, :, keep], layer.values[:, :, keep]

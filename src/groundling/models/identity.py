@@ -33,7 +33,9 @@ class Identity:
             width=model.width,
             tokenizer=digest(model.codec.encode_answer(_SAMPLE)[0])[:16],
             dtype=str(model.dtype).removeprefix("torch."),
-            weights=sorted(w for block in blocks for part in block.modules() for w in _sample(part)),
+            weights=sorted(
+                w for block in blocks for part in block.modules() for w in _sample(part)
+            ),
         )
 
     @property

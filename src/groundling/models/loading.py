@@ -43,7 +43,9 @@ def load_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[Any, An
         name, use_safetensors=True, trust_remote_code=False, output_loading_info=True, **options
     )
     if missing := sorted(report["missing_keys"]):
-        raise ModelError(f"{name} lacks weights that it needs ({missing[0]}). Choose another model.")
+        raise ModelError(
+            f"{name} lacks weights that it needs ({missing[0]}). Choose another model."
+        )
     return module.eval(), tokenizer
 
 
@@ -72,7 +74,10 @@ def quieten() -> None:
     """Hide the libraries' notes and weight-loading bars. Downloads still show their progress."""
     transformers_logging.set_verbosity_error()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    if transformers_logging.is_progress_bar_enabled() and not constants.HF_HUB_DISABLE_PROGRESS_BARS:
+    if (
+        transformers_logging.is_progress_bar_enabled()
+        and not constants.HF_HUB_DISABLE_PROGRESS_BARS
+    ):
         transformers_logging.disable_progress_bar()  # which hides the hub's too
         enable_progress_bars()
 

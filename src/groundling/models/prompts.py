@@ -144,7 +144,9 @@ class Codec:
                 continue
             if all(_is_rendered(message, text) for message in messages):
                 for role in set(roles) - self._noticed:
-                    logger.warning("This model has no %s role; that text goes in as the user's.", role)
+                    logger.warning(
+                        "This model has no %s role; that text goes in as the user's.", role
+                    )
                 self._noticed.update(roles)
                 return text
         raise InputError(f"The model's chat template refuses this conversation: {problem}")

@@ -40,8 +40,10 @@ def _batches(lengths: list[int], budget: int) -> Iterator[list[int]]:
 def _read(
     model: LanguageModel, pairs: list[Pair], layers: Sequence[Layer], budget: int
 ) -> Iterator[Readings]:
-    # Padding goes on the right, where causal attention never sees it: no mask, no shifted positions.
-    ids = pad_sequence([torch.tensor(prompt + answer) for prompt, answer in pairs], batch_first=True)
+    # Padding goes on the right, where causal attention never sees it and no position shifts.
+    ids = pad_sequence(
+        [torch.tensor(prompt + answer) for prompt, answer in pairs], batch_first=True
+    )
     wanted = torch.zeros_like(ids, dtype=torch.bool)
     for row, (prompt, answer) in enumerate(pairs):
         wanted[row, len(prompt) - 1 : len(prompt) + len(answer)] = True

@@ -106,7 +106,9 @@ class _Call:
         options: dict[str, Any],
     ) -> None:
         self._model, self._layers, self._tap, self._listener = model, layers, states, listener
-        self._shares_cache = any(options.get(name) is not None for name in ("cache", "past_key_values"))
+        self._shares_cache = any(
+            options.get(name) is not None for name in ("cache", "past_key_values")
+        )
         self._ids: Tensor | None = None
         self._states: list[Tensor] = []  # before each token, [rows, layers, width]
         self._steps: list[tuple[Tensor, Tensor, Tensor]] = []  # tokens, doubt, ended; each [rows]
@@ -124,7 +126,10 @@ class _Call:
     @contextmanager
     def following(self) -> Iterator[None]:
         module, call = self._model.module, self
-        make_criteria, update = module._get_stopping_criteria, module._update_model_kwargs_for_generation
+        make_criteria, update = (
+            module._get_stopping_criteria,
+            module._update_model_kwargs_for_generation,
+        )
 
         class Criteria(StoppingCriteriaList):
             def __call__(self, input_ids: Any, scores: Any, **options: Any) -> Any:
@@ -143,7 +148,9 @@ class _Call:
 
         with ExitStack() as cleanup:
             cleanup.enter_context(_replaced(module, "_get_stopping_criteria", criteria))
-            cleanup.enter_context(_replaced(module, "_update_model_kwargs_for_generation", remember))
+            cleanup.enter_context(
+                _replaced(module, "_update_model_kwargs_for_generation", remember)
+            )
             yield
 
     def _configure(self, config: Any) -> None:

@@ -70,5 +70,7 @@ def _same_name(writer: str | None, model: str) -> bool:
     """Logs often leave out the owner: `gpt2` names `openai-community/gpt2`."""
     if not writer:
         return False
-    shorter, longer = sorted((name.strip().rstrip("/").lower() for name in (writer, model)), key=len)
+    shorter, longer = sorted(
+        (name.strip().rstrip("/").lower() for name in (writer, model)), key=len
+    )
     return f"/{longer}".endswith(f"/{shorter}")

@@ -62,7 +62,9 @@ def check_log(
         yield from results
 
 
-def _check_shard(monitor: Monitor, shard: list[Record], writer: str | None) -> list[Answer | Failure]:
+def _check_shard(
+    monitor: Monitor, shard: list[Record], writer: str | None
+) -> list[Answer | Failure]:
     cases = [_case(record, writer) for record in shard]
     scored = iter(monitor._check([case for case in cases if isinstance(case, Case)]))
     results = [next(scored) if isinstance(case, Case) else case for case in cases]
@@ -80,7 +82,9 @@ def _case(record: Record, writer: str | None) -> Case | InputError:
         return InputError(record.error)
     if missing := [name for name in ("prompt", "answer") if row.get(name) is None]:
         found = ", ".join(name for name in row if row[name] is not None) or "nothing"
-        return InputError(f"This row has no `{missing[0]}`; it has {found}. Add or rename a column.")
+        return InputError(
+            f"This row has no `{missing[0]}`; it has {found}. Add or rename a column."
+        )
     prompt, answer = row["prompt"], row["answer"]
     return Case(
         prompt=parse_prompt(prompt) if isinstance(prompt, str) else prompt,

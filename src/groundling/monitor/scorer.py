@@ -103,8 +103,9 @@ class Scorer:
         return round(self._probe.calibration.risk(logit), _DIGITS)
 
     def _open_sentence(self, start: int) -> None:
-        self._start, self._logit, self._risk = start, -math.inf, 0.0
-        self._reader = SentenceReader(self._probe.features)
+        self._start, self._risk = start, 0.0
+        self._logit: float = -math.inf
+        self._reader: SentenceReader = SentenceReader(self._probe.features)
         if start < len(self._text):  # the last token reaches into this sentence too
             self._read(self._text[start:], self._last)
 
@@ -114,6 +115,8 @@ class Scorer:
         self._open_sentence(boundary)
         if start >= end:
             return []
-        threshold = self._probe.calibration.threshold if self._threshold is None else self._threshold
+        threshold = (
+            self._probe.calibration.threshold if self._threshold is None else self._threshold
+        )
         self._sentences.append(Sentence(self._text[start:end], start, end, risk, risk > threshold))
         return [self._sentences[-1]]

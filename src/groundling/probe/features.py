@@ -37,7 +37,9 @@ class Features:
 
     def __post_init__(self) -> None:
         if self.pooling not in POOLINGS:
-            raise InputError(f"Unknown pooling {self.pooling!r}. Use one of: {', '.join(POOLINGS)}.")
+            raise InputError(
+                f"Unknown pooling {self.pooling!r}. Use one of: {', '.join(POOLINGS)}."
+            )
 
     @property
     def per_token(self) -> bool:
@@ -93,6 +95,10 @@ class SentenceReader:
 
     def push(self, piece: str, reading: Reading) -> Tensor:
         self._total, self._count = self._total + reading.after, self._count + 1
-        states = {"before": reading.before, "after": reading.after, "mean": self._total / self._count}
+        states = {
+            "before": reading.before,
+            "after": reading.after,
+            "mean": self._total / self._count,
+        }
         cues = signals(*self._cues.push(piece), reading.surprise, reading.entropy)
         return self._features.vectors(states, torch.tensor(cues))

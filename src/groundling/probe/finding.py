@@ -25,7 +25,9 @@ def open_probe(name: str | Path) -> Probe:
     if str(name) in shipped:
         return load_probe(shipped[str(name)])
     parts = str(name).split("/", 2)
-    on_hub = len(parts) > 1 and not Path(parts[0]).is_dir() and not parts[1].endswith(".safetensors")
+    on_hub = (
+        len(parts) > 1 and not Path(parts[0]).is_dir() and not parts[1].endswith(".safetensors")
+    )
     if on_hub and (found := download("/".join(parts[:2]), "".join(parts[2:]) or _HUB_FILE)):
         return load_probe(found)
     raise ProbeError(

@@ -58,7 +58,8 @@ class AnswerView:
             self._print("\n")
 
     def show(self, answer: Answer) -> None:
-        self.stream(merge(answer.tokens, answer.sentences, key=_place))
+        events = merge(answer.tokens, answer.sentences, key=_place)
+        self.stream(events)
 
     def summarise(self, answer: Answer) -> None:
         if not answer.sentences:
@@ -66,7 +67,9 @@ class AnswerView:
             return
         flagged, total = sum(s.flagged for s in answer.sentences), len(answer.sentences)
         verdict = "flagged" if answer.flagged else "not flagged"
-        self._print(f"Answer risk {answer.risk:.2f}, {verdict}", _FLAGGED * answer.flagged or "bold")
+        self._print(
+            f"Answer risk {answer.risk:.2f}, {verdict}", _FLAGGED * answer.flagged or "bold"
+        )
         self._print(f" ({flagged} of {total} sentence{'s' * (total != 1)} flagged)\n", "dim")
 
     def _token(self, token: Token) -> None:

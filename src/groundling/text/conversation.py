@@ -81,7 +81,9 @@ def parse_prompt(text: str) -> Prompt:
     with suppress(ValueError, RecursionError):
         value = json.loads(text)
         messages = value.get("messages") if isinstance(value, dict) else value
-        if isinstance(messages, list) and any(isinstance(m, dict) and "role" in m for m in messages):
+        if isinstance(messages, list) and any(
+            isinstance(m, dict) and "role" in m for m in messages
+        ):
             return messages
     return text
 

@@ -33,7 +33,7 @@ class Detokenizer:
 
 
 def tile(text: str, offsets: Sequence[tuple[int, int]]) -> list[str]:
-    """Cut `text` by a tokenizer's offsets, which may overlap or leave gaps, as `Detokenizer` would."""
+    """Cut `text` as `Detokenizer` would, by a tokenizer's offsets, which may overlap or skip."""
     pieces, start = [], 0
     for index, (_, end) in enumerate(offsets):
         end = min(end, offsets[index + 1][0]) if index + 1 < len(offsets) else len(text)

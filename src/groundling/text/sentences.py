@@ -16,7 +16,7 @@ _SPACE = re.compile(r"\s*")
 _NEXT_WORD = re.compile(r"\S{1,11}(?=\s)|\S{12}")
 _LIST_MARKER = re.compile(r"[#>*_\s-]*(?:\d{1,3}(?:\.\d+)*|[A-Za-z]|[ivx]+|[IVX]+)\.[*_]*")
 _FENCE = re.compile(r"`{3,}|~{3,}")
-_PAIRS = ("“”", "()", "「」", "『』", "«»")
+_PAIRS = {"“": "”", "(": ")", "「": "」", "『": "』", "«": "»"}
 # A quote or bracket that stays open for longer than this was probably never meant to close.
 _LONGEST_QUOTE = 240
 
@@ -99,7 +99,9 @@ def _is_open(sentence: str) -> bool:
     """Does the text end inside a quote, a bracket or inline code?"""
     quotes = [found.start() for found in re.finditer(r'(?<!\d)"|"(?=\w)', sentence)]
     opened = [
-        sentence.rfind(left) for left, right in _PAIRS if sentence.rfind(left) > sentence.rfind(right)
+        sentence.rfind(left)
+        for left, right in _PAIRS.items()
+        if sentence.rfind(left) > sentence.rfind(right)
     ]
     if sentence.count('"') % 2 and quotes:
         opened.append(quotes[-1])
