@@ -171,7 +171,7 @@ def _require_disk(run: Run, sources: list[Source], values_a_token: int) -> None:
 def _require_both_classes(run: Run, source: Source, settings: Settings) -> None:
     wrong = np.array([e.wrong for shard in source.shards for e in read_examples(run, shard)], bool)
     if not has_both(wrong, FEWEST_OF_A_CLASS):
-        cure = "Give a larger corpus, with names, dates and numbers in running text."
+        cure = "Give a larger corpus, with names and numbers in running text, and a new --out."
         if source.count >= source.target:
             cure = "Raise --limit."
         elif settings.minutes is not None:

@@ -1,10 +1,10 @@
 """The long part of `fit`: label shard after shard into a run folder, until there is enough."""
 
 import random
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from time import monotonic
 from typing import TypeVar
 
 from groundling.data.corpus import Article
@@ -93,7 +93,7 @@ def label_all(
 
     The one that is furthest behind goes next, so that a budget cuts all of them short alike.
     """
-    deadline = None if seconds is None else time.monotonic() + seconds
+    deadline = None if seconds is None else monotonic() + seconds
     waiting = [source for source in sources if source.target]
     for source in waiting:
         progress(source.name, 0, source.target)
@@ -101,7 +101,7 @@ def label_all(
         source = min(waiting, key=lambda source: source.count / source.target)
         name = f"{source.name}-{len(source.shards):05}"
         make = next(source.makers, None)
-        if make and not run.has(name) and (deadline is None or time.monotonic() < deadline):
+        if make and not run.has(name) and (deadline is None or monotonic() < deadline):
             write_shard(run, name, make())
         if advanced := make is not None and run.has(name):
             source.shards.append(name)

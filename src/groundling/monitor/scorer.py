@@ -25,6 +25,12 @@ class Scorer:
     next one's.
     """
 
+    # The open sentence: where it starts, its features so far, and its score.
+    _start: int
+    _reader: SentenceReader
+    _logit: float
+    _risk: float
+
     def __init__(self, probe: Probe, threshold: float | None, thinking: bool) -> None:
         self._probe, self._threshold = probe, threshold
         self._filter = ReasoningFilter[Reading](thinking)
@@ -103,9 +109,8 @@ class Scorer:
         return round(self._probe.calibration.risk(logit), _DIGITS)
 
     def _open_sentence(self, start: int) -> None:
-        self._start, self._risk = start, 0.0
-        self._logit: float = -math.inf
-        self._reader: SentenceReader = SentenceReader(self._probe.features)
+        self._start, self._logit, self._risk = start, -math.inf, 0.0
+        self._reader = SentenceReader(self._probe.features)
         if start < len(self._text):  # the last token reaches into this sentence too
             self._read(self._text[start:], self._last)
 

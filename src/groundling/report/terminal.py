@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from heapq import merge
 
 from rich.console import Console
 from rich.text import Text
@@ -58,8 +57,7 @@ class AnswerView:
             self._print("\n")
 
     def show(self, answer: Answer) -> None:
-        events = merge(answer.tokens, answer.sentences, key=_place)
-        self.stream(events)
+        self.stream(sorted([*answer.tokens, *answer.sentences], key=_place))
 
     def summarise(self, answer: Answer) -> None:
         if not answer.sentences:

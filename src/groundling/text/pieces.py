@@ -36,6 +36,7 @@ def tile(text: str, offsets: Sequence[tuple[int, int]]) -> list[str]:
     """Cut `text` as `Detokenizer` would, by a tokenizer's offsets, which may overlap or skip."""
     pieces, start = [], 0
     for index, (_, end) in enumerate(offsets):
+        end = end or int(text.startswith(" "))  # trimmed offsets give an opening space no length
         end = min(end, offsets[index + 1][0]) if index + 1 < len(offsets) else len(text)
         pieces.append(text[start:end])
         start = max(start, end)
