@@ -24,7 +24,7 @@ T = TypeVar("T")
 Progress = Callable[[str, int, int], None]  # the task, how much is done, and of how much
 
 # About a hundred branches each. Fewer leave the cores idle; more make attention the main cost.
-_PASSAGES_A_SHARD, _QUESTIONS_A_SHARD = 16, 128
+PASSAGES_A_SHARD, _QUESTIONS_A_SHARD = 16, 128
 
 
 @dataclass
@@ -57,7 +57,7 @@ def article_source(
         cuts = find_cuts(batch, tagger(), slice(1, None))
         return label_continuations(model, cuts, layers, recipe.window)
 
-    batches = _shuffled_batches(passages(articles), _PASSAGES_A_SHARD, seed)
+    batches = _shuffled_batches(passages(articles), PASSAGES_A_SHARD, seed)
     return Source(recipe.source, target, (partial(label, batch) for batch in batches))
 
 

@@ -14,10 +14,7 @@ ALWAYS_TRAIN = FOLDS
 
 
 def assign_folds(examples: Sequence[Example]) -> NDArray[np.int_]:
-    """An article's fold follows from its title alone. One in seven is held out as a test.
-
-    Relations are few, so they are dealt out evenly. Their test is the third kept for the bench.
-    """
+    """Relations are few, so they are dealt out evenly. Their test is the bench's third."""
     relations = sorted({example.group for example in examples if example.source == "questions"})
     folds = []
     for example in examples:
@@ -26,6 +23,11 @@ def assign_folds(examples: Sequence[Example]) -> NDArray[np.int_]:
         elif example.source == "smalltalk":
             folds.append(ALWAYS_TRAIN)
         else:
-            bucket = int(digest([example.group]), 16) % (2 * FOLDS + 1)
-            folds.append(bucket % FOLDS if bucket else TEST)
+            folds.append(article_fold(example.group))
     return np.array(folds)
+
+
+def article_fold(title: str) -> int:
+    """It follows from the title alone. One article in seven is held out as a test."""
+    bucket = int(digest([title]), 16) % (2 * FOLDS + 1)
+    return bucket % FOLDS if bucket else TEST

@@ -21,14 +21,18 @@ _ROWS: dict[str, Callable[[dict[str, Any]], str]] = {
 }
 
 
-def print_fit(console: Console, summary: dict[str, Any]) -> None:
-    sets, features = summary["validation"]["sets"], summary["features"]
+def figures_table(sets: dict[str, dict[str, Any]]) -> Table:
     table = Table("", box=box.SIMPLE_HEAD)
     for name in sets:
         table.add_column(name.replace(" ", "\n"), justify="right")
     for label, cell in _ROWS.items():
         table.add_row(label, *map(cell, sets.values()))
-    console.print(table)
+    return table
+
+
+def print_fit(console: Console, summary: dict[str, Any]) -> None:
+    sets, features = summary["validation"]["sets"], summary["features"]
+    console.print(figures_table(sets))
     console.out(
         f"A {summary['training']['head']} head on the pooling `{features['pooling']}`, "
         f"block {features['layer']}. It flags sentences above {summary['threshold']:.2f}, "

@@ -1,0 +1,74 @@
+"""How fast `fit` labels entities, against one `generate` call for each.
+
+The plain loop stops at the sentence's end too, and unlike `fit` it keeps no states. The time to
+find the entities counts on both sides.
+"""
+
+import random
+import time
+from typing import Any
+
+import torch
+import typer
+from transformers import StoppingCriteriaList
+
+from groundling import defaults
+from groundling.data.wikipedia import load_wikipedia
+from groundling.fit.continuations import MAX_TOKENS, judge, label_continuations, request
+from groundling.fit.drafts import Draft
+from groundling.fit.entities import Cut, find_cuts, load_tagger, passages
+from groundling.fit.examples import encode_opening
+from groundling.fit.labelling import PASSAGES_A_SHARD
+from groundling.fit.recipes import RECIPES, stored_layers
+from groundling.models.loading import load_model, quieten
+from groundling.models.model import LanguageModel
+
+
+def label_alone(model: LanguageModel, cut: Cut) -> bool | None:
+    opening = encode_opening(model, request(cut.passage.title), cut.lead)
+    draft = Draft(model, opening, cut.lead)
+
+    def sentence_ended(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+        if (token := int(ids[0, -1])) not in model.end_tokens:
+            draft.push(token)
+        return torch.tensor([draft.finished], device=ids.device)
+
+    model.module.generate(
+        torch.tensor([opening], device=model.device),
+        max_new_tokens=MAX_TOKENS,
+        do_sample=False,
+        stopping_criteria=StoppingCriteriaList([sentence_ended]),
+    )
+    draft.close()
+    return judge(draft.text, cut.entity)
+
+
+def main(model: str = defaults.MODEL, seed: int = 1) -> None:
+    quieten()
+    loaded, recipe = load_model(model), RECIPES["default"]
+    tagger = load_tagger(defaults.TAGGER, loaded.device)
+    shard = random.Random(seed).sample(passages(load_wikipedia()), PASSAGES_A_SHARD)
+
+    start = time.perf_counter()
+    cuts = find_cuts(shard, tagger, slice(1, None))
+    tagging = time.perf_counter() - start
+    label_alone(loaded, cuts[0])  # warm up
+
+    start = time.perf_counter()
+    layers = stored_layers(recipe, loaded.depth, ())
+    labelled = label_continuations(loaded, cuts, layers, recipe.window)
+    together = tagging + time.perf_counter() - start
+
+    start = time.perf_counter()
+    plain = [label_alone(loaded, cut) for cut in cuts]
+    alone = tagging + time.perf_counter() - start
+
+    ours = {example.lead: example.wrong for example, _ in labelled}
+    same = sum(ours.get(cut.lead) is wrong for cut, wrong in zip(cuts, plain, strict=True))
+    print(f"fit: {len(cuts) / together:.2f} entities a second")
+    print(f"one generate call each: {len(cuts) / alone:.2f} entities a second")
+    print(f"{alone / together:.1f} times as fast; the same label for {same} of {len(cuts)}")
+
+
+if __name__ == "__main__":
+    typer.run(main)
