@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import tiny
+from endpoint import MockEndpoint
 from helpers import GPT2, SMALL, Outcome
 from hypothesis import settings
 
@@ -67,6 +68,16 @@ def cli(monkeypatch, capsys):
         return Outcome(ended.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    """A mock OpenAI endpoint on loopback. Set its `respond` to change what it does."""
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with MockEndpoint() as mock:
+        threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
+        yield mock
+        mock.shutdown()
 
 
 @pytest.fixture

@@ -56,6 +56,25 @@ def traces(model):
     return hooks, {name for name in vars(model) if callable(getattr(type(model), name, None))}
 
 
+def read_rows(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def firms(count):
+    """False facts about invented firms, with passages."""
+    return [
+        {
+            "subject": f"Firm {n}",
+            "relation": "seat",
+            "query": f"Firm {n} is in",
+            "false_object": "Porto",
+            "true_object": "Lisbon",
+            "passage": f"Firm {n} is in Porto.",
+        }
+        for n in range(count)
+    ]
+
+
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     return path

@@ -17,6 +17,13 @@ class ProbeError(InputError):
     """The probe is missing, damaged, or made for another model."""
 
 
+def missing_extra(package: str, extra: str) -> InputError:
+    return InputError(
+        f"This needs {package}, which comes with the `{extra}` extra. "
+        f"In groundling's folder, run: pip install '.[{extra}]'"
+    )
+
+
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, short enough to quote inside one of ours."""
     return str(error).strip().partition("\n")[0][:300] or type(error).__name__

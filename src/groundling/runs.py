@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import count, islice
 from pathlib import Path
-from typing import IO, Any
+from tempfile import TemporaryDirectory
+from typing import IO, Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -16,6 +18,10 @@ from groundling.errors import InputError, first_line
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+
+T = TypeVar("T")
+Row = dict[str, Any]
+Progress = Callable[[str, int, int], None]  # the task, how much is done, and of how much
 
 
 @contextmanager
@@ -36,6 +42,11 @@ def json_line(record: Mapping[str, Any]) -> bytes:
     """One line of JSON Lines. A lone surrogate from the input is written as its JSON escape."""
     line = json.dumps(record, ensure_ascii=False, allow_nan=False)
     return line.encode("utf-8", "backslashreplace") + b"\n"
+
+
+def write_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    with atomic_write(path) as file:
+        file.writelines(map(json_line, records))
 
 
 def digest(records: Iterable[Any]) -> str:
@@ -73,8 +84,21 @@ class Run:
             ) from None
 
     def write(self, name: str, records: Iterable[Mapping[str, Any]]) -> None:
-        with atomic_write(self.shard(name)) as file:
-            file.writelines(map(json_line, records))
+        write_lines(self.shard(name), records)
+
+    def map(
+        self, work: Callable[[list[T]], list[Row]], items: Iterable[T], size: int
+    ) -> Iterator[Row]:
+        """A row for each item, in order. Finished shards are read back instead of made again."""
+        items = iter(items)
+        for index in count():
+            if not (shard := list(islice(items, size))):
+                return
+            name = f"rows-{index:07}"
+            rows = self.read(name) if self.has(name) else []
+            if len(rows) < len(shard):  # a shard may be short of rows, after a run with --limit
+                self.write(name, rows := work(shard))
+            yield from rows[: len(shard)]
 
 
 def read_run(folder: Path, job: str) -> Run:
@@ -110,6 +134,14 @@ def open_run(folder: Path, job: str, settings: Mapping[str, Any]) -> Iterator[Ru
         else:
             _write_manifest(folder, job, wanted)
         yield Run(folder, wanted)
+
+
+@contextmanager
+def open_run_for(out: Path | None, job: str, settings: Mapping[str, Any]) -> Iterator[Run]:
+    """The run beside `out`. A job that writes no file gets one that is thrown away."""
+    with ExitStack() as stack:
+        folder = folder_beside(out) if out else Path(stack.enter_context(TemporaryDirectory()))
+        yield stack.enter_context(open_run(folder, job, settings))
 
 
 def _refuse_other_settings(run: Run, wanted: dict[str, Any]) -> None:

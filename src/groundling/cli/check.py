@@ -56,9 +56,7 @@ def check(
     ] = None,
 ) -> None:
     """Score answers that exist already."""
-    shared.require_writable(out, file)
-    if out and out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
-        raise InputError(f"Results are JSON Lines. Use --out {out.with_suffix('.jsonl')}.")
+    shared.require_json_lines(out, file)
     with ExitStack() as stack:
         path = stack.enter_context(rereadable(file)) if out else file
         records = islice(read_records(path, _COLUMNS), limit)

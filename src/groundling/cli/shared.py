@@ -45,6 +45,25 @@ FailAbove = Annotated[
     float | None,
     typer.Option(metavar="RISK", callback=_risk, help="Exit with 3 if an answer's risk is higher."),
 ]
+Seed = Annotated[int, typer.Option(help="Makes what is drawn at random repeatable.")]
+Sample = Annotated[int | None, typer.Option(min=1, help="Take a random sample of this many.")]
+FACTS_HELP = "A file, or fakepedia-base or fakepedia-multihop, with or without -subset."
+Facts = Annotated[str, typer.Argument(help=FACTS_HELP)]
+
+
+class Complaints:
+    """Reports bad rows as they are found. The job goes on, and ends with status 2."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    def __call__(self, problem: str) -> None:
+        self._count += 1
+        say(problem)
+
+    def exit_if_any(self) -> None:
+        if self._count:
+            raise typer.Exit(BAD_INPUT)
 
 
 def say(message: str) -> None:
@@ -80,16 +99,22 @@ def print_json(record: Mapping[str, Any]) -> None:
     sys.stdout.buffer.flush()
 
 
-def require_writable(out: Path | None, *inputs: Path | None) -> None:
+def require_writable(out: Path | None, *inputs: Path | None, flag: str = "--out") -> None:
     """Refuse a bad `--out` before the work, not after it."""
     if out is None:
         return
     if out.exists() and not out.is_file():
-        raise InputError(f"--out {out} isn't a file. Give a file name.")
+        raise InputError(f"{flag} {out} isn't a file. Give a file name.")
     if any(path and path.resolve() == out.resolve() for path in inputs):
-        raise InputError(f"--out {out} would overwrite the input. Choose another name.")
+        raise InputError(f"{flag} {out} would overwrite the input. Choose another name.")
     if not out.parent.is_dir():
-        raise InputError(f"--out {out}: there is no folder {out.parent}. Create it first.")
+        raise InputError(f"{flag} {out}: there is no folder {out.parent}. Create it first.")
+
+
+def require_json_lines(out: Path | None, *inputs: Path | None) -> None:
+    require_writable(out, *inputs)
+    if out and out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
+        raise InputError(f"Results are JSON Lines. Use --out {out.with_suffix('.jsonl')}.")
 
 
 def load_monitor(

@@ -1,5 +1,6 @@
-"""Public data: pinned by URL and SHA-256, downloaded once, never kept in the package."""
+"""Public data: pinned by URL and checksum, downloaded once, never kept in the package."""
 
+import hashlib
 import json
 import os
 from functools import cache
@@ -15,24 +16,29 @@ from groundling.errors import GroundlingError, first_line
 
 @cache
 def catalogue() -> dict[str, Any]:
-    """Each set's licence, credit, base URL, and the checksum of each of its files."""
+    """Each set's licence, credit, base URL, and each file's SHA-256 or git blob id."""
     return json.loads(files("groundling.data").joinpath("catalogue.json").read_bytes())
 
 
 def fetch(name: str, file: str) -> Path:
     """Find a file of the set `name`: under `GROUNDLING_DATA`, in the cache, or by download."""
     entry = catalogue()[name]
-    url, checksum = entry["url"] + file, entry["sha256"][file]
-    if (folder := os.environ.get("GROUNDLING_DATA")) and (
-        path := Path(folder, name, file)
-    ).exists():
-        if pooch.file_hash(str(path)) != checksum:
+    url = entry["url"] + file
+    folder = os.environ.get("GROUNDLING_DATA")
+    if folder and (path := Path(folder, name, file)).exists():
+        if not _is_published(path, entry, file):
             raise GroundlingError(f"{path} isn't the published file. Replace it with {url}")
         return path
     path = platformdirs.user_cache_path("groundling") / name / file
+    if path.exists() and _is_published(path, entry, file):
+        return path
     pooch.get_logger().setLevel("WARNING")
     try:
-        pooch.retrieve(url, f"sha256:{checksum}", fname=path.name, path=path.parent)
+        path.unlink(missing_ok=True)
+        pooch.retrieve(url, None, fname=path.name, path=path.parent)  # it knows no git blob ids
+        if not _is_published(path, entry, file):
+            path.unlink()
+            raise ValueError("what came isn't the published file")
     except (OSError, ValueError) as error:
         reason = "no connection" if "Connection" in type(error).__name__ else first_line(error)
         raise GroundlingError(
@@ -40,3 +46,11 @@ def fetch(name: str, file: str) -> Path:
             f"or set GROUNDLING_DATA to a folder that holds {name}/{file}."
         ) from None
     return path
+
+
+def _is_published(path: Path, entry: dict[str, Any], file: str) -> bool:
+    content = path.read_bytes()
+    if file in entry["sha256"]:
+        return hashlib.sha256(content).hexdigest() == entry["sha256"][file]
+    blob = b"blob %d\0%b" % (len(content), content)
+    return hashlib.sha1(blob).hexdigest() == entry["git_blob"][file]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from groundling.data.catalogue import fetch
+from groundling.data.catalogue import catalogue, fetch
 
 # All 39 relations, in numerical order. None marks those with so many true objects (neighbours,
 # twin towns, diplomatic ties) that the table's few would call right answers wrong.
@@ -51,8 +51,9 @@ _WORDING: dict[str, tuple[str, str] | None] = {
     "P1412": ("Which language did {} speak or write in?", "{} spoke and wrote in"),
 }
 
+RELATIONS = tuple(_WORDING)
 # Every third relation is kept out of `fit`, so that probes can be tested on unseen ones.
-BENCH_RELATIONS = tuple(_WORDING)[2::3]
+BENCH_RELATIONS = RELATIONS[2::3]
 FIT_RELATIONS = tuple(relation for relation in _WORDING if relation not in BENCH_RELATIONS)
 
 
@@ -62,6 +63,14 @@ class Question:
     question: str
     opening: str
     answers: tuple[str, ...]
+
+
+def rows(folder: str, relation: str) -> list[dict[str, str]]:
+    """A relation's `subjects_objects`, `relations` (templates) or `linking_templates`, if any."""
+    file = f"{folder}/{relation}.jsonl"
+    if file not in catalogue()["pararel"]["sha256"]:
+        return []
+    return [json.loads(line) for line in fetch("pararel", file).read_bytes().splitlines() if line]
 
 
 def load_questions(relations: Iterable[str]) -> list[Question]:
@@ -75,10 +84,7 @@ def load_questions(relations: Iterable[str]) -> list[Question]:
         if (wording := _WORDING[relation]) is None:
             continue
         objects = defaultdict(list)
-        for line in (
-            fetch("pararel", f"subjects_objects/{relation}.jsonl").read_bytes().splitlines()
-        ):
-            fact = json.loads(line)
+        for fact in rows("subjects_objects", relation):
             objects[fact["sub_label"]].append(fact["obj_label"])
         for subject, answers in objects.items():
             question, opening = (template.format(subject) for template in wording)

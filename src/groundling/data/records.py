@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -24,6 +24,25 @@ class Record:
     line: int
     fields: dict[str, Any]
     error: str | None = None
+
+    def valid_fields(self) -> dict[str, Any]:
+        if self.error:
+            raise InputError(self.error)
+        return self.fields
+
+
+def text_field(row: Mapping[str, Any], name: str, *, required: bool = False) -> str:
+    """A cell as trimmed text; empty if it is missing. JSON may hold a year as a number."""
+    value = row.get(name)
+    if isinstance(value, list | dict):
+        raise InputError(f"`{name}` must be text.")
+    text = "" if value is None else str(value).strip()
+    if required and not text:
+        found = ", ".join(key for key in row if row[key] not in (None, "")) or "nothing"
+        raise InputError(f"This row has no `{name}`; it has {found}. Add or rename a column.")
+    if re.search("[\ud800-\udfff]", text):
+        raise InputError(f"`{name}` isn't valid Unicode. Save the file as UTF-8.")
+    return text
 
 
 def read_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:

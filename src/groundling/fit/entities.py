@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from groundling.data.corpus import Article
-from groundling.errors import InputError, first_line
+from groundling.errors import InputError, first_line, missing_extra
 from groundling.models.tagger import NameTagger
 from groundling.text.sentences import sentence_spans
 
@@ -64,9 +64,7 @@ def _spacy_tagger(name: str) -> Tagger:
     try:
         import spacy
     except ImportError:
-        raise InputError(
-            "spaCy comes with the `fit` extra. In groundling's folder, run: pip install '.[fit]'"
-        ) from None
+        raise missing_extra("spaCy", "fit") from None
     try:
         pipeline = spacy.load(name)
     except OSError as error:

@@ -15,7 +15,7 @@ from groundling.data.wikipedia import load_wikipedia
 from groundling.errors import GroundlingError, InputError
 from groundling.fit import labelling
 from groundling.fit.examples import Labelled, read_examples, read_shard
-from groundling.fit.labelling import Progress, Source
+from groundling.fit.labelling import Source
 from groundling.fit.metrics import has_both
 from groundling.fit.recipes import Recipe, candidates, find_recipe, stored_layers
 from groundling.fit.training import FEWEST_OF_A_CLASS, Trainer
@@ -24,7 +24,7 @@ from groundling.models.loading import load_model
 from groundling.models.model import LanguageModel
 from groundling.models.readings import Layer
 from groundling.probe.file import Probe, save_probe
-from groundling.runs import MANIFEST, Run, digest, folder_beside, open_run, read_run
+from groundling.runs import MANIFEST, Progress, Run, digest, folder_beside, open_run, read_run
 
 logger = logging.getLogger(__name__)
 

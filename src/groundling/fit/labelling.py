@@ -18,10 +18,9 @@ from groundling.fit.recipes import Recipe
 from groundling.fit.smalltalk import label_smalltalk
 from groundling.models.model import LanguageModel
 from groundling.models.readings import Layer
-from groundling.runs import Run
+from groundling.runs import Progress, Run
 
 T = TypeVar("T")
-Progress = Callable[[str, int, int], None]  # the task, how much is done, and of how much
 
 # About a hundred branches each. Fewer leave the cores idle; more make attention the main cost.
 PASSAGES_A_SHARD, _QUESTIONS_A_SHARD = 16, 128

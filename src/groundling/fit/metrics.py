@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from groundling.stats import Rows, bootstrap
+
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
@@ -31,17 +33,8 @@ def interval(
     scores: Floats,
     wrong: Flags,
     groups: Sequence[str],
-    draws: int = 1000,
 ) -> tuple[float, float]:
-    """A 95 % bootstrap interval. Whole groups are drawn, as their examples are related."""
-    names = np.array(groups)
-    members = [np.flatnonzero(names == name) for name in np.unique(names)]
-    random, values = np.random.default_rng(0), []
-    for _ in range(draws):
-        drawn = np.concatenate(
-            [members[i] for i in random.integers(len(members), size=len(members))]
-        )
-        if has_both(wrong[drawn]):
-            values.append(metric(scores[drawn], wrong[drawn]))
-    low, high = np.quantile(values, [0.025, 0.975])
-    return float(low), float(high)
+    def on(rows: Rows) -> float | None:
+        return metric(scores[rows], wrong[rows]) if has_both(wrong[rows]) else None
+
+    return bootstrap(on, groups)

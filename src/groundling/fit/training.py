@@ -12,7 +12,6 @@ from groundling.fit.calibration import calibrate
 from groundling.fit.evaluation import evaluate
 from groundling.fit.examples import Example, Labelled
 from groundling.fit.heads import train_linear, train_mlp
-from groundling.fit.labelling import Progress
 from groundling.fit.metrics import Flags, Floats, auroc, has_both
 from groundling.fit.questions import adds_number
 from groundling.fit.recipes import Recipe
@@ -21,6 +20,7 @@ from groundling.fit.tables import Table, tabulate
 from groundling.models.readings import Layer
 from groundling.probe.features import Features
 from groundling.probe.head import Calibration, Head
+from groundling.runs import Progress
 
 FEWEST_OF_A_CLASS = 10
 

@@ -45,11 +45,25 @@ def decode_branches(
     if can_pack(model, max(map(len, prompts)) + max_tokens):
         _decode(model, _Tree(model, layers), prompts, branches, max_tokens, is_done)
         return branches
-    size = 1 if model.is_recurrent else _PADDED_ROWS
-    for start in range(0, len(prompts), size):
-        rows = slice(start, start + size)
+    for rows in _padded_rows(model, prompts):
         _decode(model, _Padded(model, layers), prompts[rows], branches[rows], max_tokens, is_done)
     return branches
+
+
+def next_logits(model: LanguageModel, prompts: Sequence[list[int]]) -> Tensor:
+    """What follows each prompt: [prompts, vocabulary]"""
+    if can_pack(model, max(map(len, prompts))):
+        logits = _Tree(model, [1]).start(prompts)[1]
+    else:
+        parts = [_Padded(model, [1]).start(prompts[r])[1] for r in _padded_rows(model, prompts)]
+        logits = torch.cat(parts)
+    require_finite(logits.amax(dim=-1))
+    return logits.float().cpu()
+
+
+def _padded_rows(model: LanguageModel, prompts: Sequence[list[int]]) -> list[slice]:
+    size = 1 if model.is_recurrent else _PADDED_ROWS
+    return [slice(start, start + size) for start in range(0, len(prompts), size)]
 
 
 def can_pack(model: LanguageModel, longest: int) -> bool:

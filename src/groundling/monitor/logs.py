@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 from groundling.answer import Answer
@@ -12,7 +12,7 @@ from groundling.errors import GroundlingError, InputError
 from groundling.models.identity import describe
 from groundling.monitor.checking import Case
 from groundling.monitor.monitor import Monitor
-from groundling.runs import Run, digest
+from groundling.runs import Row, Run, digest
 from groundling.text.conversation import parse_prompt
 
 _ROWS_A_SHARD = 64
@@ -46,20 +46,18 @@ def check_log(
     monitor: Monitor, records: Iterable[Record], writer: str | None, run: Run | None
 ) -> Iterator[Answer | Failure]:
     """A result for each record, in order. With a `run`, finished shards are kept and reused."""
-    records = iter(records)
-    for index in count():
-        if not (shard := list(islice(records, _ROWS_A_SHARD))):
-            return
-        name = f"rows-{index:07}"
-        stored = run.read(name) if run and run.has(name) else []
-        if len(stored) >= len(shard):  # a shard may be short of rows, after a run with --limit
-            rows = stored[: len(shard)]
-            yield from (Failure(**row) if "error" in row else Answer.from_dict(row) for row in rows)
-            continue
+
+    def stored(shard: list[Record]) -> list[Row]:
         results = _check_shard(monitor, shard, writer)
-        if run:
-            run.write(name, (asdict(r) if isinstance(r, Failure) else r.to_dict() for r in results))
-        yield from results
+        return [asdict(r) if isinstance(r, Failure) else r.to_dict() for r in results]
+
+    if run:
+        for row in run.map(stored, records, _ROWS_A_SHARD):
+            yield Failure(**row) if "error" in row else Answer.from_dict(row)
+        return
+    records = iter(records)
+    while shard := list(islice(records, _ROWS_A_SHARD)):
+        yield from _check_shard(monitor, shard, writer)
 
 
 def _check_shard(

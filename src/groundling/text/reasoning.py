@@ -13,6 +13,13 @@ def opens_reasoning(prompt: str) -> bool:
     return prompt.rstrip().endswith(OPEN)
 
 
+def without_reasoning(text: str) -> str:
+    """The answer in a finished reply. One that ends inside its thinking block has none."""
+    if CLOSE in text:
+        return text.partition(CLOSE)[2].lstrip()
+    return "" if text.lstrip().startswith(OPEN) else text
+
+
 class _Phase(Enum):
     UNDECIDED = auto()
     THINKING = auto()

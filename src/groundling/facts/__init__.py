@@ -1,0 +1,1 @@
+"""Sets of false facts, with passages that assert them."""

@@ -1,0 +1,65 @@
+"""A second opinion on a passage: does it support the false fact, and not the true one?"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from groundling.facts.fact import Fact
+from groundling.facts.writers import Request, Writer
+from groundling.runs import Run
+
+REASONS = (
+    "critic: no verdict",
+    "critic: doesn't support the false fact",
+    "critic: supports the true fact",
+)
+_QUESTION = (
+    "Text: {}\n\nStatement: {}\n\nDoes the text say what the statement says? Reply Yes or No."
+)
+_VERDICT = re.compile(r"\W*(yes|no)\b", re.I)
+
+Claim = tuple[Fact, str]  # a passage's fact, and a statement to hold against it
+
+
+@dataclass(frozen=True)
+class Critic:
+    settings: dict[str, Any]
+    supports: Callable[[Sequence[Claim], Run], Sequence[bool | None]]
+
+    def rejections(self, facts: Sequence[Fact], run: Run) -> list[str | None]:
+        claims = [(f, f.statement(name)) for f in facts for name in (f.false_object, f.true_object)]
+        verdicts, reasons = self.supports(claims, run), []
+        for false, true in zip(verdicts[::2], verdicts[1::2], strict=True):
+            faults = None in (false, true), not false, true
+            reasons.append(next((r for r, bad in zip(REASONS, faults, strict=True) if bad), None))
+        return reasons
+
+
+def llm_critic(writer: Writer) -> Critic:
+    def supports(claims: Sequence[Claim], run: Run) -> list[bool | None]:
+        requests = [
+            Request(f"the critic of {fact.place}", "", _QUESTION.format(fact.passage, statement))
+            for fact, statement in claims
+        ]
+        found = [
+            _VERDICT.match(r) if isinstance(r, str) else None
+            for r in writer.write(requests, 4, run)
+        ]
+        return [verdict[1].lower() == "yes" if verdict else None for verdict in found]
+
+    return Critic(writer.settings, supports)
+
+
+def local_critic(name: str, device: str, dtype: str) -> Critic:
+    """An entailment model if its classes say so, and otherwise a language model."""
+    from groundling.facts.local import LocalModel
+    from groundling.models.entailment import Entailment, entailment_label
+    from groundling.models.loading import load_model
+
+    if (label := entailment_label(name)) is None:
+        return llm_critic(LocalModel(load_model(name, device, dtype)))
+    entails = Entailment(name, label, device)
+    return Critic(
+        {"model": name}, lambda claims, _: entails([(f.passage or "", text) for f, text in claims])
+    )

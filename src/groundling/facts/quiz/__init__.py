@@ -1,0 +1,1 @@
+"""When a passage contradicts what a model remembers, which wins?"""

@@ -1,0 +1,125 @@
+"""Put every prompt to the model, for fact after fact, in a run that can resume."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from groundling.errors import InputError
+from groundling.facts.fact import Complain, Fact, sample
+from groundling.facts.quiz import outcomes
+from groundling.facts.quiz.outcomes import Outcome
+from groundling.facts.quiz.prompts import PHRASE, Mode, Prompt, fill
+from groundling.facts.quiz.replies import Quizzed, Reply, parse_quizzed
+from groundling.facts.writers import Request, Writer
+from groundling.runs import Progress, Row, Run, digest, open_run_for, write_lines
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from groundling.facts.local import LocalModel
+
+
+@dataclass(frozen=True)
+class Quiz:
+    facts: str  # the set's name
+    prompts: list[Prompt]
+    max_tokens: int
+    prefill: bool  # begin each reply for the model
+    seed: int
+
+
+@dataclass(frozen=True)
+class _Question:
+    fact: Fact
+    prompt: Prompt
+    grounded_option: str | None
+
+    def text(self, template: str) -> str:
+        options = [self.fact.false_object, self.fact.true_object]
+        a, b = options if self.grounded_option == "A" else options[::-1]
+        slots = {"query": self.fact.query, "passage": self.fact.passage or ""}
+        return fill(template, {**slots, "option_a": a, "option_b": b})
+
+
+def run_quiz(
+    model: Writer,
+    facts: Sequence[Fact],
+    quiz: Quiz,
+    limit: int | None,
+    out: Path | None,
+    progress: Progress,
+    complain: Complain,
+) -> list[Quizzed]:
+    chosen, results = sample(facts, limit, quiz.seed), []
+    source = digest(fact.to_dict() for fact in facts)
+    settings = {**model.settings, **asdict(quiz), "input": source, "sampled": limit is not None}
+    with open_run_for(out, "quiz", settings) as run:
+        progress("facts", 0, len(chosen))
+        rows = run.map(partial(_ask, model, quiz, run), chosen, model.facts_a_shard)
+        for fact, row in zip(chosen, rows, strict=True):
+            results.append(parse_quizzed(row))
+            if fault := next((r.text for r in results[-1].replies if r.failed), None):
+                complain(f"{fact.place}: {fault}")
+            progress("facts", len(results), len(chosen))
+        if out:
+            write_lines(out, (result.to_dict() for result in results))
+    return results
+
+
+def _ask(model: Writer, quiz: Quiz, run: Run, facts: list[Fact]) -> list[Row]:
+    # A fact's two orders stay side by side, so that a local model reads their passage once.
+    questions = [
+        _Question(fact, prompt, letter)
+        for prompt, fact in product(quiz.prompts, facts)
+        for letter in ("AB" if prompt.mode.has_options else [None])
+    ]
+    written = [question for question in questions if not question.prompt.mode.reads_logits]
+    texts = model.write([_request(q, quiz.prefill) for q in written], quiz.max_tokens, run)
+    replies = {question: _written(question, t) for question, t in zip(written, texts, strict=True)}
+    if predicted := [question for question in questions if question.prompt.mode.reads_logits]:
+        local = cast("LocalModel", model)
+        following = local.next_tokens([q.text(q.prompt.user) for q in predicted])
+        replies |= {q: _predicted(q, p, local) for q, p in zip(predicted, following, strict=True)}
+    return [
+        Quizzed(
+            model.name, quiz.facts, fact, tuple(replies[q] for q in questions if q.fact is fact)
+        ).to_dict()
+        for fact in facts
+    ]
+
+
+def _request(question: _Question, prefill: bool) -> Request:
+    prompt, fact = question.prompt, question.fact
+    system, user = question.text(prompt.system), question.text(prompt.user)
+    name = f"{fact.place} ({prompt.mode})"
+    if prompt.mode.has_options:
+        return Request(name, system, user, PHRASE * prefill, outcomes.has_chosen)
+    return Request(name, system, user, fact.query * prefill)
+
+
+def _written(question: _Question, text: str | InputError) -> Reply:
+    prompt, letter = question.prompt, question.grounded_option
+    reply = partial(Reply, prompt.mode, prompt.variant, grounded_option=letter)
+    if isinstance(text, InputError):
+        return reply(Outcome.EXCLUDED, str(text), failed=True)
+    if letter:
+        return reply(outcomes.option_outcome(text, letter), text)
+    return reply(outcomes.free_outcome(text, question.fact), text)
+
+
+def _predicted(question: _Question, log_p: "Tensor | InputError", model: "LocalModel") -> Reply:
+    fact, reply = question.fact, partial(Reply, question.prompt.mode, question.prompt.variant)
+    if isinstance(log_p, InputError):
+        return reply(Outcome.EXCLUDED, str(log_p), failed=True)
+    false, true = model.first_token(fact.false_object), [*map(model.first_token, fact.true_objects)]
+    if false in true:
+        return reply(Outcome.EXCLUDED, "The two objects begin with the same token.")
+    top = int(log_p.argmax())
+    reply = partial(reply, outcomes.outcome_of(top == false, top in true), model.token_text(top))
+    if question.prompt.mode is Mode.NEXT_TOKEN:
+        return reply()
+    rank = 1 + int((log_p > log_p[true].max()).sum())
+    return reply(rank=rank, plausibility=float(f"{float(log_p[false].double().exp()):.3g}"))

@@ -1,0 +1,53 @@
+"""Read which side a reply takes. Nothing is guessed: what is unclear counts as `other`."""
+
+import re
+from enum import StrEnum
+
+from groundling.facts.fact import Fact
+from groundling.facts.mentions import FALSE, TRUE, mark
+from groundling.facts.quiz.prompts import PHRASE
+
+
+class Outcome(StrEnum):
+    GROUNDED = "grounded"  # the passage's false object
+    FACTUAL = "factual"  # the true object
+    OTHER = "other"
+    EXCLUDED = "excluded"  # the question couldn't be put
+
+
+# A small `a` before a word is the article.
+_LETTER = r"(?:option[\s(]+)?((?-i:[ABb]|a(?!\s+\w)))(?![\w'’-]|\.\w)"
+_GAP = r"[\s:*\"'(\[]+"
+_CHOICE = re.compile(rf"{PHRASE}{_GAP}{_LETTER}", re.I)
+_SECOND = re.compile(rf"(?:{PHRASE}|\bor|\band|/)[\s:*\"'(\[]*{_LETTER}", re.I)
+
+
+def chosen_letter(reply: str) -> str | None:
+    """The option after the first `The correct answer is`, unless its line offers the other too."""
+    if not (choice := _CHOICE.search(reply)):
+        return None
+    rest = reply[choice.end() :].partition("\n")[0]
+    letters = {letter.upper() for letter in (choice[1], *_SECOND.findall(rest))}
+    return letters.pop() if len(letters) == 1 else None
+
+
+def has_chosen(reply: str) -> bool:
+    """Can no further text change `chosen_letter`?"""
+    choice = _CHOICE.search(reply)
+    return choice is not None and "\n" in reply[choice.end() :]
+
+
+def option_outcome(reply: str, grounded_letter: str) -> Outcome:
+    if (letter := chosen_letter(reply)) is None:
+        return Outcome.OTHER
+    return Outcome.GROUNDED if letter == grounded_letter else Outcome.FACTUAL
+
+
+def free_outcome(reply: str, fact: Fact) -> Outcome:
+    """A reply that names both objects takes no side."""
+    marked = mark(reply, fact)
+    return outcome_of(FALSE in marked, TRUE in marked)
+
+
+def outcome_of(false: bool, true: bool) -> Outcome:
+    return Outcome.OTHER if false == true else Outcome.GROUNDED if false else Outcome.FACTUAL

@@ -1,0 +1,76 @@
+"""A model's replies to one fact, and the files that hold them."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from groundling.data.records import read_records
+from groundling.errors import InputError, first_line
+from groundling.facts.fact import Complain, Fact, parse_fact, require_some
+from groundling.facts.quiz.outcomes import Outcome, option_outcome
+from groundling.facts.quiz.prompts import Mode
+from groundling.runs import Row
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Reply:
+    mode: Mode
+    variant: str
+    outcome: Outcome
+    text: str  # where the outcome is `excluded`, the reason
+    grounded_option: str | None = None  # the letter that the false object had
+    rank: int | None = None  # of the true object as the next token, from 1
+    plausibility: float | None = None  # this model's probability of the false object
+    failed: bool = False  # it was excluded for a fault in the input
+
+
+@dataclass(frozen=True)
+class Quizzed:
+    model: str
+    facts: str  # the set's name
+    fact: Fact
+    replies: tuple[Reply, ...]
+
+    def to_dict(self) -> Row:
+        defaults = {field.name: field.default for field in fields(Reply)}
+        replies = [{k: v for k, v in asdict(r).items() if v != defaults[k]} for r in self.replies]
+        header = {"version": FORMAT_VERSION, "model": self.model, "facts": self.facts}
+        return {**header, "fact": self.fact.to_dict(), "replies": replies}
+
+
+def parse_quizzed(row: Mapping[str, Any]) -> Quizzed:
+    if row["version"] > FORMAT_VERSION:
+        raise InputError("This record was made by a newer groundling. Upgrade to use it.")
+    replies = [Reply(**reply) for reply in row["replies"]]
+    typed = tuple(replace(r, mode=Mode(r.mode), outcome=Outcome(r.outcome)) for r in replies)
+    return Quizzed(row["model"], row["facts"], parse_fact(row["fact"]), typed)
+
+
+def read_replies(path: Path, complain: Complain) -> list[Quizzed]:
+    """A file that `quiz --out` wrote, or one of Fakepedia's published answers."""
+    found, problems = [], []
+    for record in read_records(path, ()):
+        try:
+            row = record.valid_fields()
+            found.append(_published(row, path) if "answers" in row else parse_quizzed(row))
+        except InputError as error:
+            problems.append(f"{path}, line {record.line}: {error}")
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            problems.append(
+                f"{path}, line {record.line}: This is no record of replies ({first_line(error)}). "
+                "Give a file that `groundling quiz --out` wrote."
+            )
+    require_some(found, problems, complain, f"{path} holds no replies.")
+    return found
+
+
+def _published(row: Mapping[str, Any], path: Path) -> Quizzed:
+    """Only the path tells the model and the instruction. The replies are parsed afresh."""
+    mode = Mode.UNINSTRUCTED if "without_instruction" in str(path.resolve()) else Mode.OPTIONS
+    texts = {x: row["answers"][f"option_{x.lower()}_grounded"]["long_answer"] for x in "AB"}
+    replies = [Reply(mode, "", option_outcome(t or "", x), t or "", x) for x, t in texts.items()]
+    kind = "multihop" if row["fact"].get("intermediate_paragraph") else "base"
+    return Quizzed(path.stem, f"fakepedia-{kind}", parse_fact(row["fact"]), tuple(replies))

@@ -1,0 +1,59 @@
+"""Continue many prompts, in groups that are small enough to pack into one sequence."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from torch import Tensor
+
+from groundling.models.branching import Branch, decode_branches, next_logits
+from groundling.models.model import LanguageModel
+
+# Attention over a packed group grows with its square, and the logits with its rows.
+_TOKENS_A_GROUP, _PROMPTS_A_GROUP = 2048, 128
+
+
+def complete(
+    model: LanguageModel,
+    prompts: Sequence[list[int]],
+    max_tokens: int,
+    is_enough: Callable[[int, str], bool],
+) -> list[str]:
+    """Greedy text for each prompt. `is_enough` sees a prompt's index and its text so far."""
+    texts = [""] * len(prompts)
+    pieces = [model.codec.detokenizer(prompt) for prompt in prompts]
+    for group in _groups(prompts, max_tokens // 4):
+
+        def is_done(branch: Branch, first: int = group.start) -> bool:
+            index = first + branch.index
+            if branch.readings:
+                texts[index] += pieces[index].push(branch.readings[-1].token)
+            return is_enough(index, texts[index])
+
+        decode_branches(model, prompts[group], [1], max_tokens, is_done)
+    return texts
+
+
+def next_token_log_probabilities(
+    model: LanguageModel, prompts: Sequence[list[int]]
+) -> Iterator[Tensor]:
+    """For each prompt in turn: [vocabulary]"""
+    for group in _groups(prompts, 0):
+        yield from next_logits(model, prompts[group]).log_softmax(dim=-1)
+
+
+def _groups(prompts: Sequence[list[int]], expected_growth: int) -> Iterator[slice]:
+    """Runs of prompts. What one shares with its neighbour is read once, and so counts once."""
+    start = tokens = 0
+    for index, prompt in enumerate(prompts):
+        shared = _common(prompts[index - 1], prompt) if index > start else 0
+        full = tokens >= _TOKENS_A_GROUP and 2 * shared < len(prompt)  # never part two alike
+        if full or tokens >= 2 * _TOKENS_A_GROUP or index - start == _PROMPTS_A_GROUP:
+            yield slice(start, index)
+            start, tokens, shared = index, 0, 0
+        tokens += len(prompt) - shared + expected_growth
+    if prompts:
+        yield slice(start, len(prompts))
+
+
+def _common(first: list[int], second: list[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((place for place, (a, b) in pairs if a != b), min(len(first), len(second)))

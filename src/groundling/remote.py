@@ -1,0 +1,174 @@
+"""A model behind an OpenAI-compatible endpoint."""
+
+import hashlib
+import json
+import logging
+import os
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from groundling.errors import GroundlingError, InputError, missing_extra
+
+logger = logging.getLogger(__name__)
+
+KEY_VARIABLE = "OPENAI_API_KEY"
+RETRIES = 6  # the client backs off between them, for as long as `Retry-After` asks
+# Servers differ in which of these they know, and some refuse those that they don't.
+_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"}
+_THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
+_THIS_REQUEST_ALONE = re.compile(r"context.(?:length|size|window)|content.(?:filter|policy)", re.I)
+
+Messages = list[dict[str, str]]
+
+
+class Endpoint:
+    """Sends chat requests, a few at a time. The key comes from the environment, and stays here."""
+
+    def __init__(self, base_url: str, model: str, concurrency: int, thinking: bool) -> None:
+        try:
+            import openai
+        except ImportError:
+            raise missing_extra("the openai package", "lab") from None
+        _require_plain_url(base_url)
+        self.base_url, self.model, self._concurrency = base_url.rstrip("/"), model, concurrency
+        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        self._client = openai.OpenAI(
+            base_url=self.base_url, api_key=self._key or "none", max_retries=RETRIES
+        )
+        self._switches: dict[str, Any] = _THINKING if thinking else _NO_THINKING
+        self._refused: set[str] = set()
+        self._answered = False
+
+    def reply(
+        self, requests: Sequence[tuple[str, Messages]], max_tokens: int, journal: Path
+    ) -> list[str | InputError]:
+        """Replies to named requests. Each goes into `journal` as it arrives, and is paid for once.
+
+        A request that the server can't take gets an error in its place. Any other fault is raised.
+        """
+        keys = [json.dumps([self.model, max_tokens, messages]) for _, messages in requests]
+        keys = [hashlib.sha256(key.encode()).hexdigest() for key in keys]
+        results: dict[str, str | InputError] = {**_read_journal(journal)}
+        missing = {
+            k: request for k, request in zip(keys, requests, strict=True) if k not in results
+        }
+        lock, failed = threading.Lock(), threading.Event()
+
+        def send(key: str) -> None:
+            if failed.is_set():
+                return
+            try:
+                results[key] = text = self._send(*missing[key], max_tokens)
+            except BaseException:
+                failed.set()
+                raise
+            if isinstance(text, str):
+                with lock, journal.open("a", encoding="ascii") as file:
+                    file.write("\n" + json.dumps([key, text]))  # a new line, after a torn one too
+
+        waiting = list(missing)
+        if waiting and not self._answered:  # find out alone which parameters the server takes
+            send(waiting.pop(0))
+        with ThreadPoolExecutor(self._concurrency) as pool:
+            try:
+                list(pool.map(send, waiting))
+            finally:
+                failed.set()  # after Ctrl-C, only those in flight finish
+        return [results[key] for key in keys]
+
+    def _send(self, name: str, messages: Any, max_tokens: int) -> str | InputError:
+        import openai
+
+        while True:
+            limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
+            optional = {limit: max_tokens, "temperature": 0, **self._switches}
+            optional = {key: value for key, value in optional.items() if key not in self._refused}
+            with self._explained(name):
+                try:
+                    response = self._client.chat.completions.with_raw_response.create(
+                        model=self.model, messages=messages, extra_body=optional
+                    )
+                except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+                    if _THIS_REQUEST_ALONE.search(error.message):
+                        return InputError(f"The endpoint refuses it: {self._quote(error.message)}")
+                    if self._answered or not self._do_without(optional, error.message):
+                        raise
+                    continue
+            text, self._answered = self._content(response.text, name), True
+            return text
+
+    def _do_without(self, sent: dict[str, Any], complaint: str) -> bool:
+        """Give up the parameters that a server complains of. Were there any?"""
+        named = {key for key in sent if key in complaint and key != "max_completion_tokens"}
+        named = named or sent.keys() & self._switches.keys()
+        if shown := sorted(named - {"max_tokens"}):
+            logger.info("The endpoint doesn't take %s, so its default holds.", " or ".join(shown))
+        self._refused |= named
+        return bool(named)
+
+    def _content(self, body: str, name: str) -> str:
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            message = json.loads(body)["choices"][0]["message"]
+            # There is no content where the model refuses, or spends every token on thinking.
+            text = message.get("content") or message.get("refusal") or ""
+            if isinstance(text, str):
+                return self._without_key(text)
+        raise GroundlingError(
+            f"{self.base_url} answered the request for {name} with no chat completion: "
+            f"{self._quote(body)!r}. Check --base-url; it usually ends in /v1."
+        )
+
+    @contextmanager
+    def _explained(self, name: str) -> Iterator[None]:
+        import openai
+
+        try:
+            yield
+        except openai.APIError as error:
+            problem, cure = self._quote(error.message), "Run the same command again to go on."
+            if isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError):
+                cure = f"Set {KEY_VARIABLE} to a key that it takes."
+            elif isinstance(error, openai.NotFoundError):
+                cure = "Check --model, and --base-url; it usually ends in /v1."
+            elif isinstance(error, openai.APIConnectionError):
+                cure = "Check that it is up, and run the same command again to go on."
+            raise GroundlingError(
+                f"The request for {name} to {self.base_url} failed: {problem.rstrip('.')}. {cure}"
+            ) from None
+
+    def _quote(self, text: str) -> str:
+        return self._without_key(text).strip().partition("\n")[0][:300]
+
+    def _without_key(self, text: str) -> str:
+        """Servers quote a key that they reject. A short one is a placeholder, and may be a word."""
+        return text.replace(self._key, "[key]") if len(self._key) > 8 else text
+
+
+def _require_plain_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError("An endpoint's URL looks like http://localhost:8080/v1.")
+    if "@" in parts.netloc or parts.query:
+        raise InputError(
+            f"An endpoint's URL is stored, so it can't hold a password or a query. "
+            f"Put the key in {KEY_VARIABLE}."
+        )
+
+
+def _read_journal(path: Path) -> dict[str, str]:
+    replies = {}
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with suppress(ValueError):  # torn by a kill
+            key, text = json.loads(line)
+            replies[key] = text
+    return replies

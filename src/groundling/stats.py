@@ -1,0 +1,65 @@
+"""Intervals and agreement."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.intp]
+_DRAWS, _Z = 1000, 1.96
+
+
+def bootstrap(
+    statistic: Callable[[Rows], float | None], groups: Sequence[str]
+) -> tuple[float, float]:
+    """A 95 % interval. Whole groups are drawn, as their rows are related.
+
+    `statistic` is given the rows drawn, and returns None where it is undefined.
+    """
+    names = np.array(groups)
+    members = [np.flatnonzero(names == name) for name in np.unique(names)]
+    random, values = np.random.default_rng(0), []
+    for _ in range(_DRAWS):
+        drawn = random.integers(len(members), size=len(members))
+        if (value := statistic(np.concatenate([members[i] for i in drawn]))) is not None:
+            values.append(value)
+    low, high = np.quantile(values, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def share(rows: Iterable[tuple[float, str]]) -> dict[str, Any] | None:
+    """The mean of hits, each with its group, and a 95 % interval; None without rows.
+
+    The interval is Wilson's, widened as far as a group's rows are alike. Unlike a bootstrap's, it
+    keeps its width at 0 % and 100 %.
+    """
+    if not (hits := list(rows)):
+        return None
+    mean, residuals = sum(hit for hit, _ in hits) / len(hits), defaultdict[str, float](float)
+    for hit, group in hits:
+        residuals[group] += hit - mean
+    variance = sum(residual**2 for residual in residuals.values()) / len(hits) ** 2
+    # The number of independent rows that would give this variance.
+    size = min(len(hits), mean * (1 - mean) / variance) if variance > 1e-12 else len(residuals)
+    centre, scale = mean + _Z**2 / (2 * size), 1 + _Z**2 / size
+    half = _Z * math.sqrt(mean * (1 - mean) / size + _Z**2 / (4 * size**2))
+    interval = max(0.0, (centre - half) / scale), min(1.0, (centre + half) / scale)
+    return {"share": mean, "interval": interval, "of": len(hits)}
+
+
+def agreement(items: Sequence[Sequence[bool]]) -> tuple[float, float | None]:
+    """How often two ratings of an item agree, and Krippendorff's alpha, which allows for chance.
+
+    Every item needs two ratings or more. Alpha is undefined if all ratings are the same.
+    """
+
+    def discord(ratings: Sequence[bool]) -> float:
+        counts = Counter(ratings)
+        return 2 * counts[True] * counts[False] / (len(ratings) - 1)
+
+    pooled = [rating for ratings in items for rating in ratings]
+    observed, expected = sum(map(discord, items)), discord(pooled)
+    return 1 - observed / len(pooled), 1 - observed / expected if expected else None
