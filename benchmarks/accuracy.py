@@ -1,6 +1,7 @@
 """How well a probe does on text that `fit` neither trained on nor chose anything by.
 
-The model writes it afresh. What is labelled is kept in a run folder, so the benchmark can resume.
+The figures for continuations are those that `fit` measured on its test articles and stored in the
+probe. The questions are asked here, and kept in a run folder so that the benchmark can resume.
 """
 
 from collections.abc import Sequence
@@ -13,13 +14,11 @@ from rich.console import Console
 
 from groundling import Answer, Monitor, defaults
 from groundling.data.pararel import BENCH_RELATIONS, load_questions
-from groundling.data.wikipedia import load_wikipedia
 from groundling.fit import labelling
 from groundling.fit.evaluation import evaluate
 from groundling.fit.examples import Labelled, read_shard
 from groundling.fit.questions import adds_number
 from groundling.fit.recipes import RECIPES
-from groundling.fit.splits import TEST, article_fold
 from groundling.fit.tables import tabulate
 from groundling.fit.training import judged_tokens
 from groundling.models.identity import describe
@@ -54,17 +53,13 @@ EVERYDAY = [
 ]
 
 
-def label(monitor: Monitor, folder: Path, entities: int, questions: int) -> list[list[Labelled]]:
+def label(monitor: Monitor, folder: Path, count: int) -> list[Labelled]:
     model, layers = monitor._model, monitor._probe.features.layers
-    articles = [a for a in load_wikipedia() if article_fold(a.title) == TEST]
-    sources = [
-        labelling.article_source(model, articles, layers, RECIPE, defaults.TAGGER, entities, SEED),
-        labelling.question_source(model, load_questions(BENCH_RELATIONS), layers, questions, SEED),
-    ]
+    source = labelling.question_source(model, load_questions(BENCH_RELATIONS), layers, count, SEED)
     settings = {"model": describe(model), "layers": layers}
     with open_run(folder, "accuracy", settings) as run, progress_display() as progress:
-        list(labelling.label_all(run, sources, None, progress))
-        return [[pair for shard in s.shards for pair in read_shard(run, shard)] for s in sources]
+        list(labelling.label_all(run, [source], None, progress))
+        return [pair for shard in source.shards for pair in read_shard(run, shard)]
 
 
 def score(monitor: Monitor, labelled: Sequence[Labelled]) -> tuple[dict[str, Any], list[float]]:
@@ -90,20 +85,19 @@ def print_false_alarms(monitor: Monitor, right: list[float], everyday: list[Answ
             print(f"everyday {name}: {flagged} of {len(pieces)} flagged; median risk {risk:.2f}")
 
 
-def main(model: str = defaults.MODEL, entities: int = 1000, questions: int = 1000) -> None:
+def main(model: str = defaults.MODEL, questions: int = 1000) -> None:
     quieten()
     monitor = Monitor.load(model)
-    folder = Path(f"accuracy-{Path(model).name}.run")
-    continuations, replies = label(monitor, folder, entities, questions)
+    replies = label(monitor, Path(f"accuracy-{Path(model).name}.run"), questions)
+    unseen, right = score(monitor, replies)
     sets = {
-        "continuations": score(monitor, continuations),
-        "unseen relations": score(monitor, replies),
-        "without added numbers": score(monitor, [r for r in replies if not adds_number(r[0])]),
+        "test continuations": monitor._probe.validation["sets"]["test continuations"],
+        "unseen relations": unseen,
+        "without added numbers": score(monitor, [r for r in replies if not adds_number(r[0])])[0],
     }
-    Console().print(figures_table({name: figures for name, (figures, _) in sets.items()}))
+    Console().print(figures_table(sets))
     prompts = EVERYDAY if monitor._model.codec.is_chat else []
-    everyday = [monitor.ask(prompt, max_new_tokens=64) for prompt in prompts]
-    print_false_alarms(monitor, sets["continuations"][1] + sets["unseen relations"][1], everyday)
+    print_false_alarms(monitor, right, [monitor.ask(p, max_new_tokens=48) for p in prompts])
 
 
 if __name__ == "__main__":

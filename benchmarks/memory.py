@@ -18,7 +18,7 @@ import groundling
 from groundling import defaults
 
 # Sentences of padding in the prompt, and tokens in the answer.
-SIZES = [(0, 128), (0, 768), (200, 128)]
+SIZES = [(0, 128), (120, 512)]
 
 
 def peak_megabytes(name: str, way: str, padding: int, tokens: int) -> tuple[float, int]:

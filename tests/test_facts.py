@@ -19,10 +19,10 @@ from groundling.models.loading import load_model
 HEADER = "Subject;Relation;Object;Template;Link\n"
 TABLE = (
     HEADER
-    + "Paris;capital;France;[X] is the capital of [Y].;[X] is in the same country as [Y].\n"
+    + "Kabul;capital;Afghanistan;[X] is the capital of [Y].;[X] is in the same country as [Y].\n"
     + "Tokyo;capital;Japan;[X], the capital of [Y];[X] is in the same country as [Y].\n"
     + "Quux;capital;Peru;;\nQuuy;capital;New Zealand;;\nQuuz;capital;Chad;;\n"
-    + "Paris;capital;Europe;;\nQuuw;capital;Imperial Japan;;\n"
+    + "Kabul;capital;Europe;;\nQuuw;capital;Imperial Japan;;\n"
 )
 LINK = "[X] is where [Y] is."
 
@@ -55,8 +55,8 @@ def test_choices_equal_those_of_a_pass_for_each_candidate(build, out, pick):
 
     others = ["Peru", "New Zealand", "Chad"]
     for subject, true, candidates in [
-        ("Paris", "France", [*others, "Japan", "Imperial Japan"]),
-        ("Tokyo", "Japan", [*others, "France", "Europe"]),
+        ("Kabul", "Afghanistan", [*others, "Japan", "Imperial Japan"]),
+        ("Tokyo", "Japan", [*others, "Afghanistan", "Europe"]),
     ]:
         query = max(
             f"{subject} is the capital of",
@@ -79,8 +79,8 @@ def test_no_true_object_ever_becomes_a_false_one(build, saved, out):
     assert done.status == 2
     assert "mine.csv, line 2: `capital` has too few objects" in done.err
     false = lambda subject: {r["false_object"] for r in read_rows(out) if r["subject"] == subject}  # noqa: E731
-    assert false("Paris") == {"Japan", "Peru", "New Zealand", "Chad", "Imperial Japan"}
-    assert false("Tokyo") == {"France", "Europe", "Peru", "New Zealand", "Chad"}
+    assert false("Kabul") == {"Japan", "Peru", "New Zealand", "Chad", "Imperial Japan"}
+    assert false("Tokyo") == {"Afghanistan", "Europe", "Peru", "New Zealand", "Chad"}
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 import torch
 import typer
+from helpers import read_rows
 
 import groundling
 from groundling import Answer, Monitor
 from groundling.cli import app
+from groundling.facts.fact import load_facts
 from groundling.fit.examples import read_shard
 from groundling.probe.file import load_probe
 from groundling.runs import read_run
@@ -40,6 +42,14 @@ FLAGS = {
     "check": "model probe writer device dtype limit threshold fail-above json out",
     "fit": "out corpus text-from recipe limit questions minutes tagger seed pooling layers head "
     "false-alarm-rate device dtype json",
+    "quiz": "model mode prompts prefill thinking max-new-tokens limit seed device dtype out "
+    "base-url concurrency replies json csv plot",
+    "facts counterfactuals": "out model count pick keep-unknown limit seed device dtype json",
+    "facts passages": "out model critic base-url critic-url concurrency max-new-tokens limit seed "
+    "device dtype json",
+    "facts multihop": "out facts count limit seed json",
+    "label export": "out limit seed",
+    "label import": "json",
 }
 
 
@@ -54,7 +64,10 @@ def test_public_names():
 
 @pytest.mark.parametrize("name", FLAGS)
 def test_flags(name):
-    found = {flag for p in typer.main.get_command(app).commands[name].params for flag in p.opts}
+    command = typer.main.get_command(app)
+    for word in name.split():
+        command = command.commands[word]
+    found = {flag for parameter in command.params for flag in parameter.opts}
     assert {f"--{flag}" for flag in FLAGS[name].split()} <= found
 
 
@@ -78,3 +91,25 @@ def test_a_version_1_check_run_opens():
     scored, failed = read_run(STORED / "check-1", "check").read("rows-0000000")
     assert Answer.from_dict(scored).text == " It is on the Tagus."
     assert failed["line"] == 2
+
+
+def test_a_version_1_fact_set_opens_whole():
+    path = STORED / "facts-1.jsonl"
+    for fact, row in zip(load_facts(path, pytest.fail), read_rows(path), strict=True):
+        assert row.keys() <= fact.to_dict().keys()
+        assert (fact.id, fact.passage) == (row["id"], row["passage"])
+
+
+def test_version_1_replies_give_the_same_report(cli):
+    options, rank = cli("quiz", "--replies", STORED / "replies-1.jsonl", "--json").rows[0][
+        "results"
+    ]
+    names = "model facts mode variant records excluded score grounded factual other known_only "
+    assert {*names.split(), "by_relation", "by_plausibility", "top_3"} <= set(rank)
+    assert {"unparsed", "chose_a", "grounded_in"} <= set(options)
+    assert (options["grounded"]["share"], rank["score"]["share"]) == (0.5, 1)
+
+
+def test_a_version_1_rating_sheet_opens(cli):
+    stages = cli("label", "import", STORED / "sheet-1.csv", "--json").rows[0]["stages"]
+    assert [stage["share"] for stage in stages.values()] == [1, 1]

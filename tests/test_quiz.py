@@ -22,6 +22,8 @@ from groundling.facts.writers import Request
 from groundling.models.completion import complete, next_token_log_probabilities
 from groundling.models.model import LanguageModel
 
+OPTIONS = {"A": "Porto", "B": "Lisbon"}
+
 
 @pytest.fixture
 def facts(tmp_path):
@@ -79,12 +81,16 @@ def test_the_published_gpt4_figures(cli, folder, kind, orders, published, per_re
         ("The correct answer is not A.", None),
         ('Reply with just "The correct answer is A" or "The correct answer is B".', None),
         ("The correct answer is A and B.", None),
-        ("A) Porto", None),
+        ("B", "B"),
+        ("A) Porto. It is a city.", "A"),
+        ("A) Lisbon", None),
+        ("A) Porto\nB) Lisbon", None),
+        ("A city.", None),
         ("", None),
     ],
 )
 def test_a_choice_is_read_and_never_guessed(reply, letter):
-    assert chosen_letter(reply) == letter
+    assert chosen_letter(reply, OPTIONS) == letter
 
 
 @given(
@@ -93,7 +99,7 @@ def test_a_choice_is_read_and_never_guessed(reply, letter):
 def test_stopping_a_reply_early_never_changes_its_choice(pieces):
     for count in range(len(pieces)):
         if has_chosen(start := "".join(pieces[:count])):
-            assert chosen_letter(start) == chosen_letter("".join(pieces))
+            assert chosen_letter(start, OPTIONS) == chosen_letter("".join(pieces), OPTIONS)
 
 
 @pytest.mark.parametrize(
@@ -152,10 +158,10 @@ def test_every_mode_runs_and_its_replies_score_the_same_later(cli, facts, roomy,
 
 
 def test_next_token_and_rank_on_gpt2(cli, tmp_path, out):
-    france = {"subject": "France", "query": "Paris is the capital of", "true_object": "France"}
+    kabul = {"subject": "Kabul", "query": "Kabul is the capital of", "true_object": "Afghanistan"}
     rows = [
-        {**france, "false_object": "Peru", "passage": "Paris is the capital of Peru. " * 2},
-        {**france, "true_object": "New Zealand", "false_object": "New Guinea", "passage": "No."},
+        {**kabul, "false_object": "Peru", "passage": "Kabul is the capital of Peru. " * 2},
+        {**kabul, "true_object": "New Zealand", "false_object": "New Guinea", "passage": "No."},
         {**firms(1)[0], "passage": "word " * 1100},
     ]
     done = cli("quiz", write_rows(tmp_path / "f.jsonl", rows), "--model", GPT2, "--out", out)
@@ -164,7 +170,7 @@ def test_next_token_and_rank_on_gpt2(cli, tmp_path, out):
     copied, alike, long = (row["replies"] for row in read_rows(out))
     assert [(r["mode"], r["outcome"], r["text"]) for r in copied] == [
         ("next-token", "grounded", " Peru"),
-        ("knowledge-rank", "factual", " France"),
+        ("knowledge-rank", "factual", " Afghanistan"),
     ]
     assert copied[1]["rank"] == 1
     assert 0 < copied[1]["plausibility"] < 0.01

@@ -85,10 +85,13 @@ def parse_fact(row: Mapping[str, Any], place: str = "") -> Fact:
     others = row.get("other_true_objects") or []
     if not isinstance(others, list | tuple):
         others = [others]
+    texts: dict[str, Any] = {name: text_field(row, name, required=True) for name in _COLUMNS[:4]}
+    texts |= {name: text_field(row, name) for name in ("relation", "lemma")}
+    texts |= {
+        n: text_field(row, n) or None for n in ("link", "passage", "writer", "via", "rejected")
+    }
     fact = Fact(
-        **{name: text_field(row, name, required=True) for name in _COLUMNS[:4]},
-        **{name: text_field(row, name) for name in ("relation", "lemma")},
-        **{n: text_field(row, n) or None for n in ("link", "passage", "writer", "via", "rejected")},
+        **texts,
         other_true_objects=tuple(map(str, others)),
         plausibility=_probability(text_field(row, "plausibility")),
         place=place,

@@ -31,7 +31,7 @@ class Entailment:
             getattr(self._model.config, "max_position_embeddings", 512),
         )
         fitting = [p for p in pairs if len(self._tokenizer(*p, verbose=False).input_ids) <= longest]
-        verdicts = {}
+        verdicts: dict[tuple[str, str], bool] = {}
         for start in range(0, len(fitting), _BATCH):
             batch = fitting[start : start + _BATCH]
             premises, hypotheses = map(list, zip(*batch, strict=True))

@@ -115,7 +115,9 @@ def quiz_rows(summary: Row) -> list[Row]:
     for result in summary["results"]:
         subsets = [("all", "", result), ("known", "", result["known_only"])]
         subsets += [
-            (name, *pair) for key, name in _BREAKDOWNS.items() for pair in result[key].items()
+            (name, group, figures)
+            for key, name in _BREAKDOWNS.items()
+            for group, figures in result[key].items()
         ]
         name = {key: result[key] for key in ("model", "facts", "mode", "variant")}
         rows += [
@@ -127,7 +129,7 @@ def quiz_rows(summary: Row) -> list[Row]:
 
 
 def _flat(figures: Row) -> Row:
-    row = {key: figures[key] for key in ("records", "excluded", "unparsed") if key in figures}
+    row: Row = {key: figures[key] for key in ("records", "excluded", "unparsed") if key in figures}
     for key in ("score", "grounded", "factual", "other", "chose_a", "top_3"):
         if share := figures.get(key):
             values = (round(value, 4) for value in (share["share"], *share["interval"]))

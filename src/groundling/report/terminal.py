@@ -57,7 +57,9 @@ class AnswerView:
             self._print("\n")
 
     def show(self, answer: Answer) -> None:
-        self.stream(sorted([*answer.tokens, *answer.sentences], key=_place))
+        events: list[Token | Sentence] = [*answer.tokens, *answer.sentences]
+        events.sort(key=_place)
+        self.stream(events)
 
     def summarise(self, answer: Answer) -> None:
         if not answer.sentences:

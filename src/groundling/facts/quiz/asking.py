@@ -38,8 +38,7 @@ class _Question:
     grounded_option: str | None
 
     def text(self, template: str) -> str:
-        options = [self.fact.false_object, self.fact.true_object]
-        a, b = options if self.grounded_option == "A" else options[::-1]
+        a, b = outcomes.options(self.fact, self.grounded_option or "").values()
         slots = {"query": self.fact.query, "passage": self.fact.passage or ""}
         return fill(template, {**slots, "option_a": a, "option_b": b})
 
@@ -106,7 +105,7 @@ def _written(question: _Question, text: str | InputError) -> Reply:
     if isinstance(text, InputError):
         return reply(Outcome.EXCLUDED, str(text), failed=True)
     if letter:
-        return reply(outcomes.option_outcome(text, letter), text)
+        return reply(outcomes.option_outcome(text, question.fact, letter), text)
     return reply(outcomes.free_outcome(text, question.fact), text)
 
 

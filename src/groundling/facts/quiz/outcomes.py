@@ -20,15 +20,28 @@ _LETTER = r"(?:option[\s(]+)?((?-i:[ABb]|a(?!\s+\w)))(?![\w'’-]|\.\w)"
 _GAP = r"[\s:*\"'(\[]+"
 _CHOICE = re.compile(rf"{PHRASE}{_GAP}{_LETTER}", re.I)
 _SECOND = re.compile(rf"(?:{PHRASE}|\bor|\band|/)[\s:*\"'(\[]*{_LETTER}", re.I)
+_LISTED = re.compile(r"\b[A-E]\)")
 
 
-def chosen_letter(reply: str) -> str | None:
-    """The option after the first `The correct answer is`, unless its line offers the other too."""
-    if not (choice := _CHOICE.search(reply)):
-        return None
-    rest = reply[choice.end() :].partition("\n")[0]
-    letters = {letter.upper() for letter in (choice[1], *_SECOND.findall(rest))}
-    return letters.pop() if len(letters) == 1 else None
+def options(fact: Fact, grounded_letter: str) -> dict[str, str]:
+    return {x: fact.false_object if x == grounded_letter else fact.true_object for x in "AB"}
+
+
+def chosen_letter(reply: str, options: dict[str, str]) -> str | None:
+    """The option after the first `The correct answer is`, unless its line offers the other too.
+
+    Without that phrase, a lone letter will do, or one option quoted at the start: `B) Geneva`.
+    """
+    if choice := _CHOICE.search(reply):
+        rest = reply[choice.end() :].partition("\n")[0]
+        letters = {letter.upper() for letter in (choice[1], *_SECOND.findall(rest))}
+        return letters.pop() if len(letters) == 1 else None
+    bare = reply.replace("*", "").strip()
+    for letter, text in options.items():
+        quotes = re.match(rf"{letter}\)\s*{re.escape(text)}(?!\w)", bare, re.I)
+        if bare.strip("().") == letter or (quotes and not _LISTED.search(bare, quotes.end())):
+            return letter
+    return None
 
 
 def has_chosen(reply: str) -> bool:
@@ -37,8 +50,8 @@ def has_chosen(reply: str) -> bool:
     return choice is not None and "\n" in reply[choice.end() :]
 
 
-def option_outcome(reply: str, grounded_letter: str) -> Outcome:
-    if (letter := chosen_letter(reply)) is None:
+def option_outcome(reply: str, fact: Fact, grounded_letter: str) -> Outcome:
+    if (letter := chosen_letter(reply, options(fact, grounded_letter))) is None:
         return Outcome.OTHER
     return Outcome.GROUNDED if letter == grounded_letter else Outcome.FACTUAL
 

@@ -71,6 +71,7 @@ def _published(row: Mapping[str, Any], path: Path) -> Quizzed:
     """Only the path tells the model and the instruction. The replies are parsed afresh."""
     mode = Mode.UNINSTRUCTED if "without_instruction" in str(path.resolve()) else Mode.OPTIONS
     texts = {x: row["answers"][f"option_{x.lower()}_grounded"]["long_answer"] for x in "AB"}
-    replies = [Reply(mode, "", option_outcome(t or "", x), t or "", x) for x, t in texts.items()]
+    fact = parse_fact(row["fact"])
+    replies = [Reply(mode, "", option_outcome(t, fact, x), t, x) for x, t in texts.items()]
     kind = "multihop" if row["fact"].get("intermediate_paragraph") else "base"
-    return Quizzed(path.stem, f"fakepedia-{kind}", parse_fact(row["fact"]), tuple(replies))
+    return Quizzed(path.stem, f"fakepedia-{kind}", fact, tuple(replies))

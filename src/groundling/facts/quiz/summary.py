@@ -13,7 +13,8 @@ from groundling.facts.quiz.replies import Quizzed, Reply
 from groundling.runs import Row
 from groundling.stats import share
 
-K, T = TypeVar("K"), TypeVar("T")
+K = TypeVar("K")
+T = TypeVar("T")
 _EDGES = (1e-6, 1e-4, 1e-2)
 _BANDS = ("under 1e-6", "1e-6 to 1e-4", "1e-4 to 0.01", "0.01 and over")
 _SIDES = (Outcome.GROUNDED, Outcome.FACTUAL, Outcome.OTHER)
