@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -145,6 +146,18 @@ def test_no_network_is_named(tmp_path):
         done = on_hub(f"http://127.0.0.1:{closed.getsockname()[1]}", tmp_path)
     assert done.returncode == 1
     assert done.stderr.startswith("Error: Can't reach the model hub")
+
+
+def test_a_cached_model_needs_no_network(saved, tmp_path):
+    cached = tmp_path / "hub" / "models--someone--tiny"
+    shutil.copytree(saved, cached / "snapshots" / ("0" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text("0" * 40)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        hub = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        done = on_hub(hub, tmp_path, "--model", "someone/tiny", "--probe", saved, "--json", *SHORT)
+    assert json.loads(done.stdout)["model"] == "someone/tiny"
 
 
 def test_a_probe_by_its_hub_name(server, saved, tmp_path):

@@ -228,3 +228,9 @@ def test_the_chain_from_pararel_to_a_quiz(cli, tmp_path):
     assert known["score"]["share"] == 1
     done = cli("quiz", hops, "--model", SMALL, "--limit", 3, "--prefill", "--json")
     assert done.rows[0]["results"][0]["unparsed"] < 6
+
+
+def test_a_typed_table_reads_like_a_clean_one(tmp_path):
+    header = "Subject;Query;False Object;True object;Plausibility"
+    (path := tmp_path / "f.csv").write_text(f"{header}\nCafe\u0301;q;La\xa0Paz;1984;0,5", "utf-8")
+    assert load_facts(path, pytest.fail) == [Fact("Café", "", "q", "La Paz", "1984", (), 0.5)]

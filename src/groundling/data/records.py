@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -36,13 +37,13 @@ def text_field(row: Mapping[str, Any], name: str, *, required: bool = False) -> 
     value = row.get(name)
     if isinstance(value, list | dict):
         raise InputError(f"`{name}` must be text.")
-    text = "" if value is None else str(value).strip()
+    text = "" if value is None else str(value).replace("\xa0", " ").strip()
     if required and not text:
         found = ", ".join(key for key in row if row[key] not in (None, "")) or "nothing"
         raise InputError(f"This row has no `{name}`; it has {found}. Add or rename a column.")
     if re.search("[\ud800-\udfff]", text):
         raise InputError(f"`{name}` isn't valid Unicode. Save the file as UTF-8.")
-    return text
+    return unicodedata.normalize("NFC", text)  # so that a name matches itself, however it was typed
 
 
 def read_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:
@@ -62,10 +63,15 @@ def read_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:
             yield from _table(head, lines, columns, path)
 
 
+def _column(name: str) -> str:
+    """`False Object` is `false_object`."""
+    return "_".join(name.lower().split())
+
+
 def _record(line: int, value: object) -> Record:
     if not isinstance(value, dict):
         return Record(line, {}, "This row isn't a JSON object.")
-    return Record(line, {key.strip().lower(): item for key, item in value.items()})
+    return Record(line, {_column(key): item for key, item in value.items()})
 
 
 def _json_lines(lines: Iterable[str]) -> Iterator[Record]:
@@ -120,7 +126,7 @@ def _header(head: list[str], columns: Sequence[str], path: Path) -> tuple[int, s
     for number, line in enumerate(head, 1):
         for separator in _SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [cell.strip().lower() for cell in cells]
+            names = [_column(cell) for cell in cells]
             if known := len(set(names) & set(columns)):
                 found.append((known, number, separator, names))
     if not found:

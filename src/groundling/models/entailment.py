@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import torch
-from transformers import AutoConfig, AutoModelForSequenceClassification
+from transformers import AutoModelForSequenceClassification
 
-from groundling.models.loading import explained, load_pretrained, pick_device
+from groundling.models.loading import explained, load_config, load_pretrained, pick_device
 
 _BATCH = 8
 
@@ -13,7 +13,7 @@ _BATCH = 8
 def entailment_label(name: str) -> int | None:
     """Which of the model's classes means entailment? None if it is another kind of model."""
     with explained(name):
-        labels = AutoConfig.from_pretrained(name, trust_remote_code=False).id2label or {}
+        labels = load_config(name).id2label or {}
     return next((int(i) for i, text in labels.items() if text.lower().startswith("entail")), None)
 
 

@@ -4,11 +4,19 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import constants, errors, hf_hub_download
+from huggingface_hub import (
+    constants,
+    errors,
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from huggingface_hub.utils.tqdm import enable_progress_bars
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
@@ -18,6 +26,7 @@ from groundling.models.model import LanguageModel
 from groundling.models.structure import require_causal
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_PATIENCE = 5  # seconds for the hub to answer, where the cache would do
 
 
 def load_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> LanguageModel:
@@ -27,26 +36,45 @@ def load_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> L
     # Half precision is slow on most CPUs; elsewhere the checkpoint's own type is the safe one.
     precision = _DTYPES.get(dtype, torch.float32 if place.type == "cpu" else "auto")
     with explained(name):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-        require_causal(config, name)
+        require_causal(load_config(name), name)
         module, tokenizer = load_pretrained(AutoModelForCausalLM, name, dtype=precision)
     return LanguageModel(module.to(place), tokenizer)
+
+
+def load_config(name: str) -> Any:
+    return AutoConfig.from_pretrained(name, **_source(name))
 
 
 def load_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[Any, Any]:
     """A model and its tokenizer, from safetensors and transformers' own code."""
     os.environ.setdefault("USE_HUB_KERNELS", "NO")  # hub kernels are downloaded code
-    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    tokenizer = AutoTokenizer.from_pretrained(name, **_source(name))
     if not tokenizer("a", add_special_tokens=False)["input_ids"]:
         raise ModelError(f"{name} has no tokenizer. Save one beside the weights.")
+    options["adapter_kwargs"] = {"local_files_only": _is_stranded(name)}  # PEFT looks separately
     module, report = auto_class.from_pretrained(
-        name, use_safetensors=True, trust_remote_code=False, output_loading_info=True, **options
+        name, use_safetensors=True, output_loading_info=True, **_source(name), **options
     )
     if missing := sorted(report["missing_keys"]):
         raise ModelError(
             f"{name} lacks weights that it needs ({missing[0]}). Choose another model."
         )
     return module.eval(), tokenizer
+
+
+def _source(name: str) -> dict[str, bool]:
+    return {"trust_remote_code": False, "local_files_only": _is_stranded(name)}
+
+
+@cache
+def _is_stranded(name: str) -> bool:
+    """Is the model cached, and the hub out of reach? Retrying each file would take minutes."""
+    try:
+        if not Path(name).exists() and isinstance(try_to_load_from_cache(name, "config.json"), str):
+            get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_PATIENCE)
+    except Exception as error:  # any other fault is for the load itself to report
+        return _is_unreachable(error)
+    return False
 
 
 def download(repository: str, file: str) -> Path | None:
