@@ -58,3 +58,8 @@ def test_thinking_is_set_apart():
 def test_escapes_and_markup_stay_text(terminal):
     text = shown([Token("\x1b[2J\x9b\u202e[bold]:smile:\x07", 0, 0, 0)], force_terminal=terminal)
     assert text == "\\x1b[2J\\x9b\\u202e[bold]:smile:\\x07\n"
+
+
+def test_a_number_is_marked_whole_and_cjk_is_not_held_back():
+    digits = [Token(text, 0, 0, risk) for text, risk in [("1", 0.1), ("8", 0.9), ("1", 0.1)]]
+    assert shown([*digits, Token("年", 0, 0, 0.1), Token("是", 0, 0, 0.9)]) == "[[181]]年[[是]]\n"

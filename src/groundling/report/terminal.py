@@ -1,7 +1,7 @@
 """Show an answer in the terminal, as it streams or once it is whole."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rich.console import Console
 from rich.text import Text
@@ -10,6 +10,7 @@ from groundling.answer import Answer, Event, Reasoning, Sentence, Token
 
 # Control characters but tab and line feed, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_LETTER = re.compile("[0-9A-Za-zÀ-ɏͰ-ԯ]")  # of the scripts that put spaces between words
 # Flagged text is underlined too, so that it can be told apart without seeing colour.
 _FLAGGED, _DOUBTFUL = "bold underline red", "yellow"
 
@@ -20,7 +21,7 @@ def printable(text: str) -> str:
 
 
 class AnswerView:
-    """Prints tokens shaded by risk, and each sentence's risk after it.
+    """Prints words shaded by risk, and each sentence's risk after it.
 
     Without colour, the words above the threshold stand in [[double brackets]].
     """
@@ -43,7 +44,7 @@ class AnswerView:
 
     def stream(self, events: Iterable[Event]) -> None:
         try:
-            for event in events:
+            for event in _by_word(events):
                 self._switch_thinking(isinstance(event, Reasoning))
                 if isinstance(event, Token):
                     self._token(event)
@@ -80,8 +81,6 @@ class AnswerView:
         before, _, after = token.text.partition(word)
         style = self._shade(token.risk)
         space = self._space + before
-        if not space and word[0].isascii() and word[0].isalnum() and style != _FLAGGED:
-            style = self._style or style  # the rest of a word keeps the shade of its start
         if style != self._style or "\n" in space:
             self._restyle("")
         self._print(space, self._style)
@@ -116,6 +115,21 @@ class AnswerView:
             text = self._console.get_style(style).render(text)
         self._console.file.write(text)
         self._console.file.flush()
+
+
+def _by_word(events: Iterable[Event]) -> Iterator[Event]:
+    """Join the tokens of a word or number, at the highest of their risks."""
+    word = None
+    for event in events:
+        if word and isinstance(event, Token) and _LETTER.match(event.text):
+            event = Token(word.text + event.text, word.start, event.end, max(word.risk, event.risk))
+        elif word:
+            yield word
+        word = event if isinstance(event, Token) and _LETTER.match(event.text[-1:]) else None
+        if word is None:
+            yield event
+    if word:
+        yield word
 
 
 def _place(event: Token | Sentence) -> float:
