@@ -107,7 +107,7 @@ def with_interval(shares: list[float]) -> str:
     return f"{statistics.mean(shares):+.2%} (95% interval {low:+.2%} to {high:+.2%})"
 
 
-def main(model: str = defaults.MODEL, tokens: int = 128, rounds: int = 8) -> None:
+def main(model: str = defaults.MODEL, tokens: int = 128, rounds: int = 6) -> None:
     quieten()
     monitor = Monitor.load(model)
     ways, order = ways_to_write(monitor, tokens), random.Random(0)
