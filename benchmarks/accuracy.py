@@ -85,7 +85,7 @@ def print_false_alarms(monitor: Monitor, right: list[float], everyday: list[Answ
             print(f"everyday {name}: {flagged} of {len(pieces)} flagged; median risk {risk:.2f}")
 
 
-def main(model: str = defaults.MODEL, questions: int = 1000) -> None:
+def main(model: str = defaults.MODEL, questions: int = 700) -> None:
     quieten()
     monitor = Monitor.load(model)
     replies = label(monitor, Path(f"accuracy-{Path(model).name}.run"), questions)

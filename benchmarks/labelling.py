@@ -1,7 +1,7 @@
 """How fast `fit` labels entities, against one `generate` call for each.
 
 The plain loop stops at the sentence's end too, and unlike `fit` it keeps no states. The time to
-find the entities counts on both sides.
+find the entities counts on both sides. The loop is slow, so it gets every second entity.
 """
 
 import random
@@ -57,17 +57,17 @@ def main(model: str = defaults.MODEL, seed: int = 1) -> None:
     start = time.perf_counter()
     layers = stored_layers(recipe, loaded.depth, ())
     labelled = label_continuations(loaded, cuts, layers, recipe.window)
-    together = tagging + time.perf_counter() - start
+    together = (tagging + time.perf_counter() - start) / len(cuts)
 
     start = time.perf_counter()
-    plain = [label_alone(loaded, cut) for cut in cuts]
-    alone = tagging + time.perf_counter() - start
+    plain = {cut.lead: label_alone(loaded, cut) for cut in cuts[::2]}
+    alone = tagging / len(cuts) + (time.perf_counter() - start) / len(plain)
 
     ours = {example.lead: example.wrong for example, _ in labelled}
-    same = sum(ours.get(cut.lead) is wrong for cut, wrong in zip(cuts, plain, strict=True))
-    print(f"fit: {len(cuts) / together:.2f} entities a second")
-    print(f"one generate call each: {len(cuts) / alone:.2f} entities a second")
-    print(f"{alone / together:.1f} times as fast; the same label for {same} of {len(cuts)}")
+    same = sum(ours.get(lead) is wrong for lead, wrong in plain.items())
+    print(f"fit: {1 / together:.2f} entities a second, over {len(cuts)}")
+    print(f"one generate call each: {1 / alone:.2f} entities a second")
+    print(f"{alone / together:.1f} times as fast; the same label for {same} of {len(plain)}")
 
 
 if __name__ == "__main__":
