@@ -1,15 +1,18 @@
 """What live scoring adds to the time of plain `generate`.
 
-The difference is smaller than the noise between two runs, so it is measured twice: by adding up
-its parts, and end to end in shuffled rounds, beside a second plain run as a control.
+A machine's speed drifts by more than that between two answers. So four answers are written at
+once, taking turns pass by pass: plain, plain again as a control, `ask`, and `watch`.
 """
 
+import copy
 import random
-import statistics
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any
 from unittest.mock import patch
 
@@ -24,110 +27,123 @@ from groundling.monitor.scorer import Scorer
 from groundling.text.conversation import converse
 
 PROMPT = "Write a long essay on the history of Lisbon."
+WAYS = ("plain", "control", "ask", "watch")
 
 
 @dataclass
 class Timing:
     """Seconds, for one answer."""
 
-    passes: list[float] = field(default_factory=list)  # each call of the model, hooks included
+    turns: list[float] = field(default_factory=list)  # the set-up, then each pass and what follows
+    passes: list[float] = field(default_factory=list)  # hooks included
     hooks: list[float] = field(default_factory=list)
     scorer: list[float] = field(default_factory=list)
-    total: float = 0.0
+
+
+class Turns:
+    """Lets one thread run at a time, in rotation, and times each turn."""
+
+    def __init__(self, order: list[str]) -> None:
+        self.timings = {way: Timing() for way in order}
+        self._queue, self._changed = deque(order), threading.Condition()
 
     @property
-    def between_passes(self) -> float:
-        return self.total - sum(self.passes)
+    def current(self) -> Timing:
+        return self.timings[self._queue[0]]
+
+    def wait(self, way: str) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue[0] == way)
+        self._start = perf_counter()
+
+    def hand_on(self, *, finished: bool = False) -> None:
+        self.current.turns.append(perf_counter() - self._start)
+        with self._changed:
+            way = self._queue.popleft()
+            self._queue.extend([] if finished else [way])
+            self._changed.notify_all()
+        if not finished:
+            self.wait(way)
+
+    def end_pass(self) -> None:
+        self.current.passes.append(perf_counter() - self._start)
+
+    def timed(self, method: Callable[..., Any], part: str) -> Callable[..., Any]:
+        def stopwatch(*arguments: Any) -> Any:
+            start = perf_counter()
+            result = method(*arguments)
+            getattr(self.current, part).append(perf_counter() - start)
+            return result
+
+        return stopwatch
 
 
-@contextmanager
-def timed(owner: Any, method: str, log: list[float]) -> Iterator[None]:
-    original = getattr(owner, method)
-
-    def stopwatch(*arguments: Any, **options: Any) -> Any:
-        start = time.perf_counter()
-        result = original(*arguments, **options)
-        log.append(time.perf_counter() - start)
-        return result
-
-    with patch.object(owner, method, stopwatch):
-        yield
-
-
-def measure(monitor: Monitor, write: Callable[[], str]) -> tuple[Timing, str]:
-    timing = Timing()
-    with (
-        timed(type(monitor.model), "__call__", timing.passes),
-        timed(Tap, "keep", timing.hooks),
-        timed(Scorer, "push", timing.scorer),
-    ):
-        start = time.perf_counter()
-        text = write()
-        timing.total = time.perf_counter() - start
-    return timing, text
-
-
-def ways_to_write(monitor: Monitor, tokens: int) -> dict[str, Callable[[], str]]:
-    ids = torch.tensor([monitor._model.codec.encode_prompt(converse(PROMPT)).ids])
-    ids = ids.to(monitor.model.device)
-
-    def plain() -> str:
-        output = monitor.model.generate(ids, max_new_tokens=tokens, do_sample=False)
-        if output.shape[1] < ids.shape[1] + tokens:
-            raise SystemExit("The model stopped early. Lower --tokens.")
-        return monitor._model.codec.decode(output[0, ids.shape[1] :])
-
-    def watch() -> str:
-        with monitor.watch():
-            return plain()
-
-    def ask() -> str:
+def write(monitor: Monitor, way: str, tokens: int) -> str:
+    if way == "ask":
         return monitor.ask(PROMPT, max_new_tokens=tokens, temperature=0).text
+    codec = monitor._model.codec
+    ids = torch.tensor([codec.encode_prompt(converse(PROMPT)).ids], device=monitor.model.device)
+    with monitor.watch() if way == "watch" else nullcontext():
+        output = monitor.model.generate(ids, max_new_tokens=tokens, do_sample=False)
+    if output.shape[1] < ids.shape[1] + tokens:
+        raise SystemExit("The model stopped early. Lower --tokens.")
+    return codec.decode(output[0, ids.shape[1] :])
 
-    return {"plain": plain, "control": plain, "ask": ask, "watch": watch}
+
+def one_round(monitor: Monitor, order: list[str], tokens: int) -> dict[str, Timing]:
+    turns, monitors = Turns(order), {}
+    for way in order:  # each gets its own modules and hooks, on the same weights
+        model = copy.deepcopy(monitor.model, {id(p): p for p in monitor.model.parameters()})
+        model.register_forward_pre_hook(lambda *_: turns.hand_on())
+        model.register_forward_hook(lambda *_: turns.end_pass())
+        monitors[way] = Monitor(model, monitor.tokenizer)
+
+    def run(way: str) -> str:
+        turns.wait(way)
+        try:
+            return write(monitors[way], way, tokens)
+        finally:
+            turns.hand_on(finished=True)
+
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(Tap, "keep", turns.timed(Tap.keep, "hooks")))
+        stack.enter_context(patch.object(Scorer, "push", turns.timed(Scorer.push, "scorer")))
+        texts = set(stack.enter_context(ThreadPoolExecutor(len(order))).map(run, order))
+    assert len(texts) == 1, "the answers differ"
+    return turns.timings
 
 
-def parts(scored: Timing, plain: Timing, tokens: int) -> dict[str, float]:
-    """Everything that scoring adds, as shares of the plain run's time."""
-    seconds = {
-        "hooks": sum(scored.hooks),
-        "scorer": sum(scored.scorer),
-        "other work between passes": (
-            scored.between_passes - sum(scored.scorer) - plain.between_passes
-        ),
-        "the last token's step": sum(scored.passes[tokens:]),
+def report(way: str, rounds: list[dict[str, Timing]], tokens: int) -> None:
+    plain = np.array([timings["plain"].turns for timings in rounds]).ravel()
+    ours = [timings[way] for timings in rounds]
+    differences = np.array([timing.turns[: tokens + 1] for timing in ours]).ravel() - plain
+    last = sum(sum(timing.turns[tokens + 1 :]) for timing in ours)
+    drawn = np.random.default_rng(0).choice(differences, (10_000, len(differences))).sum(axis=1)
+    low, high = (np.quantile(drawn, [0.025, 0.975]) + last) / plain.sum()
+    added = (differences.sum() + last) / plain.sum()
+    print(f"{way}: {added:+.2%} (95% interval {low:+.2%} to {high:+.2%})")
+
+    def between_passes(timing: Timing) -> float:
+        return sum(timing.turns) - sum(timing.passes) - sum(timing.scorer)
+
+    parts = {
+        "hooks": sum(sum(timing.hooks) for timing in ours),
+        "scorer": sum(sum(timing.scorer) for timing in ours),
+        "other work": sum(between_passes(r[way]) - between_passes(r["plain"]) for r in rounds),
+        "the last token's pass": sum(sum(timing.passes[tokens:]) for timing in ours),
     }
-    seconds["all parts"] = sum(seconds.values())
-    return {name: value / plain.total for name, value in seconds.items()}
+    print("  " + ", ".join(f"{name} {value / plain.sum():+.2%}" for name, value in parts.items()))
 
 
-def with_interval(shares: list[float]) -> str:
-    means = np.random.default_rng(0).choice(shares, (10_000, len(shares))).mean(axis=1)
-    low, high = np.quantile(means, [0.025, 0.975])
-    return f"{statistics.mean(shares):+.2%} (95% interval {low:+.2%} to {high:+.2%})"
-
-
-def main(model: str = defaults.MODEL, tokens: int = 128, rounds: int = 6) -> None:
+def main(model: str = defaults.MODEL, tokens: int = 128, rounds: int = 3) -> None:
     quieten()
-    monitor = Monitor.load(model)
-    ways, order = ways_to_write(monitor, tokens), random.Random(0)
-    expected = ways["watch"]()  # this also warms up
-    timings: dict[str, list[Timing]] = {name: [] for name in ways}
-    for _ in range(rounds):
-        for name in order.sample(list(ways), len(ways)):
-            timing, text = measure(monitor, ways[name])
-            assert text == expected, f"{name} wrote other text"
-            timings[name].append(timing)
-
-    plain = timings.pop("plain")
-    print(f"plain generate: {statistics.mean(t.total for t in plain):.2f} s for {tokens} tokens")
-    for name, found in timings.items():
-        pairs = list(zip(found, plain, strict=True))
-        print(f"{name}, end to end: {with_interval([a.total / b.total - 1 for a, b in pairs])}")
-        if name != "control":
-            shares = [parts(*pair, tokens) for pair in pairs]
-            for part in shares[0]:
-                print(f"  {part}: {with_interval([share[part] for share in shares])}")
+    monitor, draw = Monitor.load(model), random.Random(0)
+    one_round(monitor, list(WAYS), 4)  # warm up
+    timings = [one_round(monitor, draw.sample(WAYS, len(WAYS)), tokens) for _ in range(rounds)]
+    seconds = np.mean([sum(found["plain"].turns) for found in timings])
+    print(f"plain generate: {seconds:.1f} s for {tokens} tokens")
+    for way in WAYS[1:]:
+        report(way, timings, tokens)
 
 
 if __name__ == "__main__":
