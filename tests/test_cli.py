@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import tiny
@@ -173,7 +174,9 @@ def test_a_probe_by_its_hub_name(server, saved, tmp_path):
 @pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
 def test_ctrl_c_ends_without_a_traceback():
     command = [*COMMAND, "ask", "The river is", "--model", "openai-community/gpt2"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    with subprocess.Popen(command, preexec_fn=heed, **pipes) as process:
         assert process.stdout.read(1)
         process.send_signal(signal.SIGINT)
         _, errors = process.communicate()

@@ -17,10 +17,10 @@ from groundling.text.sentences import sentence_spans
 ARTICLE = Article(
     "Lisbon",
     "Lisbon is the capital of Portugal. It lies on the Atlantic Ocean, where the Tagus ends. "
-    "Tourists come from the United States and from Spain. An earthquake struck on 1 November 1755, "
+    "Tourists come from Canada and the United States. An earthquake struck on 1 November 1755, "
     "and killed 30,000 people. The city was neutral in World War II.",
 )
-ENTITIES = ["Atlantic Ocean", "Tagus", "United States", "Spain", "1 November 1755", "30,000"]
+ENTITIES = ["Atlantic Ocean", "Tagus", "Canada", "United States", "1 November 1755", "30,000"]
 
 
 def cuts_by(tagger):
