@@ -160,16 +160,11 @@ def test_bad_facts_are_named_by_line(tmp_path):
         assert word in problem
 
 
-@given(
-    st.lists(
-        st.text(min_size=1).map(str.strip).filter(bool),
-        min_size=5,
-        max_size=5,
-        unique_by=str.casefold,
-    )
-)
-def test_a_fact_survives_json(texts):
-    fact = Fact(*texts, other_true_objects=(), plausibility=0.0, passage=texts[0])
+@given(st.text(), st.floats(0, 1))
+def test_a_fact_survives_json(text, plausibility):
+    row = {name: f"{name} {text}" for name in firms(1)[0]}
+    fact = parse_fact({**row, "plausibility": plausibility})
+    assert fact.plausibility == plausibility
     assert parse_fact(json.loads(json.dumps(fact.to_dict()))) == fact
 
 
