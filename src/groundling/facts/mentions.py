@@ -3,6 +3,7 @@
 import re
 
 from groundling.facts.fact import Fact
+from groundling.text.pieces import LETTER
 
 # Stand-ins from Unicode's private area, so that names with commas or `not` in them do no harm.
 SUBJECT, FALSE, TRUE = "\ue000", "\ue001", "\ue002"
@@ -24,6 +25,5 @@ def mentions(text: str, name: str) -> bool:
 
 def _pattern(name: str) -> str:
     """Whole words only, in scripts that put spaces between them."""
-    letter = r"[0-9A-Za-zÀ-ɏͰ-ԯ]"
     words = r"\s+".join(map(re.escape, name.split()))
-    return rf"(?<!{letter}){words}(?!{letter})"
+    return rf"(?<!{LETTER}){words}(?!{LETTER})"

@@ -7,10 +7,11 @@ from rich.console import Console
 from rich.text import Text
 
 from groundling.answer import Answer, Event, Reasoning, Sentence, Token
+from groundling.text.pieces import LETTER
 
 # Control characters but tab and line feed, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_LETTER = re.compile("[0-9A-Za-zÀ-ɏͰ-ԯ]")  # of the scripts that put spaces between words
+_LETTER = re.compile(LETTER)
 # Flagged text is underlined too, so that it can be told apart without seeing colour.
 _FLAGGED, _DOUBTFUL = "bold underline red", "yellow"
 

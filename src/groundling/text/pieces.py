@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+LETTER = "[0-9A-Za-zÀ-ɏͰ-ԯ]"  # a pattern, for the scripts that put spaces between words
 _INCOMPLETE = "\ufffd"
 _CONTEXT = 6  # tokens; more than the longest character needs
 
