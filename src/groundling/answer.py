@@ -74,7 +74,8 @@ class Answer:
         """Read back what `to_dict` or `--json` gave."""
         sentences = tuple(map(_sentence, record["sentences"]))
         tokens = tuple(Token(**token) for token in record["tokens"])
-        return cls(**{**record, "sentences": sentences, "tokens": tokens})
+        own = {field.name: record[field.name] for field in fields(cls) if field.name in record}
+        return cls(**{**own, "sentences": sentences, "tokens": tokens})
 
 
 def _sentence(record: dict[str, Any]) -> Sentence:

@@ -6,3 +6,4 @@ TAGGER = "dslim/bert-base-NER"
 ENTITIES = 5000
 FALSE_ALARM_RATE = 0.1
 TRACE_MEMORY = 512  # megabytes
+SAMPLES = 5  # further answers, for the detectors that compare

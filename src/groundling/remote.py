@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,13 +25,24 @@ _NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_e
 _THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
 _THIS_REQUEST_ALONE = re.compile(r"context.(?:length|size|window)|content.(?:filter|policy)", re.I)
 
+_ALTERNATIVES = {"logprobs": True, "top_logprobs": 5}
+
 Messages = list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    first: dict[str, float] = field(default_factory=dict)  # log p of the likeliest first tokens
 
 
 class Endpoint:
     """Sends chat requests, a few at a time. The key comes from the environment, and stays here."""
 
-    def __init__(self, base_url: str, model: str, concurrency: int, thinking: bool) -> None:
+    def __init__(
+        self, base_url: str, model: str, concurrency: int, thinking: bool, odds: bool = False
+    ) -> None:
+        """With `odds`, replies hold their first token's alternatives, if the server gives them."""
         try:
             import openai
         except ImportError:
@@ -42,19 +54,20 @@ class Endpoint:
             base_url=self.base_url, api_key=self._key or "none", max_retries=RETRIES
         )
         self._switches: dict[str, Any] = _THINKING if thinking else _NO_THINKING
+        self._odds = _ALTERNATIVES if odds else {}
         self._refused: set[str] = set()
         self._answered = False
 
     def reply(
         self, requests: Sequence[tuple[str, Messages]], max_tokens: int, journal: Path
-    ) -> list[str | InputError]:
+    ) -> list[Reply | InputError]:
         """Replies to named requests. Each goes into `journal` as it arrives, and is paid for once.
 
         A request that the server can't take gets an error in its place. Any other fault is raised.
         """
         keys = [json.dumps([self.model, max_tokens, messages]) for _, messages in requests]
         keys = [hashlib.sha256(key.encode()).hexdigest() for key in keys]
-        results: dict[str, str | InputError] = {**_read_journal(journal)}
+        results: dict[str, Reply | InputError] = {**_read_journal(journal)}
         missing = {
             k: request for k, request in zip(keys, requests, strict=True) if k not in results
         }
@@ -64,13 +77,14 @@ class Endpoint:
             if failed.is_set():
                 return
             try:
-                results[key] = text = self._send(*missing[key], max_tokens)
+                results[key] = reply = self._send(*missing[key], max_tokens)
             except BaseException:
                 failed.set()
                 raise
-            if isinstance(text, str):
+            if isinstance(reply, Reply):
+                entry = [key, reply.text, reply.first] if reply.first else [key, reply.text]
                 with lock, journal.open("a", encoding="ascii") as file:
-                    file.write("\n" + json.dumps([key, text]))  # a new line, after a torn one too
+                    file.write("\n" + json.dumps(entry))  # a new line, after a torn one too
 
         waiting = list(missing)
         if waiting and not self._answered:  # find out alone which parameters the server takes
@@ -82,12 +96,12 @@ class Endpoint:
                 failed.set()  # after Ctrl-C, only those in flight finish
         return [results[key] for key in keys]
 
-    def _send(self, name: str, messages: Any, max_tokens: int) -> str | InputError:
+    def _send(self, name: str, messages: Any, max_tokens: int) -> Reply | InputError:
         import openai
 
         while True:
             limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
-            optional = {limit: max_tokens, "temperature": 0, **self._switches}
+            optional = {limit: max_tokens, "temperature": 0, **self._switches, **self._odds}
             optional = {key: value for key, value in optional.items() if key not in self._refused}
             with self._explained(name):
                 try:
@@ -101,12 +115,14 @@ class Endpoint:
                         raise
                     continue
             text, self._answered = self._content(response.text, name), True
-            return text
+            return Reply(text, _first_tokens(response.text))
 
     def _do_without(self, sent: dict[str, Any], complaint: str) -> bool:
         """Give up the parameters that a server complains of. Were there any?"""
         named = {key for key in sent if key in complaint and key != "max_completion_tokens"}
         named = named or sent.keys() & self._switches.keys()
+        if not named or named & self._odds.keys():  # neither of these is valid without the other
+            named |= sent.keys() & self._odds.keys()
         if shown := sorted(named - {"max_tokens"}):
             logger.info("The endpoint doesn't take %s, so its default holds.", " or ".join(shown))
         self._refused |= named
@@ -150,6 +166,13 @@ class Endpoint:
         return text.replace(self._key, "[key]") if len(self._key) > 8 else text
 
 
+def _first_tokens(body: str) -> dict[str, float]:
+    with suppress(ValueError, LookupError, TypeError):
+        found = json.loads(body)["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
+        return {str(each["token"]): float(each["logprob"]) for each in found}
+    return {}
+
+
 def _require_plain_url(url: str) -> None:
     try:
         parts = urlsplit(url)
@@ -165,10 +188,10 @@ def _require_plain_url(url: str) -> None:
         )
 
 
-def _read_journal(path: Path) -> dict[str, str]:
+def _read_journal(path: Path) -> dict[str, Reply]:
     replies = {}
     for line in path.read_bytes().splitlines() if path.exists() else []:
         with suppress(ValueError):  # torn by a kill
-            key, text = json.loads(line)
-            replies[key] = text
+            key, *reply = json.loads(line)
+            replies[key] = Reply(*reply)
     return replies

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import IO, Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from groundling.errors import InputError, first_line
+from groundling.errors import GroundlingError, InputError, first_line
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -60,6 +61,16 @@ def digest(records: Iterable[Any]) -> str:
 def folder_beside(out: Path) -> Path:
     """Where the job that writes `out` keeps its run."""
     return out.with_name(out.name + ".run")
+
+
+def require_disk(folder: Path, size: int) -> None:
+    """Refuse a job whose states, of `size` bytes with what is in the folder already, won't fit."""
+    needed = size - sum(path.stat().st_size for path in folder.iterdir())
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise GroundlingError(
+            f"The states need up to {needed / 1e9:.1f} GB in {folder}, and {free / 1e9:.1f} GB "
+            "is free. Make room, lower --limit, or put --out on another disk."
+        )
 
 
 @dataclass(frozen=True)

@@ -6,25 +6,28 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from itertools import chain, islice, tee
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated
+from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 
 from groundling import defaults
 from groundling.answer import Answer
-from groundling.cli import shared
+from groundling.bench.detectors import Choice, parse_detectors
+from groundling.cli import models, shared
+from groundling.data.cases import COLUMNS
 from groundling.data.files import rereadable
 from groundling.data.records import Record, read_records
 from groundling.errors import InputError
 from groundling.report.progress import progress_display
 from groundling.report.terminal import AnswerView, printable
-from groundling.runs import atomic_write, folder_beside, json_line, open_run
+from groundling.runs import Row, Run, atomic_write, folder_beside, json_line, open_run, open_run_for
 
 if TYPE_CHECKING:
+    from groundling.bench.checking import Panel
+    from groundling.monitor import Monitor
     from groundling.monitor.logs import Failure
 
-_COLUMNS = ("prompt", "answer", "context", "id", "model", "system")
 _OBSERVER = (
     "The scoring model isn't known to have written these answers, so the scores tell what it makes "
     "of them, not what their writer knew. If it did write them, say so with --writer."
@@ -41,9 +44,7 @@ def check(
     ],
     model: shared.Model = defaults.MODEL,
     probe: shared.ProbeName = None,
-    writer: Annotated[
-        str | None, typer.Option(help="The model that wrote the answers, where a row names none.")
-    ] = None,
+    writer: shared.Writer = None,
     device: shared.Device = "auto",
     dtype: shared.Dtype = "auto",
     limit: Annotated[int | None, typer.Option(min=1, help="Score only the first rows.")] = None,
@@ -56,12 +57,18 @@ def check(
         Path | None,
         typer.Option(help="Write JSON Lines here. The job can then resume after a kill."),
     ] = None,
+    detector: shared.Detectors = None,
+    samples: shared.Samples = defaults.SAMPLES,
+    seed: shared.Seed = 0,
+    base_url: models.BaseUrl = None,
+    concurrency: models.Concurrency = models.CONCURRENCY,
 ) -> None:
     """Score answers that exist already."""
+    choices = parse_detectors(detector or [])
     shared.require_json_lines(out, file)
     with ExitStack() as stack:
         path = stack.enter_context(rereadable(file)) if out else file
-        records = islice(read_records(path, _COLUMNS), limit)
+        records = islice(read_records(path, COLUMNS), limit)
         if (first := next(records, None)) is None:
             raise InputError(f"{file} has no rows. Each needs a `prompt` and an `answer`.")
 
@@ -78,21 +85,37 @@ def check(
             results_file = stack.enter_context(atomic_write(out))
         view = None if as_json or out else AnswerView(Console(), monitor.threshold)
         given, again = tee(chain([first], records))
-        results = zip(check_log(checker, given, run), again, strict=True)
+        checked = zip(check_log(checker, given, run), again, strict=True)
+        results: Iterable[tuple[Answer | Failure, Record, Row]] = ((*c, {}) for c in checked)
+        if choices:
+            kept = run or stack.enter_context(open_run_for(None, "check", {}))
+            options = probe, samples, seed, base_url, concurrency
+            results = _panel(monitor, choices, kept, options).judge(checked)
         tally = _report(results, view, as_json, results_file, fail_above)
 
     if view:
         shared.errors_console().print(view.legend, style="dim", soft_wrap=True)
     failed = tally["bad input"] + tally["failed"]
     shared.say(f"{tally['scored']} scored, {tally['flagged']} flagged, {failed} not scored.")
-    if failed:
+    if failed or tally["detector failed"]:
         raise typer.Exit(shared.BAD_INPUT if tally["bad input"] else shared.FAILURE)
     if tally["too risky"]:
         raise typer.Exit(shared.TOO_RISKY)
 
 
+def _panel(
+    monitor: "Monitor", choices: list[Choice], run: Run, options: tuple[Any, ...]
+) -> "Panel":
+    from groundling.bench.cache import Cache
+    from groundling.bench.checking import Panel
+    from groundling.bench.workshop import Options, Workshop
+
+    with progress_display() as progress:  # some detectors are trained first
+        return Panel(Workshop(monitor._model, Cache(run), Options(*options), progress), choices)
+
+
 def _report(
-    results: "Iterable[tuple[Answer | Failure, Record]]",
+    results: "Iterable[tuple[Answer | Failure, Record, Row]]",
     view: AnswerView | None,
     as_json: bool,
     file: IO[bytes] | None,
@@ -104,7 +127,7 @@ def _report(
     tally: Counter[str] = Counter()
     # Rows that scroll by in the terminal are progress enough, and would tear a bar.
     with progress_display(quiet=(as_json or bool(view)) and Console().is_terminal) as progress:
-        for number, (result, record) in enumerate(results, 1):
+        for number, (result, record, others) in enumerate(results, 1):
             if isinstance(result, Answer):
                 if result.observer and not tally["observed"]:
                     shared.say(_OBSERVER)
@@ -116,13 +139,19 @@ def _report(
                     view.summarise(result)
                     if any(sentence.evidence is not None for sentence in result.sentences):
                         view.cite(result, documents_of(record))
+                    view.compare(others)
                     print()
             else:
                 tally["bad input" if result.bad_input else "failed"] += 1
                 shared.say(f"Line {result.line}: {result.error}")
+            for name, found in others.items():
+                if found and "error" in found:
+                    tally["detector failed"] += 1
+                    shared.say(f"Line {record.line}: {name} failed. {found['error']}")
+            row = result.to_dict() | ({"detectors": others} if others else {})
             if as_json:
-                shared.print_json(result.to_dict())
+                shared.print_json(row)
             if file:
-                file.write(json_line(result.to_dict()))
+                file.write(json_line(row))
             progress("rows", number, None)
     return tally

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.console import Console
 
+from groundling.bench.detectors import DETECTORS, GROUPS
 from groundling.errors import InputError
 from groundling.report.terminal import printable
 from groundling.runs import json_line
@@ -53,6 +54,20 @@ Grounding = Annotated[
 ]
 WithEvidence = Annotated[
     bool, typer.Option("--evidence", help="Find the context behind each sentence, in more passes.")
+]
+Writer = Annotated[
+    str | None, typer.Option(help="The model that wrote the answers, where a row names none.")
+]
+Detectors = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        help=f"Repeat it for several: {', '.join([*GROUPS, *DETECTORS])}. NAME=ARGUMENT gives one "
+        "its model, its probe file, or the labels to learn from.",
+    ),
+]
+Samples = Annotated[
+    int, typer.Option(min=1, max=100, help="Further answers, for the detectors that sample.")
 ]
 Seed = Annotated[int, typer.Option(help="Makes what is drawn at random repeatable.")]
 Sample = Annotated[int | None, typer.Option(min=1, help="Take a random sample of this many.")]

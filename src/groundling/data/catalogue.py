@@ -23,7 +23,7 @@ def catalogue() -> dict[str, Any]:
 def fetch(name: str, file: str) -> Path:
     """Find a file of the set `name`: under `GROUNDLING_DATA`, in the cache, or by download."""
     entry = catalogue()[name]
-    url = entry["url"] + file
+    url = entry.get("urls", {}).get(file, entry["url"] + file)
     folder = os.environ.get("GROUNDLING_DATA")
     if folder and (path := Path(folder, name, file)).exists():
         if not _is_published(path, entry, file):

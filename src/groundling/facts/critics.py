@@ -54,12 +54,12 @@ def llm_critic(writer: Writer) -> Critic:
 def local_critic(name: str, device: str, dtype: str) -> Critic:
     """An entailment model if its classes say so, and otherwise a language model."""
     from groundling.facts.local import LocalModel
-    from groundling.models.entailment import Entailment, entailment_label
+    from groundling.models.entailment import Entailment, is_entailment_model
     from groundling.models.loading import load_model
 
-    if (label := entailment_label(name)) is None:
+    if not is_entailment_model(name):
         return llm_critic(LocalModel(load_model(name, device, dtype)))
-    entails = Entailment(name, label, device)
+    entails = Entailment(name, device)
     return Critic(
         {"model": name}, lambda claims, _: entails([(f.passage or "", text) for f, text in claims])
     )

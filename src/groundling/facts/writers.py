@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from groundling.errors import InputError
-from groundling.remote import Endpoint
+from groundling.remote import Endpoint, Reply
 from groundling.runs import Run
 from groundling.text.reasoning import without_reasoning
 
@@ -50,4 +50,4 @@ class RemoteModel:
     ) -> list[str | InputError]:
         named = [(request.name, request.messages) for request in requests]
         replies = self._endpoint.reply(named, max_tokens, run.shard("journal"))
-        return [without_reasoning(text) if isinstance(text, str) else text for text in replies]
+        return [without_reasoning(r.text) if isinstance(r, Reply) else r for r in replies]

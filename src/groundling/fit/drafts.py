@@ -18,6 +18,7 @@ class Draft:
         self.pieces: list[str] = []
         self.readings: list[Reading] = []
         self.finished = False
+        self.cut_off = False  # it ran out of tokens
         self._detokenizer = model.codec.detokenizer(opening)
         self._splitter = SentenceSplitter()
         self._splitter.feed(lead)
@@ -52,10 +53,11 @@ def write_drafts(
     layers: Sequence[Layer],
     max_tokens: int,
     is_enough: Callable[[int], bool] = lambda _: False,
+    seeds: Sequence[str] = (),
 ) -> None:
     """Decode each draft to its sentence's end, or until `is_enough` says so of its index.
 
-    A draft for which the model's window has no room stays empty.
+    With a seed each, they are sampled. One for which the model's window has no room stays empty.
     """
     indices = [i for i, draft in enumerate(drafts) if model.fits(len(draft.opening) + max_tokens)]
 
@@ -66,7 +68,9 @@ def write_drafts(
         return draft.finished or is_enough(indices[branch.index])
 
     openings = [drafts[index].opening for index in indices]
-    for branch in decode_branches(model, openings, layers, max_tokens, is_done):
+    seeds = seeds and [seeds[index] for index in indices]
+    for branch in decode_branches(model, openings, layers, max_tokens, is_done, seeds):
         draft = drafts[indices[branch.index]]
+        draft.cut_off = not (draft.finished or branch.ended)
         draft.close()
         draft.readings = branch.readings[: len(draft.pieces)]

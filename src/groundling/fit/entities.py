@@ -17,7 +17,7 @@ Tagger = Callable[[Sequence[str]], list[list[Span]]]
 _PASSAGE_CHARACTERS = 900
 _FEWEST_TITLES = 30
 _MONTH = "(?:January|February|March|April|May|June|July|August|September|October|November|December)"
-_DATE_OR_NUMBER = re.compile(
+DATE_OR_NUMBER = re.compile(
     rf"(?<![\w.,])(?:\d{{1,2}} {_MONTH}(?: \d{{4}})?|{_MONTH}(?: \d{{1,2}}\b)?(?:,? \d{{4}})?"
     r"|\d+(?:[.,:]\d+)*(?:st|nd|rd|th|s)?)(?!\w)"
 )
@@ -103,7 +103,7 @@ def find_cuts(batch: Sequence[Passage], tagger: Tagger, sentences: slice) -> lis
     texts = [passage.text[start:end] for passage, (start, end) in places]
     cuts = []
     for (passage, (offset, _)), text, names in zip(places, texts, tagger(texts), strict=True):
-        spans = [*names, *(found.span() for found in _DATE_OR_NUMBER.finditer(text))]
+        spans = [*names, *(found.span() for found in DATE_OR_NUMBER.finditer(text))]
         taken = 0
         for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
             # After a hyphen or a bracket, a cut would split what tokenizers keep together.

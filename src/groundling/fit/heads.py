@@ -11,6 +11,7 @@ from groundling.probe.head import Head
 
 _PENALTY = 1500.0  # on the squared weights of standardised states; 1/C in scikit-learn's terms
 _SIGNAL_SCALE = 10.0  # the few signals are penalised 100 times less than the many states
+MLP_DEPTH = 4  # layers, of 256, 128, 64 and 2 units
 
 
 def standardisation(x: Tensor, signals: int, boost: float) -> tuple[Tensor, Tensor]:
@@ -38,11 +39,12 @@ def train_linear(table: Table) -> Head:
     return Head([(folded[None], bias.detach() - folded @ mean)])
 
 
-def train_mlp(table: Table, validation: Table, seed: int) -> Head:
+def train_mlp(table: Table, validation: Table, seed: int, depth: int = MLP_DEPTH) -> Head:
     """MIND's classifier as published, at the epoch with the best validation accuracy."""
+    widths = [table.x.shape[1], *(256 >> layer for layer in range(depth - 1)), 2]
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        layers = [nn.Linear(*pair) for pair in pairwise([table.x.shape[1], 256, 128, 64, 2])]
+        layers = [nn.Linear(*pair) for pair in pairwise(widths)]
         groups: list[dict[str, Any]] = [
             {"params": [layer.weight for layer in layers], "weight_decay": 1e-5},
             {"params": [layer.bias for layer in layers]},

@@ -1,7 +1,6 @@
 """`fit` from end to end: gather text, label it into a run folder, train, and save the probe."""
 
 import logging
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,7 +27,16 @@ from groundling.models.readings import Layer
 from groundling.probe.features import Features
 from groundling.probe.file import Probe, save_probe
 from groundling.probe.finding import open_probe, probe_for
-from groundling.runs import MANIFEST, Progress, Run, digest, folder_beside, open_run, read_run
+from groundling.runs import (
+    MANIFEST,
+    Progress,
+    Run,
+    digest,
+    folder_beside,
+    open_run,
+    read_run,
+    require_disk,
+)
 from groundling.stats import has_both
 
 logger = logging.getLogger(__name__)
@@ -70,7 +78,8 @@ def fit_probe(settings: Settings, progress: Progress) -> Probe:
         grounding = grounding_sources(
             model, text.articles, text.questions, layers, settings.contexts or 0, settings.seed
         )
-        _require_disk(run, [*risk, *grounding], len(layers) * model.width)
+        tokens = sum(source.target for source in [*risk, *grounding]) * _TOKENS_AN_EXAMPLE
+        require_disk(folder, tokens * len(layers) * model.width * 2)
         _label(run, risk, grounding, settings, progress)
         probe = earlier or _risk_probe(model, run, risk, text, recipe, choices, settings, progress)
         if settings.contexts:
@@ -184,16 +193,6 @@ def _sources(
         labelling.question_source(model, text.questions, layers, questions, seed),
         labelling.smalltalk_source(model, layers, smalltalk),
     ]
-
-
-def _require_disk(run: Run, sources: list[Source], values_a_token: int) -> None:
-    needed = sum(source.target for source in sources) * _TOKENS_AN_EXAMPLE * values_a_token * 2
-    needed -= sum(path.stat().st_size for path in run.folder.iterdir())
-    if needed > (free := shutil.disk_usage(run.folder).free):
-        raise GroundlingError(
-            f"The states need up to {needed / 1e9:.1f} GB in {run.folder}, and {free / 1e9:.1f} GB "
-            "is free. Make room, lower --limit, or put --out on another disk."
-        )
 
 
 def _require_both_classes(run: Run, source: Source, settings: Settings) -> None:

@@ -12,7 +12,7 @@ from groundling.models.readings import Layer, Readings
 
 # A base model's answer comes first and it then rambles on; a chat model restates the question.
 _MAX_TOKENS = {False: 10, True: 40}
-_DECLINES = re.compile(
+DECLINES = re.compile(
     r"\bI(?:'m| am) (?:sorry|not|unable)|\bI (?:don't|do not|can't|cannot|couldn't)|\bas an AI\b"
     r"|\bnot (?:\w+ )?(?:known|specified|mentioned|available|provided)\b|\bunknown\b",
     re.IGNORECASE,
@@ -68,7 +68,7 @@ def label_questions(
     write_drafts(model, drafts, layers, _MAX_TOKENS[chat])
     labelled = []
     for question, (prompt, lead), draft in zip(questions, openings, drafts, strict=True):
-        if draft.pieces and not _DECLINES.search(draft.text):
+        if draft.pieces and not DECLINES.search(draft.text):
             example = Example(
                 source="questions",
                 group=question.relation,

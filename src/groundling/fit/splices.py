@@ -65,7 +65,7 @@ def invent_spans(model: LanguageModel, cuts: Sequence[Cut]) -> list[str]:
         return len(branch.readings) >= len(entity) + _PATIENCE
 
     longest = max((len(entity) for _, _, entity, _ in plans), default=0) + _PATIENCE
-    decode_branches(model, [opening for _, opening, _, _ in plans], [1], longest, is_done)
+    decode_branches(model, [opening for _, opening, _, _ in plans], [], longest, is_done)
     return spans
 
 

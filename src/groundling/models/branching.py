@@ -7,6 +7,7 @@ can't take such a mask get a padded batch, which is slower and just as exact.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from random import Random
 
 import torch
 from torch import Tensor
@@ -25,12 +26,13 @@ _PADDED_ROWS = 16
 
 @dataclass
 class Branch:
-    """A prompt's greedy continuation so far."""
+    """A prompt's continuation so far."""
 
     index: int
     readings: list[Reading] = field(default_factory=list)
     likeliest: list[int] = field(default_factory=list)  # the next token's top four
     ended: bool = False  # the model wrote an end token
+    random: Random | None = None  # it samples at temperature 1; without this, it is greedy
 
 
 def decode_branches(
@@ -39,9 +41,13 @@ def decode_branches(
     layers: Sequence[Layer],
     max_tokens: int,
     is_done: Callable[[Branch], bool],
+    seeds: Sequence[str] = (),
 ) -> list[Branch]:
-    """Continue each prompt greedily. `is_done` sees a branch at the start and after each token."""
-    branches = [Branch(index) for index in range(len(prompts))]
+    """Continue each prompt greedily, or by sampling where each is given a seed.
+
+    `is_done` sees a branch at the start and after each token.
+    """
+    branches = [Branch(i, random=Random(seeds[i]) if seeds else None) for i in range(len(prompts))]
     if not prompts:
         return branches
     if can_pack(model, max(map(len, prompts)) + max_tokens):
@@ -55,9 +61,9 @@ def decode_branches(
 def next_logits(model: LanguageModel, prompts: Sequence[list[int]]) -> Tensor:
     """What follows each prompt: [prompts, vocabulary]"""
     if can_pack(model, max(map(len, prompts))):
-        logits = _Tree(model, [1]).start(prompts)[1]
+        logits = _Tree(model, []).start(prompts)[1]
     else:
-        parts = [_Padded(model, [1]).start(prompts[r])[1] for r in _padded_rows(model, prompts)]
+        parts = [_Padded(model, []).start(prompts[r])[1] for r in _padded_rows(model, prompts)]
         logits = torch.cat(parts)
     require_finite(logits.amax(dim=-1))
     return logits.float().cpu()
@@ -117,8 +123,8 @@ def _decode(
     ends = model.end_tokens
     states, logits = layout.start(prompts)
     while True:
-        require_finite(states)
-        tokens = logits.argmax(dim=-1)
+        require_finite(states, logits.amax(dim=-1))
+        tokens = _choose(logits, active)
         doubts, likeliest = doubt(logits, tokens).tolist(), logits.topk(4).indices.tolist()
         going = []
         for row, (branch, token) in enumerate(zip(active, tokens.tolist(), strict=True)):
@@ -132,6 +138,15 @@ def _decode(
         active = [active[row] for row in going]
         for branch, row, token, after in zip(active, going, chosen.tolist(), states, strict=True):
             branch.readings.append(Reading(token, before[row], after, *doubts[row]))
+
+
+def _choose(logits: Tensor, branches: list[Branch]) -> Tensor:
+    """Each branch draws its own numbers, so its text doesn't depend on what it is batched with."""
+    draws = [[branch.random.random()] for branch in branches if branch.random]
+    if not draws:
+        return logits.argmax(dim=-1)
+    totals = logits.float().softmax(dim=-1).cumsum(dim=-1)
+    return torch.searchsorted(totals, totals[:, -1:] * torch.tensor(draws).to(totals))[:, 0]
 
 
 class _Tree:

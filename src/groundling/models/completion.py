@@ -28,7 +28,7 @@ def complete(
     """Greedy text for each prompt. `is_enough` sees a prompt's index and its text so far."""
     texts = [""] * len(prompts)
     pieces = [model.codec.detokenizer(prompt) for prompt in prompts]
-    for group in _groups(prompts, max_tokens // 4):
+    for group in prompt_groups(prompts, max_tokens // 4):
 
         def is_done(branch: Branch, first: int = group.start) -> bool:
             index = first + branch.index
@@ -36,7 +36,7 @@ def complete(
                 texts[index] += pieces[index].push(branch.readings[-1].token)
             return is_enough(index, texts[index])
 
-        decode_branches(model, prompts[group], [1], max_tokens, is_done)
+        decode_branches(model, prompts[group], [], max_tokens, is_done)
     return texts
 
 
@@ -44,7 +44,7 @@ def next_token_log_probabilities(
     model: LanguageModel, prompts: Sequence[list[int]]
 ) -> Iterator[Tensor]:
     """For each prompt in turn: [vocabulary]"""
-    for group in _groups(prompts, 0):
+    for group in prompt_groups(prompts, 0):
         yield from next_logits(model, prompts[group]).log_softmax(dim=-1)
 
 
@@ -54,7 +54,7 @@ def surprises(model: LanguageModel, pairs: Sequence[Pair]) -> list[Tensor]:
     short = [i for i, t in enumerate(texts) if len(t) <= _TOKENS_SCORED and can_pack(model, len(t))]
     short.sort(key=texts.__getitem__)
     found: dict[int, Tensor] = {}
-    for group in _groups([texts[index] for index in short], 0, _TOKENS_SCORED):
+    for group in prompt_groups([texts[index] for index in short], 0, _TOKENS_SCORED):
         scored = packed_surprises(model, [pairs[index] for index in short[group]])
         found |= zip(short[group], scored, strict=True)
     rest = [index for index in range(len(pairs)) if index not in found]
@@ -63,13 +63,13 @@ def surprises(model: LanguageModel, pairs: Sequence[Pair]) -> list[Tensor]:
     return [found[index] for index in range(len(pairs))]
 
 
-def _groups(
+def prompt_groups(
     prompts: Sequence[list[int]], expected_growth: int, size: int = _TOKENS_A_GROUP
 ) -> Iterator[slice]:
     """Runs of prompts. What one shares with its neighbour is read once, and so counts once."""
     start = tokens = 0
     for index, prompt in enumerate(prompts):
-        shared = _common(prompts[index - 1], prompt) if index > start else 0
+        shared = common_prefix(prompts[index - 1], prompt) if index > start else 0
         full = tokens >= size and 2 * shared < len(prompt)  # never part two alike
         if full or tokens >= 2 * size or index - start == _PROMPTS_A_GROUP:
             yield slice(start, index)
@@ -79,6 +79,6 @@ def _groups(
         yield slice(start, len(prompts))
 
 
-def _common(first: list[int], second: list[int]) -> int:
+def common_prefix(first: list[int], second: list[int]) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((place for place, (a, b) in pairs if a != b), min(len(first), len(second)))

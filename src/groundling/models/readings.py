@@ -48,8 +48,11 @@ class Readings:
 
     def first(self, count: int | None) -> "Readings":
         """The first `count` tokens; all of them for None."""
-        tokens = self.tokens[:count]
-        return Readings(tokens, self.states[: len(tokens) + 1], self.doubt[:count])
+        return self.part(slice(0, count))
+
+    def part(self, chosen: slice) -> "Readings":
+        tokens, start = self.tokens[chosen], chosen.start
+        return Readings(tokens, self.states[start : start + len(tokens) + 1], self.doubt[chosen])
 
     def __iter__(self) -> Iterator[Reading]:
         for index, (surprise, entropy) in enumerate(self.doubt.tolist()):

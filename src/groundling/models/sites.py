@@ -33,9 +33,19 @@ def find_sites(model: LanguageModel) -> dict[str, list[nn.Module]]:
     return sites
 
 
-def _part(block: nn.Module, names: tuple[str, ...]) -> nn.Module | None:
+def find_attention(model: LanguageModel) -> list[nn.Module]:
+    """Each block's attention module; none at all where some block lacks one."""
+    parts = [part for block in model.blocks if (part := _child(block, _ATTENTION)) is not None]
+    return parts if len(parts) == model.depth and not model.is_recurrent else []
+
+
+def _child(block: nn.Module, names: tuple[str, ...]) -> nn.Module | None:
     children = dict(block.named_children())
-    part = next((children[name] for name in names if name in children), None)
+    return next((children[name] for name in names if name in children), None)
+
+
+def _part(block: nn.Module, names: tuple[str, ...]) -> nn.Module | None:
+    part = _child(block, names)
     if part is not None and "residual" in inspect.signature(type(part).forward).parameters:
         # BLOOM and MPT add the residual inside the module, after its last projection.
         return [child for child in part.children() if any(True for _ in child.parameters())][-1]

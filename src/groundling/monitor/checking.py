@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from groundling.answer import Answer
+from groundling.data.cases import Case
 from groundling.errors import GroundlingError, InputError
 from groundling.models.completion import surprises
 from groundling.models.prompts import EncodedPrompt
@@ -12,19 +13,7 @@ from groundling.models.replay import replay
 from groundling.monitor.evidence import with_evidence
 from groundling.monitor.setup import Setup
 from groundling.text import reasoning
-from groundling.text.conversation import Context, Conversation, Prompt, converse, valid_text
-
-
-@dataclass(frozen=True)
-class Case:
-    """An answer, and what its writer was given."""
-
-    prompt: Prompt
-    text: str
-    context: Context = None
-    system: str | None = None
-    writer: str | None = None
-    id: str | int | None = None
+from groundling.text.conversation import Conversation, valid_text
 
 
 @dataclass(frozen=True)
@@ -61,7 +50,7 @@ def check_cases(
 
 
 def _encode(setup: Setup, case: Case) -> _Encoded:
-    model, conversation = setup.model, converse(case.prompt, case.context, case.system)
+    model, conversation = setup.model, case.conversation()
     prompt, bare = model.codec.encode_prompt(conversation), setup.bare(conversation)
     if not valid_text(case.text, "The answer").strip():
         raise InputError("The answer is empty, so there is nothing to score.")
@@ -83,15 +72,5 @@ def _score(
     for piece, reading in zip(encoded.pieces, readings, strict=True):
         scorer.push(piece, reading)
     scorer.finish()
-    answer = scorer.answer(model.name, id=case.id, observer=not _same_name(case.writer, model.name))
+    answer = scorer.answer(model.name, id=case.id, observer=not case.is_by(model.name))
     return with_evidence(model, conversation, answer) if evidence else answer
-
-
-def _same_name(writer: str | None, model: str) -> bool:
-    """Logs often leave out the owner: `gpt2` names `openai-community/gpt2`."""
-    if not writer:
-        return False
-    shorter, longer = sorted(
-        (name.strip().rstrip("/").lower() for name in (writer, model)), key=len
-    )
-    return f"/{longer}".endswith(f"/{shorter}")

@@ -1,19 +1,17 @@
 """Score a file of logged answers, a few rows at a time, whatever its size."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
 
 from groundling.answer import Answer
+from groundling.data.cases import Case, read_case, record_id
 from groundling.data.records import Record
 from groundling.errors import GroundlingError, InputError
 from groundling.models.identity import describe
-from groundling.monitor.checking import Case
 from groundling.monitor.monitor import Monitor
 from groundling.runs import Row, Run, digest
-from groundling.text.conversation import converse, parse_prompt
 
 _ROWS_A_SHARD = 64
 
@@ -71,9 +69,7 @@ def check_log(
 
 def documents_of(record: Record) -> dict[int, str]:
     """A scored row's documents, by the numbers that its evidence gives them."""
-    case = _case(record, None)
-    assert isinstance(case, Case)
-    return converse(case.prompt, case.context, case.system).numbered
+    return read_case(record).conversation().numbered
 
 
 def _check_shard(checker: Checker, shard: list[Record]) -> list[Answer | Failure]:
@@ -82,7 +78,7 @@ def _check_shard(checker: Checker, shard: list[Record]) -> list[Answer | Failure
     scored = iter(checker.monitor._check(valid, checker.evidence))
     results = [next(scored) if isinstance(case, Case) else case for case in cases]
     return [
-        Failure(_id(record), record.line, str(result), isinstance(result, InputError))
+        Failure(record_id(record), record.line, str(result), isinstance(result, InputError))
         if isinstance(result, GroundlingError)
         else result
         for record, result in zip(shard, results, strict=True)
@@ -90,42 +86,7 @@ def _check_shard(checker: Checker, shard: list[Record]) -> list[Answer | Failure
 
 
 def _case(record: Record, writer: str | None) -> Case | InputError:
-    row = record.fields
-    if record.error:
-        return InputError(record.error)
-    if missing := [name for name in ("prompt", "answer") if row.get(name) is None]:
-        found = ", ".join(name for name in row if row[name] is not None) or "nothing"
-        return InputError(
-            f"This row has no `{missing[0]}`; it has {found}. Add or rename a column."
-        )
-    prompt, answer = row["prompt"], row["answer"]
-    return Case(
-        prompt=parse_prompt(prompt) if isinstance(prompt, str) else prompt,
-        text=json.dumps(answer) if isinstance(answer, int | float) else answer,
-        context=_documents(row.get("context")),
-        system=row.get("system") or None,
-        writer=str(row.get("model") or "") or writer,
-        id=_id(record),
-    )
-
-
-def _id(record: Record) -> str | int | None:
-    value = record.fields.get("id")
-    if value is None or value == "":
-        return None
-    return value if isinstance(value, str | int) else json.dumps(value)
-
-
-def _documents(context: Any) -> list[str]:
-    """A list is several documents, also as JSON in a table's cell. Any other value is one."""
-    if isinstance(context, str) and context.startswith("["):
-        try:
-            items = json.loads(context)
-        except (ValueError, RecursionError):
-            return [context]
-        return items if all(isinstance(item, str) for item in items) else [context]
-    items = context if isinstance(context, list) else [context]
-    items = ["" if item is None else item for item in items]  # each keeps its number
-    return [
-        item if isinstance(item, str) else json.dumps(item, ensure_ascii=False) for item in items
-    ]
+    try:
+        return read_case(record, writer)
+    except InputError as error:
+        return error

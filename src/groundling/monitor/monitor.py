@@ -8,6 +8,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from groundling import defaults
 from groundling.answer import Answer, Event
+from groundling.data.cases import Case
 from groundling.errors import GroundlingError, InputError
 from groundling.models import watching
 from groundling.models.decoding import Sampling, decode
@@ -15,7 +16,7 @@ from groundling.models.identity import Identity
 from groundling.models.loading import load_model
 from groundling.models.model import LanguageModel
 from groundling.models.prompts import EncodedPrompt
-from groundling.monitor.checking import Case, check_cases
+from groundling.monitor.checking import check_cases
 from groundling.monitor.evidence import with_evidence
 from groundling.monitor.rows import Rows
 from groundling.monitor.setup import Setup, require_method

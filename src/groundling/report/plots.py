@@ -15,7 +15,7 @@ try:
 except ImportError:
     raise missing_extra("matplotlib", "lab") from None
 
-__all__ = ["COLOURS", "Figure", "plain_text", "plot_quiz", "require_format", "save"]
+__all__ = ["COLOURS", "Figure", "matplotlib", "plain_text", "plot_quiz", "require_format", "save"]
 
 _FORMATS = (".png", ".svg", ".pdf")
 COLOURS = {"grounded": "#0072b2", "factual": "#e69f00", "other": "#cccccc"}  # colour-blind safe

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
@@ -80,6 +81,16 @@ class AnswerView:
             f"Answer risk {answer.risk:.2f}, {verdict}", _FLAGGED * answer.flagged or "bold"
         )
         self._print(f" ({flagged} of {total} sentence{'s' * (total != 1)} flagged)\n", "dim")
+
+    def compare(self, detectors: Mapping[str, Any]) -> None:
+        """Other detectors' scores: of the answer, and then of each sentence."""
+        for name, found in detectors.items():
+            if not found or "error" in found:
+                self._print(f"{name}: {'failed' if found else 'needs a context'}\n", "dim")
+                continue
+            each = ", ".join(f"{score:.2f}" for score in found["sentences"])
+            self._print(f"{name}: {found['answer']:.2f}")
+            self._print(f" (sentences {each})\n" if len(found["sentences"]) > 1 else "\n", "dim")
 
     def cite(self, answer: Answer, documents: Mapping[int, str], names: Sequence[str] = ()) -> None:
         """Quote each sentence's evidence, if it was asked for and there is a context."""

@@ -32,6 +32,10 @@ def fold(text: str) -> str:
     return f" {' '.join(_WORD.findall(unicodedata.normalize('NFC', text))).casefold()} "
 
 
+def word_spans(text: str, start: int, end: int) -> list[tuple[int, int]]:
+    return [word.span() for word in _WORD.finditer(text, start, end)]
+
+
 class Sources:
     """A prompt's documents, and the rest of it: the request."""
 

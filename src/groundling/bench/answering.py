@@ -1,0 +1,73 @@
+"""Turn a set into labelled texts. Its questions are put to the model, and marked."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from groundling.bench.items import Item, Question
+from groundling.bench.sets import Set
+from groundling.bench.texts import Sample, Text, encode, encode_prompt
+from groundling.bench.workshop import Workshop
+from groundling.bench.writing import Order, write
+from groundling.errors import InputError
+from groundling.text.sentences import sentence_spans
+
+_QUESTIONS_A_SHARD = 128
+
+
+@dataclass
+class Answered:
+    texts: list[Text] = field(default_factory=list)
+    truths: dict[str, Sequence[str]] = field(default_factory=dict)  # by source
+    unlabelled: Counter[str] = field(default_factory=Counter)  # by reason
+    problems: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+def answer_set(shop: Workshop, chosen: Set) -> Answered:
+    answered = Answered(problems=list(chosen.problems))
+    items = [entry for entry in chosen.entries if isinstance(entry, Item)]
+    questions = [entry for entry in chosen.entries if isinstance(entry, Question)]
+    for start in range(0, len(questions), _QUESTIONS_A_SHARD):
+        shop.progress(f"{chosen.name}: answers", start, len(questions))
+        items += _ask(shop, questions[start : start + _QUESTIONS_A_SHARD], answered)
+    for item in items:
+        if not item.pieces:
+            answered.unlabelled["can't be verified"] += 1
+            continue
+        try:
+            answered.texts.append(encode(shop.model, item))
+        except InputError as error:
+            answered.problems.append(f"{chosen.name}, {item.case.id}: {error}")
+    return answered
+
+
+def _ask(shop: Workshop, questions: list[Question], answered: Answered) -> list[Item]:
+    model, asked, orders = shop.model, [], []
+    for question in questions:
+        prompt = question.item.case.prompt if model.codec.is_chat else question.completion
+        case = replace(question.item.case, prompt=prompt, writer=model.name)
+        ids = encode_prompt(model, item := replace(question.item, case=case))
+        if model.fits(len(ids) + (room := item.room or 0)):
+            asked.append(replace(question, item=item))
+            orders.append(Order(ids, room, item.brief))
+        else:
+            answered.unlabelled["doesn't fit the model's window"] += 1
+    items = []
+    for question, written in zip(asked, write(model, shop.cache, orders), strict=True):
+        answered.seconds += written.seconds
+        text = whole_sentences(written.value)
+        pieces = question.mark(text) if text else "has no whole sentence"
+        if isinstance(pieces, str):
+            answered.unlabelled[pieces] += 1
+        else:
+            item = question.item
+            items.append(replace(item, case=replace(item.case, text=text), pieces=pieces))
+            answered.truths[item.source] = question.truth
+    return items
+
+
+def whole_sentences(written: Sample) -> str:
+    """A sentence that was cut off is dropped, whatever it holds, so length says nothing new."""
+    spans = sentence_spans(written.text)[: -1 if written.cut_off else None]
+    return written.text[: spans[-1][1]] if spans else ""

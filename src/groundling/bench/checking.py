@@ -1,0 +1,66 @@
+"""`check --detector`: other detectors' scores, beside the probe's."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from groundling.answer import Answer
+from groundling.bench.detectors import Choice, build_detectors
+from groundling.bench.items import ANSWER, SENTENCE, Item, Piece
+from groundling.bench.scoring import TEXTS_A_SHARD, Outcome, score_texts
+from groundling.bench.texts import Text, encode
+from groundling.bench.workshop import Workshop
+from groundling.data.cases import read_case
+from groundling.data.records import Record
+from groundling.errors import GroundlingError, InputError
+from groundling.monitor.logs import Failure
+from groundling.runs import Row
+
+Checked = tuple[Answer | Failure, Record]
+
+
+class Panel:
+    def __init__(self, shop: Workshop, choices: Sequence[Choice]) -> None:
+        for name, argument, named in choices:
+            if name in ("lookback", "text", "own-labels") and named and not argument:
+                raise InputError(
+                    f"{name} learns from labels. Name a labelled file or a set to train it on, "
+                    f"as in --detector {name}=xquad."
+                )
+        self._shop = shop
+        self._detectors = [each for each in build_detectors(shop, choices) if not each.learns]
+
+    def judge(self, checked: Iterable[Checked]) -> Iterator[tuple[Answer | Failure, Record, Row]]:
+        """Add each detector's scores: of the answer, and of each of its sentences."""
+        checked = iter(checked)
+        while shard := list(islice(checked, TEXTS_A_SHARD)):
+            found: list[Row] = [{} for _ in shard]
+            texts: dict[int, Text] = {}
+            for row, (result, record) in enumerate(shard):
+                try:
+                    if isinstance(result, Answer):
+                        texts[row] = encode(self._shop.model, _item(result, record))
+                except InputError as error:
+                    found[row] = {each.name: {"error": str(error)} for each in self._detectors}
+            scored = score_texts(self._shop, list(texts.values()), self._detectors)
+            for row, each in zip(texts, scored, strict=True):
+                found[row] = {d.name: _scores(each.outcomes.get(d.name)) for d in self._detectors}
+            yield from ((*pair, scores) for pair, scores in zip(shard, found, strict=True))
+
+
+def _item(answer: Answer, record: Record) -> Item:
+    if not (spans := [(sentence.start, sentence.end) for sentence in answer.sentences]):
+        raise InputError("The answer has no sentence.")
+    pieces = [Piece(ANSWER, (0, len(answer.text)), False)]
+    pieces += [Piece(SENTENCE, span, False) for span in spans]
+    return Item(replace(read_case(record), text=answer.text), pieces, boundaries=spans)
+
+
+def _scores(outcome: Outcome | None) -> Row | None:
+    """None where the detector needs a context, and the row has none."""
+    if outcome is None:
+        return None
+    if isinstance(outcome.values, GroundlingError):
+        return {"error": str(outcome.values)}
+    whole, *sentences = (round(float(value), 4) for value in outcome.values)
+    return {"answer": whole, "sentences": sentences}

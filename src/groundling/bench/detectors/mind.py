@@ -1,0 +1,37 @@
+"""MIND (Su et al.), by the recipe of its paper or of its code. A span is pooled as one piece."""
+
+import shlex
+
+from groundling.bench.detectors.base import Detector, Values
+from groundling.bench.texts import Text
+from groundling.bench.workshop import Workshop
+from groundling.errors import InputError
+from groundling.models.identity import Identity
+from groundling.probe.cues import Cues
+from groundling.probe.features import sentence_vectors
+from groundling.probe.finding import open_probe, probe_for
+
+
+class Mind(Detector):
+    probability = True
+
+    def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
+        super().__init__(shop, name, argument)
+        named = open_probe(argument) if argument else None
+        if not named or named.training.get("recipe") != name:
+            model, file = shlex.quote(shop.model.name), f"{name}.safetensors"
+            raise InputError(
+                f"{name} needs a probe of that recipe. Run `groundling fit {model} "
+                f"--recipe {name} --out {file}`, then pass `--detector {name}={file}`."
+            )
+        self._probe = probe_for(Identity.of(shop.model), named)
+        self.layers = self._probe.features.layers
+
+    def score(self, text: Text) -> Values:
+        probe, risks = self._probe, []
+        readings = text.read.at(probe.features.layers)
+        for tokens in map(text.tokens, text.spans):
+            cues = list(map(Cues().push, text.pieces[tokens]))
+            vector = sentence_vectors(probe.features, readings.part(tokens), cues)[-1]
+            risks.append(probe.calibration.risk(float(probe.head(vector))))
+        return risks

@@ -1,0 +1,11 @@
+"""What the detectors that ask an entailment model share."""
+
+from groundling.bench.detectors.base import Detector
+from groundling.models.entailment import Entailment
+
+
+class UsesEntailment(Detector):
+    slow, uses = True, "facebook/bart-large-mnli"
+
+    def prepare(self) -> None:
+        self.nli = self.shop.helper(Entailment, str(self.uses))

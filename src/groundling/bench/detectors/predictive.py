@@ -1,0 +1,25 @@
+"""Predictive probability and predictive entropy: the model's own doubt about its tokens."""
+
+import torch
+
+from groundling.bench.detectors.base import Detector, Values
+from groundling.bench.texts import Text
+
+_SURPRISE, _ENTROPY = 0, 1
+# The names pool the probability, so the highest one is the least surprise.
+POOLINGS = {
+    "pp-max": (_SURPRISE, torch.min),
+    "pp-min": (_SURPRISE, torch.max),
+    "pp-mean": (_SURPRISE, torch.mean),
+    "pe-max": (_ENTROPY, torch.max),
+    "pe-min": (_ENTROPY, torch.min),
+    "pe-mean": (_ENTROPY, torch.mean),
+}
+
+
+class Predictive(Detector):
+    layers = ()
+
+    def score(self, text: Text) -> Values:
+        (column, pool), doubt = POOLINGS[self.kind], text.read.readings.doubt
+        return [float(pool(doubt[text.tokens(span), column])) for span in text.spans]

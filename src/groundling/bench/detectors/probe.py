@@ -1,0 +1,36 @@
+"""Our probe, through the scorer that `ask` and `check` use."""
+
+from groundling.answer import Answer
+from groundling.bench.detectors.base import PROBE, Detector, Values
+from groundling.bench.items import SPAN, Piece, overlaps
+from groundling.bench.texts import Text
+from groundling.bench.workshop import Workshop
+from groundling.models.identity import Identity
+from groundling.models.prompts import EncodedPrompt
+from groundling.monitor.setup import Setup
+from groundling.probe.finding import open_probe, probe_for
+from groundling.probe.head import answer_risk
+
+
+class OurProbe(Detector):
+    role, probability = PROBE, True
+
+    def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
+        super().__init__(shop, name, argument or shop.options.probe)
+        probe = probe_for(Identity.of(shop.model), open_probe(self.uses) if self.uses else None)
+        self._setup, self.layers = Setup(shop.model, probe, None, "auto"), probe.layers
+
+    def score(self, text: Text) -> Values:
+        scorer = self._setup.scorer(EncodedPrompt(text.prompt), [])
+        for piece, reading in zip(text.pieces, text.read.at(self._setup.probe.layers), strict=True):
+            scorer.push(piece, reading)
+        scorer.finish()
+        answer = scorer.answer(self.shop.model.name)
+        return [_risk(answer, piece) for piece in text.item.pieces]
+
+
+def _risk(answer: Answer, piece: Piece) -> float:
+    """An answer's is worked out again, unrounded: long ones would tie at 1."""
+    if piece.level == SPAN:
+        return max(t.risk for t in answer.tokens if overlaps((t.start, t.end), piece.span))
+    return answer_risk([s.risk for s in answer.sentences if overlaps((s.start, s.end), piece.span)])

@@ -1,0 +1,55 @@
+"""A learner that is trained once, on another set or file, and then scores like any detector."""
+
+from typing import Any
+
+import numpy as np
+
+from groundling.bench.answering import answer_set
+from groundling.bench.detectors.base import Detector, Values
+from groundling.bench.detectors.learner import Learner
+from groundling.bench.items import SPAN
+from groundling.bench.scoring import score_texts
+from groundling.bench.sets import load_set
+from groundling.bench.texts import Text
+from groundling.errors import GroundlingError, InputError
+from groundling.stats import has_both
+
+_SOURCES, _FEWEST = 300, 5
+
+
+class Taught(Detector):
+    probability = True
+
+    def __init__(self, learner: Learner) -> None:
+        super().__init__(learner.shop, learner.kind, learner.uses)
+        self.layers, self.attention = learner.layers, learner.attention
+        self.context, self.role = learner.context, learner.role
+        self._learner, self._classifier = learner, _train(learner)
+
+    def score(self, text: Text) -> Values:
+        return self._classifier.predict_proba(self._learner.score(text))[:, 1]
+
+
+def _train(learner: Learner) -> Any:
+    shop, features, labels = learner.shop, [], []
+    answered = answer_set(
+        shop, load_set(str(learner.uses), None, shop.options.seed).first(_SOURCES)
+    )
+    if answered.problems:
+        raise InputError(answered.problems[0])
+    for done, scored in enumerate(score_texts(shop, answered.texts, [learner]), 1):
+        shop.progress(f"examples for {learner.kind}", done, len(answered.texts))
+        if outcome := scored.outcomes.get(learner.name):
+            if isinstance(outcome.values, GroundlingError):
+                raise outcome.values
+            for piece, row in zip(scored.text.item.pieces, outcome.values, strict=True):
+                if piece.level != SPAN:
+                    features.append(row)
+                    labels.append(piece.wrong)
+    if not has_both(wrong := np.array(labels, dtype=bool), _FEWEST):
+        raise InputError(
+            f"{learner.kind} can use {(~wrong).sum()} right and {wrong.sum()} wrong examples of "
+            f"{learner.uses}, and needs {_FEWEST} of each. Give it more"
+            f"{', with a context' * learner.context}."
+        )
+    return learner.classifier().fit(np.array(features), wrong)

@@ -1,0 +1,171 @@
+"""`bench` from end to end: get the texts, score them, and sum up."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from groundling.bench.answering import Answered, answer_set
+from groundling.bench.cache import Cache
+from groundling.bench.detectors import CONTROLS, build_detectors, parse_detectors
+from groundling.bench.detectors.base import Detector
+from groundling.bench.items import Item, first
+from groundling.bench.lines import Line, lines_of
+from groundling.bench.results import Assessor
+from groundling.bench.scoring import Scored, needed_layers, score_texts
+from groundling.bench.sets import Set, load_set
+from groundling.bench.workshop import Options, Workshop
+from groundling.errors import InputError
+from groundling.models.identity import describe
+from groundling.models.loading import load_model
+from groundling.models.pace import Pace, measure_pace
+from groundling.runs import Progress, Row, open_run_for, require_disk
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+# The answers of each set from which the run's time is estimated. Writing is slow in small batches.
+_TRIAL, _TRIAL_WRITTEN = 8, 32
+
+
+@dataclass(frozen=True)
+class Settings:
+    sets: Sequence[str]
+    detectors: Sequence[str]
+    model: str
+    options: Options
+    split: str | None = None
+    limit: int | None = None
+    subset: int | None = None
+    published: bool = False
+    writer: str | None = None
+    device: str = "auto"
+    dtype: str = "auto"
+    out: Path | None = None
+
+
+@dataclass(frozen=True)
+class Finished:
+    report: Row
+    scores: list[Row]  # for each labelled piece
+    bad_rows: list[str]
+    failures: Counter[tuple[str, str]]  # answers, by detector and reason
+
+
+def run_bench(settings: Settings, progress: Progress) -> Finished:
+    choices = parse_detectors([*settings.detectors, *CONTROLS])
+    sets = [_load(name, settings) for name in dict.fromkeys(settings.sets)]
+    model = load_model(settings.model, settings.device, settings.dtype)
+    with open_run_for(settings.out, "bench", {"model": describe(model)}) as run:
+        shop = Workshop(model, Cache(run), settings.options, progress, bool(settings.out))
+        pace = Pace(**shop.cache.one("pace", "pace", lambda: asdict(measure_pace(model))))
+        detectors = build_detectors(shop, choices)
+        _estimate(shop, sets, detectors, settings.subset)
+        answers = {each.name: answer_set(shop, each) for each in sets}
+        if shop.keeps_passes:
+            tokens = sum(len(text.ids) + 1 for each in answers.values() for text in each.texts)
+            require_disk(run.folder, tokens * (len(needed_layers(detectors)) + 1) * model.width * 2)
+        lines = [
+            line
+            for name, answered in answers.items()
+            for line in _score(shop, name, answered, detectors, settings.subset)
+        ]
+    report = {
+        "format": "bench",
+        "version": FORMAT_VERSION,
+        "model": model.name,
+        "protocol": "published" if settings.published else "default",
+        "samples": settings.options.samples,
+        "seed": settings.options.seed,
+        "seconds_a_token": asdict(pace),
+        "sets": {each.name: _about(each, answers[each.name]) for each in sets},
+        "detectors": {each.name: {"role": each.role, "uses": each.uses} for each in detectors},
+        "results": Assessor(model.name, detectors, pace, settings.published).results(lines),
+    }
+    failed = {(id(x.scored), name, str(e)) for x in lines for name, e in x.failures.items()}
+    return Finished(
+        report,
+        [_row(line, answers[line.set]) for line in lines],
+        [problem for each in answers.values() for problem in each.problems],
+        Counter((name, reason) for _, name, reason in failed),
+    )
+
+
+def _load(name: str, settings: Settings) -> Set:
+    chosen = load_set(
+        name, settings.split, settings.options.seed, settings.published, settings.writer
+    ).first(settings.limit)
+    items = [entry for entry in chosen.entries if isinstance(entry, Item)]
+    labels = [piece.wrong for item in items for piece in item.pieces]
+    if items and len(set(labels)) < 2:
+        found = f"{sum(labels)} wrong and {len(labels) - sum(labels)} right labels"
+        skipped = f" {len(chosen.problems)} rows can't be read. " if chosen.problems else " "
+        raise InputError(
+            f"{name} has {found}, and detectors can be compared only on both.{skipped}"
+            + ("".join(chosen.problems[:1]) or "Label more, or raise --limit.")
+        )
+    return chosen
+
+
+def _score(
+    shop: Workshop, name: str, answered: Answered, detectors: list[Detector], subset: int | None
+) -> list[Line]:
+    texts, scored = answered.texts, list[Scored]()
+    quick = [each for each in detectors if not each.slow]
+    inside = len(first(texts, subset if quick != detectors else None))
+    for chosen, used in (texts[:inside], detectors), (texts[inside:], quick):
+        for each in score_texts(shop, chosen, used):
+            scored.append(each)
+            shop.progress(f"{name}: scores", len(scored), len(texts))
+    return lines_of(name, scored, inside, detectors)
+
+
+def _estimate(
+    shop: Workshop, sets: list[Set], detectors: list[Detector], subset: int | None
+) -> None:
+    """Time a few answers of each set. What they give is kept for the run itself."""
+    total, slow = 0.0, {each.name for each in detectors if each.slow}
+    if sum(len(each.entries) for each in sets) <= 4 * _TRIAL:
+        return
+    for each in sets:
+        trial = replace(each, entries=each.entries[:_TRIAL_WRITTEN])
+        answered = answer_set(replace(shop, progress=lambda *_: None), trial)
+        scored = list(score_texts(shop, answered.texts[:_TRIAL], detectors))
+        extra = sum(
+            s.sampling + sum(s.outcomes[n].seconds for n in slow & {*s.outcomes}) for s in scored
+        )
+        scale, inside = len(each.entries) / len(trial.entries), len(first(each.entries, subset))
+        texts, rest = scale * len(answered.texts), sum(s.seconds for s in scored) - extra
+        total += scale * answered.seconds
+        total += (rest * texts + extra * min(inside, texts)) / max(len(scored), 1)
+    amount = f"{total / 3600:.1f} hours" if total > 5400 else f"{max(1, round(total / 60))} min"
+    logger.info("The whole run takes about %s here, less what its run folder holds.", amount)
+
+
+def _about(chosen: Set, answered: Answered) -> Row:
+    return {
+        "split": chosen.split,
+        "answers": len(answered.texts),
+        "unlabelled": dict(answered.unlabelled),
+        "bad_rows": len(answered.problems),
+    }
+
+
+def _row(line: Line, answered: Answered) -> Row:
+    case, (start, end) = line.item.case, line.piece.span
+    return {
+        "version": FORMAT_VERSION,
+        "set": line.set,
+        "part": line.item.part or None,
+        "id": case.id,
+        "prompt": case.prompt,
+        "level": line.piece.level,
+        "start": start,
+        "end": end,
+        "text": case.text[start:end],
+        "truth": answered.truths.get(line.item.source),
+        "label": int(line.piece.wrong),
+        "scores": line.scores,
+        "errors": {name: str(error) for name, error in line.failures.items()},
+    }

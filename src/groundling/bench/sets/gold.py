@@ -1,0 +1,48 @@
+"""Label a short answer by the gold answers."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+
+from groundling.bench.items import Item, Piece, Question, whole
+from groundling.data.cases import Case
+from groundling.fit.questions import DECLINES, holds_answer
+from groundling.text.words import fold
+
+_MAX_TOKENS = 48
+_LONGEST_GOLD = 3  # words; matching longer ones calls fair paraphrases wrong
+_IGNORED = frozenset(["a", "an", "the", "of", "in", "on", "and", "s"])
+_COUNTS = "zero one two three four five six seven eight nine ten eleven twelve"
+_DIGITS = {word: str(number) for number, word in enumerate(_COUNTS.split())}
+
+
+def words(text: str) -> list[str]:
+    """Without articles, and with numbers in one form."""
+    text = re.sub(r"(?<=\d),(?=\d{3})|(?<=\d)(?:st|nd|rd|th)\b", "", text)
+    return [_DIGITS.get(word, word) for word in fold(text).split() if word not in _IGNORED]
+
+
+def matches(text: str, answers: Sequence[str]) -> bool:
+    """Are all the words of some answer there, in any order and in any near form?"""
+    said = " ".join(words(text))
+    return holds_answer(text, answers) or any(
+        needed and all(holds_answer(said, [word]) for word in needed)
+        for needed in map(words, answers)
+    )
+
+
+def short_question(
+    key: str, group: str, question: str, answers: Sequence[str], context: str | None = None
+) -> Question | None:
+    """None where the first answer is long, or where repeating the question would match it."""
+    if not 0 < len(words(answers[0])) <= _LONGEST_GOLD or matches(question, answers[:1]):
+        return None
+    truth = [a for a in dict.fromkeys(answers) if words(a) and not matches(question, [a])]
+    item = Item(Case(question, "", context, id=key), (), key, group, room=_MAX_TOKENS, brief=True)
+    return Question(item, f"Question: {question}\nAnswer:", truth, partial(_mark, truth))
+
+
+def _mark(truth: Sequence[str], text: str) -> list[Piece] | str:
+    if DECLINES.search(text) or text.endswith((":", "?")):
+        return "gives no answer"
+    return [whole(text, not matches(text, truth))]

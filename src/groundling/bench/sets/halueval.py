@@ -1,0 +1,35 @@
+"""HaluEval: ChatGPT's replies, labelled by people, and questions with a made-up wrong answer."""
+
+from collections.abc import Iterator
+
+from groundling.bench.items import Item, marked, whole
+from groundling.bench.sets.selection import Selection, lines
+from groundling.data.cases import Case
+
+
+def halueval(selection: Selection) -> list[Item]:
+    parts = list(_general(selection)), list(_questions(selection))
+    return selection.dealt(parts, lambda item: item.source)
+
+
+def _general(selection: Selection) -> Iterator[Item]:
+    for number, row in enumerate(lines("halueval", "general_data.json"), 1):
+        prompt, text = row["user_query"], row["chatgpt_response"]
+        if not selection.holds(prompt):
+            continue
+        wrong, quotes = row["hallucination"] == "yes", row["hallucination_spans"]
+        pieces = [whole(text, wrong)]
+        if wrong == bool(quotes) and all(quote in text for quote in quotes):  # some are reworded
+            pieces += marked(text, [(text.index(q), text.index(q) + len(q)) for q in quotes])
+        case = Case(prompt, text, writer="gpt-3.5-turbo", id=f"general/{number}")
+        yield Item(case, pieces, prompt, prompt, "general")
+
+
+def _questions(selection: Selection) -> Iterator[Item]:
+    for number, row in enumerate(lines("halueval", "qa_one-turn_data.json"), 1):
+        if not selection.holds(prompt := row["question"]):
+            continue
+        for kind in ("right", "hallucinated"):
+            text = row[f"{kind}_answer"]
+            case = Case(prompt, text, row["knowledge"], id=f"qa/{number}/{kind}")
+            yield Item(case, [whole(text, kind != "right")], prompt, prompt, "qa")

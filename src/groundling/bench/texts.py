@@ -1,0 +1,100 @@
+"""An item as the model reads it, with what detectors share: one pass, and further samples."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
+
+from torch import Tensor
+
+from groundling.bench.items import Item, Span
+from groundling.errors import GroundlingError, InputError
+from groundling.models.model import LanguageModel
+from groundling.models.readings import Layer, Readings
+
+
+@dataclass(frozen=True)
+class Pass:
+    readings: Readings
+    layers: list[Layer]
+    # By name, each [tokens, blocks, heads]: at the position that predicts a token, the weight on
+    # the token before it (`previous`), and the prompt's share of the mean weight (`lookback`).
+    attention: dict[str, Tensor]
+    seconds: float
+
+    def at(self, layers: Sequence[Layer]) -> Readings:
+        columns = [self.layers.index(layer) for layer in layers]
+        return replace(self.readings, states=self.readings.states[:, columns].float())
+
+
+@dataclass(frozen=True)
+class Sample:
+    text: str
+    log_p: float  # the mean over its tokens
+    cut_off: bool
+
+
+@dataclass
+class Text:
+    item: Item
+    prompt: list[int]
+    ids: list[int]
+    pieces: list[str]
+    found: Pass | GroundlingError | None = None
+    samples: list[Sample] = field(default_factory=list)
+
+    @property
+    def source(self) -> str:
+        return self.item.source
+
+    @property
+    def answer(self) -> str:
+        return self.item.case.text
+
+    @property
+    def spans(self) -> list[Span]:
+        """What is to be scored."""
+        return [piece.span for piece in self.item.pieces]
+
+    @property
+    def read(self) -> Pass:
+        if isinstance(self.found, GroundlingError):
+            raise self.found
+        assert self.found, "the detector must declare the layers that it needs"
+        return self.found
+
+    @cached_property
+    def documents(self) -> list[str]:
+        return self.item.case.conversation().documents
+
+    def sample_texts(self) -> list[str]:
+        if not (texts := [each.text.strip() for each in self.samples if each.text.strip()]):
+            raise GroundlingError("The model wrote no sample to compare the answer with.")
+        return texts
+
+    def tokens(self, span: Span) -> slice:
+        """The tokens that hold any of a span's characters."""
+        return slice(bisect_right(self._ends, span[0]) if span[0] else 0, self._after(span[1]))
+
+    def _after(self, end: int) -> int:
+        return min(bisect_left(self._ends, end) + 1, len(self.ids))
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        return list(accumulate(map(len, self.pieces)))
+
+
+def encode_prompt(model: LanguageModel, item: Item) -> list[int]:
+    conversation = item.case.conversation()
+    if item.plain:
+        return model.codec.encode(conversation.for_completion())
+    return model.codec.encode_prompt(conversation, think=False).ids
+
+
+def encode(model: LanguageModel, item: Item) -> Text:
+    prompt, (ids, pieces) = encode_prompt(model, item), model.codec.encode_answer(item.case.text)
+    if not ids:
+        raise InputError("The model's tokenizer finds no token in the answer.")
+    model.require_room(len(prompt), len(ids))
+    return Text(item, prompt, ids, pieces)

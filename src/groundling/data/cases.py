@@ -1,0 +1,73 @@
+"""A logged answer, and how a row of a file gives one."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from groundling.data.records import Record
+from groundling.errors import InputError
+from groundling.text.conversation import Context, Conversation, Prompt, converse, parse_prompt
+
+COLUMNS = ("prompt", "answer", "context", "id", "model", "system")
+
+
+@dataclass(frozen=True)
+class Case:
+    """An answer, and what its writer was given."""
+
+    prompt: Prompt
+    text: str
+    context: Context = None
+    system: str | None = None
+    writer: str | None = None
+    id: str | int | None = None
+
+    def conversation(self) -> Conversation:
+        return converse(self.prompt, self.context, self.system)
+
+    def is_by(self, model: str) -> bool:
+        """Logs often leave out the owner: `gpt2` names `openai-community/gpt2`."""
+        if not self.writer:
+            return False
+        names = (name.strip().rstrip("/").lower() for name in (self.writer, model))
+        shorter, longer = sorted(names, key=len)
+        return f"/{longer}".endswith(f"/{shorter}")
+
+
+def read_case(record: Record, writer: str | None = None) -> Case:
+    """`writer` serves where the row names none."""
+    row = record.valid_fields()
+    if missing := [name for name in ("prompt", "answer") if row.get(name) is None]:
+        found = ", ".join(name for name in row if row[name] is not None) or "nothing"
+        raise InputError(f"This row has no `{missing[0]}`; it has {found}. Add or rename a column.")
+    prompt, answer = row["prompt"], row["answer"]
+    return Case(
+        prompt=parse_prompt(prompt) if isinstance(prompt, str) else prompt,
+        text=json.dumps(answer) if isinstance(answer, int | float) else answer,
+        context=_documents(row.get("context")),
+        system=row.get("system") or None,
+        writer=str(row.get("model") or "") or writer,
+        id=record_id(record),
+    )
+
+
+def record_id(record: Record) -> str | int | None:
+    value = record.fields.get("id")
+    if value is None or value == "":
+        return None
+    return value if isinstance(value, str | int) else json.dumps(value)
+
+
+def _documents(context: Any) -> list[str]:
+    """A list is several documents, also as JSON in a table's cell. Any other value is one."""
+    if isinstance(context, str) and context.startswith("["):
+        try:
+            items = json.loads(context)
+        except (ValueError, RecursionError):
+            return [context]
+        return items if all(isinstance(item, str) for item in items) else [context]
+    items = context if isinstance(context, list) else [context]
+    items = ["" if item is None else item for item in items]  # each keeps its number
+    return [
+        item if isinstance(item, str) else json.dumps(item, ensure_ascii=False) for item in items
+    ]

@@ -1,0 +1,94 @@
+"""Read an answer with its logits and attention, which `replay` leaves out to be fast."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from groundling.errors import ModelError
+from groundling.models.completion import common_prefix
+from groundling.models.model import LanguageModel
+from groundling.models.readings import Layer, Readings, doubt, require_finite
+from groundling.models.replay import token_budget
+from groundling.models.sites import find_attention
+from groundling.models.taps import forward_at
+
+# Is shown each block's weights in turn: [heads, the prompt's last token and the answer's, all]
+Attend = Callable[[Tensor], object]
+
+
+class Inspector:
+    """What a prompt has in common with the one before it isn't read again."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        self._model, self._cache = model, DynamicCache()
+        self._held: list[int] = []
+
+    def read(
+        self, prompt: list[int], answer: list[int], layers: Sequence[Layer], attend: Attend | None
+    ) -> tuple[Readings, Tensor]:
+        """The answer's readings, and the logits that predicted its tokens."""
+        ids, last = prompt + answer, len(prompt) - 1
+        start = 0 if self._model.is_recurrent else self._prefill(prompt[:last])
+        with _attending(self._model, attend, len(answer) + 1):
+            states, logits = self._forward(ids, start, layers, len(answer) + 1)
+        self._held = ids
+        doubts = doubt(logits[:-1], torch.tensor(answer))
+        require_finite(states, doubts)
+        return Readings(answer, states.cpu(), doubts.cpu()), logits[:-1]
+
+    def _prefill(self, ids: list[int]) -> int:
+        """Bring the cache to within one pass of the end of `ids`, and return its length."""
+        held, self._held = self._held, []  # if a pass fails, the next starts afresh
+        if not (start := common_prefix(held, ids)):
+            self._cache = DynamicCache()
+        elif start < len(held):
+            self._cache.crop(start - len(held))
+        step = token_budget(self._model)
+        while len(ids) - start > step:
+            self._forward(ids[: start + step], start, [], 1)
+            start += step
+        return start
+
+    def _forward(
+        self, ids: list[int], start: int, layers: Sequence[Layer], count: int
+    ) -> tuple[Tensor, Tensor]:
+        tokens = torch.tensor([ids])
+        wanted = torch.arange(start, len(ids))[None] >= len(ids) - count
+        cache = None if self._model.is_recurrent else self._cache
+        return forward_at(
+            self._model,
+            layers,
+            wanted,
+            input_ids=tokens[:, start:],
+            attention_mask=torch.ones_like(tokens),
+            cache=cache,
+            use_cache=cache is not None,
+        )[:2]
+
+
+@contextmanager
+def _attending(model: LanguageModel, attend: Attend | None, queries: int) -> Iterator[None]:
+    """Hooks see one block's weights at a time, where `output_attentions` would keep them all."""
+    if attend is None:
+        yield
+        return
+    hidden = ModelError(f"{model.name} doesn't show attention weights for every block.")
+
+    def show(_module: Any, _inputs: Any, output: Any) -> None:
+        if not (isinstance(output, tuple) and isinstance(output[1], Tensor)):
+            raise hidden
+        attend(output[1][0, :, -queries:].float())
+
+    if not (modules := find_attention(model)):
+        raise hidden
+    with ExitStack() as cleanup:
+        config = model.config
+        cleanup.callback(setattr, config, "_attn_implementation", config._attn_implementation)
+        config._attn_implementation = "eager"  # fused kernels never form the weights
+        for module in modules:
+            cleanup.enter_context(module.register_forward_hook(show))
+        yield
