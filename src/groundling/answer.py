@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Self
 
+DIGITS = 4  # to which every score is rounded
+
 
 @dataclass(frozen=True, slots=True)
 class Token:

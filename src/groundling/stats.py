@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,15 +93,15 @@ def share(rows: Iterable[tuple[float, str]]) -> dict[str, Any] | None:
     return {"share": mean, "interval": interval, "of": len(hits)}
 
 
-def agreement(items: Sequence[Sequence[bool]]) -> tuple[float, float | None]:
+def agreement(items: Sequence[Sequence[Hashable]]) -> tuple[float, float | None]:
     """How often two ratings of an item agree, and Krippendorff's alpha, which allows for chance.
 
     Every item needs two ratings or more. Alpha is undefined if all ratings are the same.
     """
 
-    def discord(ratings: Sequence[bool]) -> float:
-        counts = Counter(ratings)
-        return 2 * counts[True] * counts[False] / (len(ratings) - 1)
+    def discord(ratings: Sequence[Hashable]) -> float:
+        alike = sum(count**2 for count in Counter(ratings).values())
+        return (len(ratings) ** 2 - alike) / (len(ratings) - 1)
 
     pooled = [rating for ratings in items for rating in ratings]
     observed, expected = sum(map(discord, items)), discord(pooled)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from groundling.answer import Answer
+from groundling.answer import DIGITS, Answer
 from groundling.bench.detectors import Choice, build_detectors
 from groundling.bench.items import ANSWER, SENTENCE, Item, Piece
 from groundling.bench.scoring import TEXTS_A_SHARD, Outcome, score_texts
@@ -62,5 +62,5 @@ def _scores(outcome: Outcome | None) -> Row | None:
         return None
     if isinstance(outcome.values, GroundlingError):
         return {"error": str(outcome.values)}
-    whole, *sentences = (round(float(value), 4) for value in outcome.values)
+    whole, *sentences = (round(float(value), DIGITS) for value in outcome.values)
     return {"answer": whole, "sentences": sentences}

@@ -42,7 +42,8 @@ def read_marks(row: Mapping[str, Any], text: str) -> Marks | None:
     """A row's `label`, and its `spans` of `text`. None if it isn't labelled."""
     if not (label := text_field(row, "label")):
         return None
-    errors, unknown = [], []
+    errors: list[Span] = []
+    unknown: list[Span] = []
     for entry in _entries(row.get("spans")):
         doubtful = isinstance(entry, dict) and entry.get("label") == UNVERIFIABLE
         (unknown if doubtful else errors).append(_span(entry, text))

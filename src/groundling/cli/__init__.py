@@ -11,6 +11,7 @@ import typer
 from groundling.cli import detector, facts, label
 from groundling.cli.ask import ask
 from groundling.cli.bench import bench
+from groundling.cli.calibrate import calibrate
 from groundling.cli.check import check
 from groundling.cli.fit import fit
 from groundling.cli.quiz import quiz
@@ -19,7 +20,7 @@ from groundling.cli.trace import trace
 from groundling.errors import GroundlingError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (ask, check, fit, quiz, trace, bench):
+for command in (ask, check, fit, quiz, trace, bench, calibrate):
     app.command()(command)
 app.add_typer(facts.app, name="facts")
 app.add_typer(detector.app, name="detector")

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 from groundling import defaults
 from groundling.bench.detectors import parse_detectors
@@ -93,7 +92,7 @@ def bench(
     with progress_display() as progress:
         finished = run_bench(settings, progress)
     if not _deliver(report := finished.report, out, as_json):
-        print_bench(_console(), report)
+        print_bench(shared.plain_console(), report)
     if scores:
         write_lines(scores, finished.scores)
     for problem in finished.bad_rows:
@@ -123,7 +122,7 @@ def _ablations(folders: list[Path], seed: int, out: Path | None, as_json: bool) 
     with progress_display() as progress:
         report = run_ablations(folders, seed, out, progress)
     if not _deliver(report, out, as_json):
-        print_ablations(_console(), report)
+        print_ablations(shared.plain_console(), report)
 
 
 def _deliver(report: Row, out: Path | None, as_json: bool) -> bool:
@@ -133,7 +132,3 @@ def _deliver(report: Row, out: Path | None, as_json: bool) -> bool:
     if as_json:
         shared.print_json(report)
     return as_json
-
-
-def _console() -> Console:
-    return Console(highlight=False, markup=False, emoji=False)

@@ -99,8 +99,7 @@ def fit(
 ) -> None:
     """Train a probe for a model, without human labels. Run it again to resume."""
     shared.require_writable(out, corpus)
-    if not 0 < false_alarm_rate < 1:
-        raise InputError("--false-alarm-rate must lie between 0 and 1, such as 0.05.")
+    shared.require_rate(false_alarm_rate)
     try:
         blocks = tuple(map(int, layers.replace(",", " ").split()))
     except ValueError:

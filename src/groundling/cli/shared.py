@@ -95,6 +95,10 @@ def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
+def plain_console() -> Console:
+    return Console(highlight=False, markup=False, emoji=False)
+
+
 def errors_console() -> Console:
     return Console(stderr=True, highlight=False, markup=False, emoji=False)
 
@@ -133,6 +137,11 @@ def require_writable(out: Path | None, *inputs: Path | None, flag: str = "--out"
         raise InputError(f"{flag} {out} would overwrite the input. Choose another name.")
     if not out.parent.is_dir():
         raise InputError(f"{flag} {out}: there is no folder {out.parent}. Create it first.")
+
+
+def require_rate(rate: float | None) -> None:
+    if rate is not None and not 0 < rate < 1:
+        raise InputError("--false-alarm-rate must lie between 0 and 1, such as 0.05.")
 
 
 def require_json_lines(out: Path | None, *inputs: Path | None) -> None:

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -16,6 +16,8 @@ from groundling.errors import InputError, first_line
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 20  # lines; a spreadsheet may have a title above its header
 _LONGEST_CELL = 2**30
+
+Complain = Callable[[str], None]  # told of a bad row, which is left out while the job goes on
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,14 @@ def text_field(row: Mapping[str, Any], name: str, *, required: bool = False) -> 
     if re.search("[\ud800-\udfff]", text):
         raise InputError(f"`{name}` isn't valid Unicode. Save the file as UTF-8.")
     return unicodedata.normalize("NFC", text)  # so that a name matches itself, however it was typed
+
+
+def require_some(good: object, problems: Sequence[str], complain: Complain, empty: str) -> None:
+    """Report each bad row. Where all are bad, such as for a missing column, the first will do."""
+    if not good:
+        raise InputError(problems[0] if problems else empty)
+    for problem in problems:
+        complain(problem)
 
 
 def require_version(row: Mapping[str, Any], newest: int) -> None:

@@ -18,6 +18,12 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         file.write(text.getvalue().encode("utf-8-sig", "replace"))  # Excel needs the mark
 
 
+def as_written(cell: Any) -> Any:
+    """A cell without the mark that `write_csv` put before it."""
+    marked = isinstance(cell, str) and cell.startswith("'") and _inert(cell[1:]) == cell
+    return cell[1:] if marked else cell
+
+
 def _inert(cell: Any) -> Any:
     """Text that opens like a formula would be run as one."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))

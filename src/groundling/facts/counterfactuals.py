@@ -9,8 +9,9 @@ from pathlib import Path
 
 from torch import Tensor
 
+from groundling.data.records import Complain
 from groundling.errors import InputError
-from groundling.facts.fact import Complain, Fact, parse_fact, sample
+from groundling.facts.fact import Fact, parse_fact, sample
 from groundling.facts.local import LocalModel
 from groundling.facts.mentions import mentions
 from groundling.facts.relations import Relation, Template

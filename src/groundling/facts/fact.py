@@ -1,13 +1,19 @@
 """A false fact, and the files that hold sets of them."""
 
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from groundling.data.catalogue import fetch
-from groundling.data.records import read_records, require_version, text_field
+from groundling.data.records import (
+    Complain,
+    read_records,
+    require_some,
+    require_version,
+    text_field,
+)
 from groundling.errors import InputError
 from groundling.runs import Row, digest, write_lines
 
@@ -21,7 +27,6 @@ PUBLISHED = {
 _COLUMNS = ("subject", "query", "false_object", "true_object", "passage", "relation")
 
 T = TypeVar("T")
-Complain = Callable[[str], None]  # told of a bad row, which is left out while the job goes on
 
 
 @dataclass(frozen=True)
@@ -132,14 +137,6 @@ def load_facts(name: str | Path, complain: Complain, *, with_passages: bool = Fa
             problems.append(f"{place}: {error}")
     require_some(facts, problems, complain, f"{name} holds no facts.")
     return list(facts.values())
-
-
-def require_some(good: object, problems: Sequence[str], complain: Complain, empty: str) -> None:
-    """Report each bad row. Where all are bad, such as for a missing column, the first will do."""
-    if not good:
-        raise InputError(problems[0] if problems else empty)
-    for problem in problems:
-        complain(problem)
 
 
 def save_facts(facts: Iterable[Fact], path: Path) -> None:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
-from groundling.data.records import read_records, text_field
+from groundling.data.records import Complain, read_records, require_some, text_field
 from groundling.errors import InputError
-from groundling.facts.fact import Complain, Fact, require_some
+from groundling.facts.fact import Fact
 from groundling.runs import Row, digest
 from groundling.stats import agreement, share
 

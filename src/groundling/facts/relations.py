@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from groundling.data import pararel
-from groundling.data.records import read_records, text_field
+from groundling.data.records import Complain, read_records, require_some, text_field
 from groundling.errors import InputError
-from groundling.facts.fact import Complain, require_some
 
 logger = logging.getLogger(__name__)
 

@@ -12,12 +12,24 @@ def calibrate(name: str, logits: Floats, wrong: Flags, false_alarm_rate: float) 
     """`logits` must come from heads that didn't train on these examples."""
     slope, intercept = platt(logits, wrong)
     right = _sigmoid(slope * logits[~wrong] + intercept)
-    threshold = float(np.quantile(right, 1 - false_alarm_rate, method="higher"))
-    # No example has several sentences, so right answers are put together from right sentences.
-    shape = _SIMULATED_ANSWERS, ANSWER_LENGTHS[-1]
-    totals = np.random.default_rng(0).choice([hazard(risk) for risk in right], shape).cumsum(axis=1)
-    levels = np.quantile(totals[:, np.array(ANSWER_LENGTHS) - 1], 1 - false_alarm_rate, axis=0)
-    return Calibration(name, slope, intercept, false_alarm_rate, threshold, levels.tolist())
+    levels = alarm_levels(right, false_alarm_rate)
+    return Calibration(name, slope, intercept, false_alarm_rate, *levels)
+
+
+def alarm_levels(
+    right: Floats, rate: float, weights: Floats | None = None
+) -> tuple[float, list[float]]:
+    """From the risks of right sentences: the level for a sentence, and those for answers."""
+    if weights is None:
+        threshold, odds = np.quantile(right, 1 - rate, method="higher"), None
+    else:
+        threshold = np.quantile(right, 1 - rate, weights=weights, method="inverted_cdf")
+        odds = weights / weights.sum()
+    # Right answers of each length are put together from right sentences.
+    shape, hazards = (_SIMULATED_ANSWERS, ANSWER_LENGTHS[-1]), [hazard(risk) for risk in right]
+    totals = np.random.default_rng(0).choice(hazards, shape, p=odds).cumsum(axis=1)
+    levels = np.quantile(totals[:, np.array(ANSWER_LENGTHS) - 1], 1 - rate, axis=0)
+    return float(threshold), levels.tolist()
 
 
 def platt(logits: Floats, wrong: Flags) -> tuple[float, float]:

@@ -6,7 +6,7 @@
 import math
 from collections import deque
 
-from groundling.answer import Answer, Event, Reasoning, Sentence, Token
+from groundling.answer import DIGITS, Answer, Event, Reasoning, Sentence, Token
 from groundling.models.readings import Reading, overflow
 from groundling.monitor.grounder import Grounder
 from groundling.probe.features import SentenceReader
@@ -14,8 +14,6 @@ from groundling.probe.file import Probe
 from groundling.probe.head import answer_risk
 from groundling.text.reasoning import ReasoningFilter
 from groundling.text.sentences import SentenceSplitter, trimmed
-
-_DIGITS = 4
 
 
 class Scorer:
@@ -60,7 +58,7 @@ class Scorer:
 
     def answer(self, model: str, *, id: str | int | None = None, observer: bool = False) -> Answer:
         risks = [sentence.risk for sentence in self._sentences]
-        risk, calibration = round(answer_risk(risks), _DIGITS), self._probe.calibration
+        risk, calibration = round(answer_risk(risks), DIGITS), self._probe.calibration
         flagged = (
             calibration.flags_answer(risks) if self._threshold is None else risk > self._threshold
         )
@@ -101,7 +99,7 @@ class Scorer:
     def _score_token(self, piece: str, reading: Reading) -> Token:
         start, self._text, self._last = len(self._text), self._text + piece, reading
         risk = self._read(piece, reading)
-        grounding = round(self._grounder.push(piece, reading), _DIGITS) if self._grounder else None
+        grounding = round(self._grounder.push(piece, reading), DIGITS) if self._grounder else None
         self._tokens.append(Token(piece, start, len(self._text), risk, grounding))
         return self._tokens[-1]
 
@@ -115,7 +113,7 @@ class Scorer:
         return self._calibrated(logit)
 
     def _calibrated(self, logit: float) -> float:
-        return round(self._probe.calibration.risk(logit), _DIGITS)
+        return round(self._probe.calibration.risk(logit), DIGITS)
 
     def _open_sentence(self, start: int) -> None:
         self._start, self._logit, self._risk = start, -math.inf, 0.0
@@ -133,6 +131,6 @@ class Scorer:
             self._probe.calibration.threshold if self._threshold is None else self._threshold
         )
         text = self._text[start:end]
-        grounding = round(self._grounder.close(), _DIGITS) if self._grounder else None
+        grounding = round(self._grounder.close(), DIGITS) if self._grounder else None
         self._sentences.append(Sentence(text, start, end, risk, risk > threshold, grounding))
         return [self._sentences[-1]]

@@ -17,7 +17,7 @@ _HUB_FILE = "probe.safetensors"
 
 def open_probe(name: str | Path) -> Probe:
     """`name` is a file, a shipped probe, `OWNER/REPO` or `OWNER/REPO/FILE` on the hub."""
-    path, shipped = Path(name).expanduser(), _shipped()
+    path, shipped = Path(name).expanduser(), shipped_probes()
     if path.is_dir():
         path /= _HUB_FILE
     if path.exists():
@@ -60,13 +60,13 @@ def probe_for(model: Identity, named: Probe | None) -> Probe:
     return named
 
 
-def _shipped() -> dict[str, Path]:
+def shipped_probes() -> dict[str, Path]:
     return {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
 
 
 def _shipped_for(model: Identity, fit: str) -> Probe:
     hint = ""
-    for name, path in _shipped().items():
+    for name, path in shipped_probes().items():
         probe = load_probe(path)
         if model.same_weights(probe.model):
             return probe

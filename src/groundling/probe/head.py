@@ -43,8 +43,11 @@ class Calibration:
         """Risk grows with length even when all is right, so the level grows with it."""
         if len(risks) < 2:
             return any(risk > self.threshold for risk in risks)
-        level = float(np.interp(len(risks), ANSWER_LENGTHS, self.answer_hazards))
-        return sum(map(hazard, risks)) > level * max(1, len(risks) / ANSWER_LENGTHS[-1])
+        return sum(map(hazard, risks)) > self.level(len(risks))
+
+    def level(self, sentences: int) -> float:
+        level = float(np.interp(sentences, ANSWER_LENGTHS, self.answer_hazards))
+        return level * max(1, sentences / ANSWER_LENGTHS[-1])
 
 
 def sigmoid(logit: float) -> float:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from groundling.report.tables import new_table, print_table, ranged
 from groundling.report.terminal import printable
 from groundling.runs import Row
 
@@ -15,6 +15,7 @@ _SCORER = {
     "observer": "scored by an observer, not by their writer",
     "both": "scored partly by their writer, partly by an observer",
 }
+_FEW = 10
 _MARKS = {"supervised": " *", "control": " †"}
 _HEADINGS = "AUROC", "vs best", "PR-AUC", "r", "ECE", "recall", "half", "cost"
 _LEGEND = """\
@@ -43,6 +44,8 @@ def print_bench(console: Console, report: Row) -> None:
         if whole["problem"]:
             console.out(f"{whole['problem']} With one class there is nothing to measure.")
             continue
+        if min(whole["wrong"], whole["examples"] - whole["wrong"]) < _FEW:
+            console.out(f"One class has under {_FEW}, too few to trust even the intervals.")
         print_table(console, _result_table(whole, report["detectors"]))
         if parts:
             published = report["protocol"] == "published"
@@ -80,7 +83,7 @@ def _result_table(result: Row, detectors: Row) -> Table:
                 *(_value(found[figure]) for figure in ("pr_auc", "pearson", "calibration_error")),
                 _value(found["recall_at_10"]),
                 f"{half:.2f}",
-                percent(found["cost"]),
+                _cost(found["cost"]),
             ]
         table.add_row(printable(name) + _MARKS.get(detectors[name]["role"], ""), *cells)
     return table
@@ -97,30 +100,9 @@ def _parts_table(parts: Sequence[Row], figure: str) -> Table:
     return table
 
 
-def new_table(first: str, *others: str) -> Table:
-    table = Table(first, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
-    for heading in others:
-        table.add_column(f" {heading}", justify="right")
-    return table
-
-
-def print_table(console: Console, table: Table) -> None:
-    """Whole, also in a pipe or a narrow window, where cells would be cut short."""
-    options = console.options.update_width(1000)
-    table.width = console.measure(table, options=options).maximum
-    console.print(table, crop=False)
-
-
-def ranged(estimate: Row | None, form: str = ".2f") -> str:
-    if estimate is None:
-        return "–"
-    value, (low, high) = estimate["value"], estimate["interval"]
-    return f" {value:{form}} [{low:{form}}, {high:{form}}]"
-
-
 def _value(estimate: Row | None) -> str:
     return "–" if estimate is None else f" {estimate['value']:.2f}"
 
 
-def percent(share: float) -> str:
+def _cost(share: float) -> str:
     return " <0.1%" if share < 0.001 else f" {share:.1%}" if share < 0.1 else f" {share:,.0%}"

@@ -6,8 +6,9 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+from groundling.data.records import Complain
 from groundling.errors import InputError
-from groundling.facts.fact import Complain, Fact, sample
+from groundling.facts.fact import Fact, sample
 from groundling.models.identity import describe
 from groundling.runs import Progress, Row, digest, open_run_for, write_lines
 from groundling.text.conversation import valid_text

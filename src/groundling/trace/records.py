@@ -8,9 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from groundling.data.catalogue import fetch
-from groundling.data.records import Record, read_records, require_version, text_field
+from groundling.data.records import (
+    Complain,
+    Record,
+    read_records,
+    require_some,
+    require_version,
+    text_field,
+)
 from groundling.errors import InputError, first_line
-from groundling.facts.fact import Complain, Fact, parse_fact, require_some
+from groundling.facts.fact import Fact, parse_fact
 from groundling.runs import Row
 from groundling.trace.result import KINDS, Trace
 

@@ -35,7 +35,7 @@ class Eubhd(Detector):
         item = replace(text.item, case=replace(case, text=tagged, system=system))
         if not words:
             return [0.0] * len(text.spans)
-        read, peaks = encode(self.shop.model, item), []
+        read, peaks = encode(self.shop.model, item), list[Tensor]()
 
         def attend(weights: Tensor) -> None:
             peaks[:] = [reduce(torch.maximum, peaks, weights[:, 1:, -len(read.ids) :].amax(dim=0))]
@@ -82,7 +82,7 @@ class Eubhd(Detector):
 
 def _with_tags(answer: str, names: Names) -> tuple[str, dict[Span, Span]]:
     """The answer with a tag before each name, and where each name's words have moved to."""
-    tagged, done, words = "", 0, {}
+    tagged, done, words = "", 0, dict[Span, Span]()
     for (start, end), kind in sorted(names.items()):
         tagged += f"{answer[done:start]}<{kind}> "
         done, shift = start, len(tagged) - start

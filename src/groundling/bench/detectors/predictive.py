@@ -1,13 +1,16 @@
 """Predictive probability and predictive entropy: the model's own doubt about its tokens."""
 
+from collections.abc import Callable
+
 import torch
+from torch import Tensor
 
 from groundling.bench.detectors.base import Detector, Values
 from groundling.bench.texts import Text
 
 _SURPRISE, _ENTROPY = 0, 1
 # The names pool the probability, so the highest one is the least surprise.
-POOLINGS = {
+POOLINGS: dict[str, tuple[int, Callable[[Tensor], Tensor]]] = {
     "pp-max": (_SURPRISE, torch.min),
     "pp-min": (_SURPRISE, torch.max),
     "pp-mean": (_SURPRISE, torch.mean),

@@ -7,8 +7,9 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from groundling.data.records import Complain
 from groundling.errors import InputError
-from groundling.facts.fact import Complain, Fact, sample
+from groundling.facts.fact import Fact, sample
 from groundling.facts.quiz import outcomes
 from groundling.facts.quiz.outcomes import Outcome
 from groundling.facts.quiz.prompts import PHRASE, Mode, Prompt, fill

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from groundling.data.records import read_records
+from groundling.data.records import Complain, read_records, require_some
 from groundling.errors import InputError, first_line
-from groundling.facts.fact import Complain, Fact, parse_fact, require_some
+from groundling.facts.fact import Fact, parse_fact
 from groundling.facts.quiz.outcomes import Outcome, option_outcome
 from groundling.facts.quiz.prompts import Mode
 from groundling.runs import Row
