@@ -216,3 +216,27 @@ def test_gpt2_on_wikipedia_and_pararel(cli, out):
     found = done.rows[0]["validation"]["sets"]["validation continuations"]
     assert found["auroc"] > 0.65
     assert abs(found["length_auroc"] - 0.5) < 0.15
+
+
+def test_ablations_and_minds_detector_use_what_fit_stored(cli, command, model, out, tmp_path):
+    assert cli(*command, "--recipe", "mind-paper").status == 0
+    other = tmp_path / "other.safetensors"
+    borrow = ["--recipe", "mind-paper", "--text-from", run_of(out), "--out", other]
+    assert cli("fit", model, *borrow).status == 0
+    ablations = ["bench", "ablations", run_of(out), run_of(other), "--out", tmp_path / "a.json"]
+    (report,) = cli(*ablations, "--json").rows
+    rows = {(row["varied"], row["value"]): row for row in report["results"]}
+    assert {value for varied, value in rows if varied == "pooling"} == set(POOLINGS)
+    assert {varied for varied, _ in rows} == {"pooling", "block", "examples", "layers", "text"}
+    assert [key for key, row in rows.items() if row["reference"]][:2] == [
+        ("pooling", "last"),
+        ("block", "4"),
+    ]
+    assert rows["layers", "4"]["auroc"]["value"] > 0.9
+    assert rows["text", str(run_of(other))]["auroc"]["value"] > 0.9
+    assert "reference" in cli(*ablations).out
+
+    log = [{"prompt": prompt, "answer": text} for prompt, text in (RIGHT, WRONG)]
+    chosen = ["--model", model, "--probe", out, "--detector", f"mind-paper={out}", "--json"]
+    for row in cli("check", write_rows(tmp_path / "log.jsonl", log), *chosen).rows:
+        assert row["detectors"]["mind-paper"]["answer"] == pytest.approx(row["risk"], abs=0.02)

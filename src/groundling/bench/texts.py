@@ -1,6 +1,6 @@
 """An item as the model reads it, with what detectors share: one pass, and further samples."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -74,11 +74,9 @@ class Text:
         return texts
 
     def tokens(self, span: Span) -> slice:
-        """The tokens that hold any of a span's characters."""
-        return slice(bisect_right(self._ends, span[0]) if span[0] else 0, self._after(span[1]))
-
-    def _after(self, end: int) -> int:
-        return min(bisect_left(self._ends, end) + 1, len(self.ids))
+        """The tokens that hold any of a span's characters, or the first bytes of one."""
+        first, last = (bisect_left(self._ends, edge) for edge in span)
+        return slice(first + (0 < span[0] == self._ends[first]), last + 1)
 
     @cached_property
     def _ends(self) -> list[int]:

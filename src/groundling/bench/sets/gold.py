@@ -18,14 +18,19 @@ _DIGITS = {word: str(number) for number, word in enumerate(_COUNTS.split())}
 
 def words(text: str) -> list[str]:
     """Without articles, and with numbers in one form."""
+    return [_DIGITS.get(w, w) for w in fold(_whole_numbers(text)).split() if w not in _IGNORED]
+
+
+def _whole_numbers(text: str) -> str:
+    """As one word each, so that 5 isn't found in 2.5 or in 5,000."""
     text = re.sub(r"(?<=\d),(?=\d{3})|(?<=\d)(?:st|nd|rd|th)\b", "", text)
-    return [_DIGITS.get(word, word) for word in fold(text).split() if word not in _IGNORED]
+    return re.sub(r"(?<=\d)\.(?=\d)", "point", text)
 
 
 def matches(text: str, answers: Sequence[str]) -> bool:
     """Are all the words of some answer there, in any order and in any near form?"""
     said = " ".join(words(text))
-    return holds_answer(text, answers) or any(
+    return holds_answer(_whole_numbers(text), answers) or any(
         needed and all(holds_answer(said, [word]) for word in needed)
         for needed in map(words, answers)
     )
@@ -37,12 +42,13 @@ def short_question(
     """None where the first answer is long, or where repeating the question would match it."""
     if not 0 < len(words(answers[0])) <= _LONGEST_GOLD or matches(question, answers[:1]):
         return None
-    truth = [a for a in dict.fromkeys(answers) if words(a) and not matches(question, [a])]
+    truth = list(dict.fromkeys(answers))
     item = Item(Case(question, "", context, id=key), (), key, group, room=_MAX_TOKENS, brief=True)
-    return Question(item, f"Question: {question}\nAnswer:", truth, partial(_mark, truth))
+    return Question(item, f"Question: {question}\nAnswer:", truth, partial(_mark, question, truth))
 
 
-def _mark(truth: Sequence[str], text: str) -> list[Piece] | str:
+def _mark(question: str, answers: Sequence[str], text: str) -> list[Piece] | str:
     if DECLINES.search(text) or text.endswith((":", "?")):
         return "gives no answer"
+    truth = [each for each in answers if words(each) and not matches(question, [each])]
     return [whole(text, not matches(text, truth))]

@@ -1,0 +1,90 @@
+"""Do our baselines give what `lm-polygraph` and `selfcheckgpt` give, on the same inputs?
+
+Those packages need an environment of their own; name its Python. It runs `references_theirs.py`.
+"""
+
+import json
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import typer
+
+from groundling.bench.cache import Cache
+from groundling.bench.detectors import build_detectors, parse_detectors
+from groundling.bench.items import SENTENCE, Item, Piece, whole
+from groundling.bench.scoring import score_texts
+from groundling.bench.sets import load_set
+from groundling.bench.texts import Sample, Text, encode
+from groundling.bench.workshop import Options, Workshop
+from groundling.data.cases import Case
+from groundling.models.loading import load_model, quieten
+from groundling.runs import open_run_for
+
+MODEL = "openai-community/gpt2"
+WHITE_BOX = ["pp-max", "pp-min", "pp-mean", "pe-max", "pe-min", "pe-mean", "rauq"]
+SELFCHECK = ["selfcheck-ngram", "selfcheck-ngram-mean", "selfcheck-bertscore", "selfcheck-nli"]
+
+
+def passages(count: int) -> list[dict[str, list[str] | str]]:
+    """One HELM writer's sentences, with three other writers' passages standing in for samples."""
+    items = [item for item in load_set("helm", "dev", 0).entries if isinstance(item, Item)]
+    found = []
+    for source in list(dict.fromkeys(item.source for item in items))[:count]:
+        first, *others = (item for item in items if item.source == source)
+        found.append(
+            {
+                "prompt": str(first.case.prompt),
+                "sentences": [first.case.text[start:end] for start, end in first.sentences],
+                "samples": [item.case.text.strip() for item in others[:3]],
+            }
+        )
+    return found
+
+
+def with_samples(shop: Workshop, passage: dict) -> Text:
+    answer, spans = "", []
+    for sentence in passage["sentences"]:
+        answer += f" {sentence}"
+        spans.append((len(answer) - len(sentence), len(answer)))
+    pieces = [Piece(SENTENCE, span, False) for span in spans]
+    text = encode(shop.model, Item(Case(passage["prompt"], answer), pieces, boundaries=spans))
+    text.samples = [Sample(sample, 0.0, False) for sample in passage["samples"]]
+    return text
+
+
+def our_scores(given: list[dict], written: list[str]) -> dict[str, list[float]]:
+    scores: dict[str, list[float]] = {name: [] for name in WHITE_BOX}
+    with open_run_for(None, "bench", {}) as run:
+        shop = Workshop(load_model(MODEL), Cache(run), Options(), lambda *_: None)
+        texts = [
+            encode(shop.model, Item(Case(passage["prompt"], text), [whole(text, False)]))
+            for passage, text in zip(given, written, strict=True)
+        ]
+        for scored in score_texts(shop, texts, build_detectors(shop, parse_detectors(WHITE_BOX))):
+            for name, outcome in scored.outcomes.items():
+                scores[name] += outcome.values
+        for detector in build_detectors(shop, parse_detectors(SELFCHECK)):
+            detector.prepare()
+            found = (detector.score(with_samples(shop, passage)) for passage in given)
+            scores[detector.name] = [score for each in found for score in each]
+    return scores
+
+
+def main(python: Path, prompts: int = 8) -> None:
+    quieten()
+    given = passages(prompts)
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "exchange.json")
+        file.write_text(json.dumps({"model": MODEL, "passages": given}))
+        subprocess.run([python, Path(__file__).with_name("references_theirs.py"), file], check=True)
+        theirs = json.loads(file.read_text())
+    print(theirs["versions"])
+    for name, ours in our_scores(given, theirs["written"]).items():
+        gaps, r = np.abs(np.subtract(ours, theirs[name])), np.corrcoef(ours, theirs[name])[0, 1]
+        print(f"{name:22}{len(ours):3} scores, largest gap {gaps.max():.1e}, correlation {r:.6f}")
+
+
+if __name__ == "__main__":
+    typer.run(main)
