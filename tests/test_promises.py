@@ -41,7 +41,10 @@ FLAGS = {
     "ask": "context system model probe device dtype max-new-tokens temperature top-k top-p "
     "repetition-penalty seed threshold fail-above json out grounding evidence",
     "check": "model probe writer device dtype limit threshold fail-above json out grounding "
-    "evidence",
+    "evidence detector samples seed base-url concurrency",
+    "bench": "detector model probe split limit subset samples protocol writer base-url concurrency "
+    "seed device dtype out scores plot json",
+    "calibrate": "out probe false-alarm-rate json",
     "fit": "out corpus text-from recipe limit questions minutes tagger seed pooling layers head "
     "false-alarm-rate device dtype json contexts risk-from",
     "quiz": "model mode prompts prefill thinking max-new-tokens limit seed device dtype out "
@@ -54,8 +57,8 @@ FLAGS = {
     "draws chat model memory limit seed device dtype plot out json",
     "detector fit": "out features grid seed json",
     "detector predict": "out json",
-    "label export": "out limit seed",
-    "label import": "json",
+    "label export": "out limit seed log model attentions device dtype",
+    "label import": "json out",
 }
 
 
