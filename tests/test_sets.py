@@ -89,6 +89,7 @@ def test_a_wrong_paragraph_never_holds_the_answer():
         ("There are four.", "4", True),
         ("About 1,200 people.", "1200", True),
         ("By Beatles.", "The Beatles", True),
+        ("In an oxygen chamber.", "oxygen chambers", True),
         ("It was John Brown.", "John Smith", False),
         ("In 1984.", "198", False),
         ("It is 2.5 metres.", "5", False),

@@ -31,9 +31,17 @@ def matches(text: str, answers: Sequence[str]) -> bool:
     """Are all the words of some answer there, in any order and in any near form?"""
     said = " ".join(words(text))
     return holds_answer(_whole_numbers(text), answers) or any(
-        needed and all(holds_answer(said, [word]) for word in needed)
+        needed and all(holds_answer(said, [word, _singular(word)]) for word in needed)
         for needed in map(words, answers)
     )
+
+
+def _singular(word: str) -> str:
+    return re.sub(r"(?<=[a-z]{3}[^s])s$", "", word)
+
+
+def is_name_or_number(answer: str) -> bool:
+    return not answer.islower() or any(word[0].isdigit() for word in words(answer))
 
 
 def short_question(

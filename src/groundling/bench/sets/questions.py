@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from groundling.bench.items import Question
-from groundling.bench.sets.gold import matches, short_question
+from groundling.bench.sets.gold import is_name_or_number, matches, short_question
 from groundling.bench.sets.selection import Selection, lines
 from groundling.data.pararel import BENCH_RELATIONS, load_questions
 from groundling.data.xquad import load_xquad
@@ -21,7 +21,7 @@ def triviaqa(selection: Selection) -> list[Question]:
         for row in lines("triviaqa", "triviaqa_sm_sub.jsonl")
     }
     found = (
-        short_question(_key(text), text, text, [row["answer"], *row["aliases"]])
+        short_question(_key(text), text, text, [row["answer"], *map(_bare, row["aliases"])])
         for text, row in golds.items()
         if selection.holds(text)
     )
@@ -62,6 +62,8 @@ def xquad(selection: Selection, *, misled: bool = False) -> list[Question]:
     paragraphs = list(dict.fromkeys((item.title, item.paragraph) for item in items))
     found = []
     for item in selection.shuffled(items, lambda item: item.paragraph):
+        if not is_name_or_number(item.answer):  # any other phrase has too many fair paraphrases
+            continue
         context = item.paragraph
         if misled:
             alike = [text for title, text in paragraphs if title == item.title]
@@ -73,6 +75,11 @@ def xquad(selection: Selection, *, misled: bool = False) -> list[Question]:
             short_question(key, _key(item.paragraph), item.question, [item.answer], context)
         )
     return list({question.source: question for question in found if question}.values())
+
+
+def _bare(alias: str) -> str:
+    """Aliases are titles of articles, such as `Mercury (planet)`."""
+    return alias.partition(" (")[0]
 
 
 def _key(text: str) -> str:
