@@ -9,7 +9,7 @@ from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 
 from groundling.bench import metrics
-from groundling.stats import agreement
+from groundling.stats import agreement, calibration_errors
 
 ROWS = st.lists(
     st.tuples(st.integers(0, 8), st.booleans(), st.integers(0, 3)), min_size=2, max_size=30
@@ -42,7 +42,7 @@ def test_correlation_and_calibration_agree_with_the_libraries():
     bins = metrics.reliability(risks, wrong)
     assert np.allclose([[b["wrong"], b["risk"]] for b in bins], np.c_[rates, means])
     expected = np.average(abs(rates - means), weights=[b["of"] for b in bins])
-    assert metrics.calibration_error(risks, wrong, ones) == pytest.approx(expected)
+    assert calibration_errors(risks, wrong, ones) == pytest.approx(expected)
 
 
 def test_a_constant_score_has_no_correlation_and_covers_at_the_base_rate():

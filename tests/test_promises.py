@@ -4,6 +4,7 @@ Add to these lists and to `stored/`. Never change what is there.
 """
 
 import inspect
+import shutil
 from dataclasses import fields
 from pathlib import Path
 
@@ -11,13 +12,18 @@ import pytest
 import tiny
 import torch
 import typer
+from benches import detectors, labelled_file, text_of
 from helpers import read_rows
 
 import groundling
 from groundling import Answer, Monitor
+from groundling.bench.cache import Cache
+from groundling.bench.scoring import score_texts
+from groundling.bench.workshop import Options, Workshop
 from groundling.cli import app
 from groundling.facts.fact import load_facts
 from groundling.fit.examples import read_shard
+from groundling.models.model import LanguageModel
 from groundling.probe.file import load_probe
 from groundling.runs import read_run
 
@@ -139,3 +145,47 @@ def test_version_1_replies_give_the_same_report(cli):
 def test_a_version_1_rating_sheet_opens(cli):
     stages = cli("label", "import", STORED / "sheet-1.csv", "--json").rows[0]["stages"]
     assert [stage["share"] for stage in stages.values()] == [1, 1]
+
+
+def test_a_version_1_label_sheet_opens(cli, tmp_path):
+    out = tmp_path / "labelled.jsonl"
+    (summary,) = cli("label", "import", STORED / "labels-1.csv", "--out", out, "--json").rows
+    assert {"labels", "raters", "agreement", "unrated", "bad_rows"} <= set(summary)
+    quoted = [row["answer"][row["spans"][0]["start"] :] for row in read_rows(out)]
+    assert quoted == ["Porto.", "It is in Porto."]
+
+
+def test_a_version_1_bench_run_is_used_again(tmp_path):
+    folder = shutil.copytree(STORED / "bench-1", tmp_path / "run")
+    model, cache = LanguageModel(tiny.model(), tiny.tokenizer()), Cache(read_run(folder, "bench"))
+    shop = Workshop(model, cache, Options(samples=1), print, keeps_passes=True)
+    model.module.forward = lambda *_, **__: pytest.fail("the model ran")
+    text = text_of(shop, " It is long. It is in Porto.")
+    (scored,) = score_texts(shop, [text], detectors(shop, "rauq", "selfcheck-ngram"))
+    found = [outcome.values[0] for outcome in scored.outcomes.values()]
+    assert found == pytest.approx([8.9932, 3.4657], abs=1e-3)
+
+
+def test_the_fields_of_a_bench_report(cli, on_tiny, tmp_path):
+    scores = tmp_path / "scores.jsonl"
+    (report,) = cli(
+        "bench", labelled_file(tmp_path, 6), *on_tiny, "--json", "--scores", scores
+    ).rows
+    result = report["results"][0]
+    for found, names in [
+        (report, "format version model protocol samples seed seconds_a_token sets detectors"),
+        (result, "scope set part level scored_by examples groups wrong base_rate problem"),
+        (
+            result["detectors"]["probe"],
+            "auroc pr_auc pearson calibration_error recall_at_10 best_f1",
+        ),
+        (
+            result["detectors"]["probe"],
+            "scored unscored coverage reliability seconds cost difference",
+        ),
+        (
+            read_rows(scores)[0],
+            "version set part id prompt level start end text truth label scores",
+        ),
+    ]:
+        assert set(names.split()) <= set(found)

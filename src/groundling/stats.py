@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Rows = NDArray[np.intp]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
-_DRAWS, _Z = 1000, 1.96
+_DRAWS, _Z, _BINS = 1000, 1.96, 10
 
 
 def auroc(scores: Floats, wrong: Flags) -> float:
@@ -33,10 +33,19 @@ def macro_f1(probabilities: Floats, labels: Flags) -> float:
     return float(sum((a & b).sum() / (a.sum() + b.sum()) for a, b in sides))
 
 
-def calibration_error(risks: Floats, wrong: Flags, bins: int = 10) -> float:
-    """The mean gap between risk and error rate, over equal-width bins, weighted by their size."""
-    bin_of = np.minimum((risks * bins).astype(int), bins - 1)
-    return float(np.abs(np.bincount(bin_of, weights=risks - wrong)).sum() / len(risks))
+def calibration_error(risks: Floats, wrong: Flags) -> float:
+    return float(calibration_errors(risks, wrong, np.ones((1, len(risks))))[0])
+
+
+def calibration_errors(risks: Floats, wrong: Flags, weights: Floats) -> Floats:
+    """The mean gap between risk and error rate over bins. weights [weightings, rows]"""
+    gaps = weights @ (in_bins(risks) * (risks - wrong)[:, None])
+    return np.abs(gaps).sum(axis=1) / weights.sum(axis=1)
+
+
+def in_bins(risks: Floats) -> Flags:
+    """[rows, bins], for bins of equal width"""
+    return np.minimum((risks * _BINS).astype(int), _BINS - 1)[:, None] == np.arange(_BINS)
 
 
 def has_both(wrong: Flags, at_least: int = 1) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import median_high
 
 import numpy as np
 import torch
@@ -50,7 +51,7 @@ def run_ablations(folders: Sequence[Path], seed: int, out: Path | None, progress
     rows = []
     for varied, value, variant in variants:
         alike = [each for name, _, each in variants if name == varied]
-        reference = study.published if study.published in alike else alike[0]
+        reference = study.usual if study.usual in alike else alike[0]
         figures = study.figures(scores[variant], scores[reference])
         rows.append(
             {"varied": varied, "value": value, "reference": variant == reference, **figures}
@@ -81,8 +82,8 @@ class _Study:
         self._runs, self._recipe = runs, RECIPES[own["recipe"]]
         self._texts = list(map(self._read, runs))
         self._blocks = [layer for layer in own["layers"] if layer != "mean"]
-        layer = self._blocks[-1] * max(self._recipe.eighths[-2:-1] or self._recipe.eighths) / 8
-        self.published = Variant(
+        layer = self._blocks[-1] * median_high(self._recipe.eighths) / 8
+        self.usual = Variant(
             self._recipe.pooling,
             min(self._blocks, key=lambda block: abs(block - layer)),
             MLP_DEPTH if self._recipe.head == "mlp" else _LINEAR,
@@ -104,7 +105,7 @@ class _Study:
         return labelled
 
     def variants(self, names: Sequence[str]) -> Iterator[tuple[str, str, Variant]]:
-        vary = partial(replace, self.published)
+        vary = partial(replace, self.usual)
         yield from (("pooling", pooling, vary(pooling=pooling)) for pooling in POOLINGS)
         yield from (("block", str(block), vary(layer=block)) for block in self._blocks)
         size = len(self.wrong) * (FOLDS - 1) / FOLDS

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 from groundling.answer import DIGITS, Answer
-from groundling.bench.detectors import Choice, build_detectors
+from groundling.bench.detectors import LEARNERS, Choice, build_detectors
 from groundling.bench.items import ANSWER, SENTENCE, Item, Piece
 from groundling.bench.scoring import TEXTS_A_SHARD, Outcome, score_texts
 from groundling.bench.texts import Text, encode
@@ -22,13 +22,13 @@ Checked = tuple[Answer | Failure, Record]
 class Panel:
     def __init__(self, shop: Workshop, choices: Sequence[Choice]) -> None:
         for name, argument, named in choices:
-            if name in ("lookback", "text", "own-labels") and named and not argument:
+            if name in LEARNERS and named and not argument:
                 raise InputError(
                     f"{name} learns from labels. Name a labelled file or a set to train it on, "
                     f"as in --detector {name}=xquad."
                 )
-        self._shop = shop
-        self._detectors = [each for each in build_detectors(shop, choices) if not each.learns]
+        ready = [choice for choice in choices if choice[0] not in LEARNERS or choice[1]]
+        self._shop, self._detectors = shop, build_detectors(shop, ready)
 
     def judge(self, checked: Iterable[Checked]) -> Iterator[tuple[Answer | Failure, Record, Row]]:
         """Add each detector's scores: of the answer, and of each of its sentences."""

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from groundling.stats import Flags, Floats
+from groundling.stats import Flags, Floats, in_bins
 
 Figures = dict[str, Floats]  # each [weightings]
 
 FALSE_ALARMS = 0.1
-_DRAWS, _DRAWS_AT_ONCE, _BINS = 1000, 100, 10
+_DRAWS, _DRAWS_AT_ONCE = 1000, 100
 _COVERAGES = [tenth / 10 for tenth in range(1, 11)]
 
 
@@ -55,13 +55,6 @@ def pearson(scores: Floats, target: Floats, weights: Floats) -> Floats:
         return (shares * x * y).sum(axis=1) / np.where(spread > 0, spread, np.nan)
 
 
-def calibration_error(risks: Floats, wrong: Flags, weights: Floats) -> Floats:
-    """The mean gap between risk and error rate, over ten bins of equal width."""
-    gaps = weights @ (_in_bin(risks) * (risks - wrong)[:, None])
-    with np.errstate(invalid="ignore"):
-        return np.abs(gaps).sum(axis=1) / weights.sum(axis=1)
-
-
 def reliability(risks: Floats, wrong: Flags) -> list[dict[str, float]]:
     return [
         {
@@ -69,13 +62,9 @@ def reliability(risks: Floats, wrong: Flags) -> list[dict[str, float]]:
             "wrong": float(wrong[rows].mean()),
             "of": int(rows.sum()),
         }
-        for rows in _in_bin(risks).T
+        for rows in in_bins(risks).T
         if rows.any()
     ]
-
-
-def _in_bin(risks: Floats) -> Flags:
-    return np.minimum((risks * _BINS).astype(int), _BINS - 1)[:, None] == np.arange(_BINS)
 
 
 def coverage(scores: Floats, wrong: Flags) -> list[dict[str, float]]:

@@ -11,7 +11,7 @@ from groundling.bench.detectors.base import BASELINE, Detector
 from groundling.bench.lines import Line
 from groundling.models.pace import Pace
 from groundling.runs import Row
-from groundling.stats import Floats, has_both
+from groundling.stats import Floats, calibration_errors, has_both
 
 TOGETHER = "together"
 _MOST = 0.9  # of the lines; a baseline that scored fewer can't be called the best
@@ -85,7 +85,7 @@ class Assessor:
             figures = metrics.ranking(scores, wrong, weights, self.trapezoid)
             figures["pearson"] = metrics.pearson(scores, target, weights)
             if detector.probability:
-                figures["calibration_error"] = metrics.calibration_error(scores, wrong, weights)
+                figures["calibration_error"] = calibration_errors(scores, wrong, weights)
             return figures
 
         drawn = metrics.resample(measure, [line.group for line in scored])

@@ -125,7 +125,7 @@ def import_(
             if out:
                 write_lines(out, labelled_answers(labels, complain))
         elif out:
-            raise InputError("--out is for sheets of answers or sentences, and this isn't one.")
+            raise InputError(f"{path} has no row with the id of an answer or sentence, for --out.")
         else:
             summary, show = read_ratings(sheets, complain), print_ratings
     if as_json:

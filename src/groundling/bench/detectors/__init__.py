@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from groundling.errors import InputError, ProbeError
+from groundling.errors import InputError, ModelError, ProbeError
 
 if TYPE_CHECKING:
     from groundling.bench.detectors.base import Detector
@@ -39,6 +39,7 @@ DETECTORS = {
     "own-labels": "controls.OwnLabels",
 }
 CONTROLS = ["length", "text", "own-labels"]
+LEARNERS = ["lookback", "text", "own-labels"]
 _CHEAP = ["probe", *_PREDICTIVE, "rauq", "lookback"]
 _ON_REQUEST = ["mind-paper", "mind-code", "judge", "semantic-entropy-discrete", *CONTROLS]
 GROUPS = {"cheap": _CHEAP, "all": [name for name in DETECTORS if name not in _ON_REQUEST]}
@@ -70,7 +71,7 @@ def build_detectors(shop: "Workshop", choices: Sequence[Choice]) -> "list[Detect
     for name, argument, named in choices:
         try:
             detector = _build(shop, name, argument)
-        except (ProbeError, _NoAttention) as error:
+        except (ModelError, ProbeError) as error:
             if named or (name == "probe" and shop.options.probe):
                 raise
             logger.warning("%s is left out. %s", name, error)
@@ -81,18 +82,10 @@ def build_detectors(shop: "Workshop", choices: Sequence[Choice]) -> "list[Detect
     return detectors
 
 
-class _NoAttention(InputError):
-    pass
-
-
 def _build(shop: "Workshop", name: str, argument: str | None) -> "Detector":
-    from groundling.models.sites import find_attention
-
     module, kind = DETECTORS[name].split(".")
     detector = getattr(import_module(f"{__name__}.{module}"), kind)(shop, name, argument)
-    if (detector.attention or name == "eubhd") and not find_attention(shop.model):
-        raise _NoAttention(f"{name} reads attention weights, and {shop.model.name} has none.")
-    if detector.learns and argument:
+    if name in LEARNERS and argument:
         from groundling.bench.detectors.taught import Taught
 
         return Taught(detector)

@@ -10,8 +10,9 @@ import numpy as np
 from groundling.bench.items import overlaps
 from groundling.bench.texts import Text
 from groundling.bench.workshop import Workshop
-from groundling.errors import GroundlingError, first_line
+from groundling.errors import GroundlingError, ModelError, first_line
 from groundling.models.readings import Layer
+from groundling.models.sites import find_attention
 from groundling.stats import Floats
 
 Values = Sequence[float] | Floats
@@ -27,12 +28,17 @@ class Detector(ABC):
     context = False
 
     slow = False  # its scores are worth keeping, and `--subset` limits it
-    learns = False  # it gives features, for a classifier that is trained on labels
     probability = False  # its score claims to be the chance of an error
     uses: str | None = None  # the model or file that it stands on; `NAME=ARGUMENT` changes it
 
     def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
         self.shop, self.kind, self.name, self.uses = shop, name, name, argument or self.uses
+        if self.attention:
+            self.require_attention()
+
+    def require_attention(self) -> None:
+        if not find_attention(model := self.shop.model):
+            raise ModelError(f"{self.kind} reads attention weights, and {model.name} has none.")
 
     @property
     def settings(self) -> Any:

@@ -11,6 +11,7 @@ from groundling import defaults
 from groundling.bench.detectors.base import Detector, Values
 from groundling.bench.items import Span, overlaps
 from groundling.bench.texts import Text, encode
+from groundling.bench.workshop import Workshop
 from groundling.data.wikipedia import load_wikipedia
 from groundling.fit.entities import DATE_OR_NUMBER
 from groundling.models.tagger import Names, NameTagger
@@ -23,6 +24,10 @@ _TYPES = {"PER": "PERSON", "LOC": "LOCATION"}
 
 class Eubhd(Detector):
     slow, uses = True, defaults.TAGGER
+
+    def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
+        super().__init__(shop, name, argument)
+        self.require_attention()  # in a pass of its own, over the tagged text
 
     def prepare(self) -> None:
         self._tagger = self.shop.helper(NameTagger, str(self.uses))

@@ -26,7 +26,7 @@ _FOLDS = 5
 
 
 class Learner(Detector):
-    role, learns, probability = SUPERVISED, True, True
+    role, probability = SUPERVISED, True
 
     @abstractmethod
     def score(self, text: Text) -> Floats:

@@ -82,7 +82,7 @@ def read_labels(
 
 def _marks(ticket: Ticket, row: Row) -> Marks | None:
     start, end = _span(ticket, answer := str(row.get("answer") or ""))
-    found = read_marks(row, answer[start:end])
+    found = read_marks(row if answer else row | {"spans": None}, answer[start:end])
     return found and found.shifted(start)
 
 

@@ -21,7 +21,7 @@ from groundling.probe.file import Probe, load_probe, save_probe
 from groundling.probe.finding import open_probe, shipped_probes
 from groundling.probe.head import Calibration, answer_risk
 from groundling.runs import Row, digest, write_lines
-from groundling.stats import Flags, Floats, has_both
+from groundling.stats import Flags, Floats, calibration_errors, has_both
 
 logger = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ def _figures(risks: Floats, flagged: Flags, judged: Judged) -> Row:
         with np.errstate(invalid="ignore"):
             figures = {k: weights @ (hit & of) / (weights @ of) for k, (hit, of) in shares.items()}
         figures["auroc"] = metrics.ranking(risks, wrong, weights)["auroc"]
-        return figures | {"calibration_error": metrics.calibration_error(risks, wrong, weights)}
+        return figures | {"calibration_error": calibration_errors(risks, wrong, weights)}
 
     drawn = metrics.resample(measure, list(map(str, range(len(wrong)))))
     return {name: metrics.estimate(values) for name, values in drawn.items()}
