@@ -110,9 +110,9 @@ def test_questions_that_matching_would_mislabel_are_left_out():
 
 def test_only_sentences_that_state_the_relation_are_labelled():
     mark = _question("Bo", ["Paris"], "P20").mark
-    text = "Bo was born in Paris. He died in March 1901. He died in Rome. He died in Paris."
+    text = "Bo died in March. Born in Paris, he died in Rome. He died in Paris."
     assert [(text[slice(*p.span)], p.wrong) for p in mark(text)] == [
-        ("He died in Rome.", True),
+        ("Born in Paris, he died in Rome.", True),
         ("He died in Paris.", False),
     ]
 

@@ -21,7 +21,7 @@ _DATE = r"(?!(?:Jan|Febr)uary|March|April|May|June|July|August|(?:Septem|Octo|No
 @dataclass(frozen=True)
 class _Relation:
     topics: str  # what the description is to cover, so that the relation comes up
-    cue: str  # matches a sentence that states the relation, whatever its object
+    cue: str  # finds where a sentence states the relation; the object comes after its start
 
 
 # All are among those that `fit` leaves out.
@@ -31,7 +31,7 @@ _RELATIONS = {
     ),
     "P36": _Relation(
         "where it lies, and what its capital is",
-        rf"\bcapital\b.*?(?: is| was| being| at| in|,) {_NAME}|\b(?:is|as) (?:its|the) capital",
+        rf"\bcapital\b.*?(?: is| was| being| at| in|,) {_NAME}|.*\b(?:is|as) (?:its|the) capital",
     ),
     "P178": _Relation(
         "what it is, and which company developed it",
@@ -66,8 +66,9 @@ def _question(subject: str, truth: Sequence[str], name: str) -> Question:
 
 def _mark(cue: str, truth: Sequence[str], text: str) -> list[Piece] | str:
     pieces = [
-        Piece(SENTENCE, span, not matches(sentence, truth))
+        Piece(SENTENCE, span, not matches(sentence[found.start() :], truth))
         for span in sentence_spans(text)
-        if re.search(cue, sentence := text[slice(*span)]) and not DECLINES.search(sentence)
+        for sentence in [text[slice(*span)]]
+        if (found := re.search(cue, sentence)) and not DECLINES.search(sentence)
     ]
     return pieces or "states no known relation"
