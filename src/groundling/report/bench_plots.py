@@ -9,6 +9,7 @@ from groundling.runs import Row
 
 _CHEAPEST = 1e-4  # a log scale has no place for less
 _CURVES = 5
+_FEWEST = 5  # examples in a bin; with fewer, its error rate is noise
 
 
 @plain_text()
@@ -25,6 +26,8 @@ def plot_bench(report: Row, path: Path) -> None:
             for place, name in enumerate(report["detectors"])
         }
         ours = [name for name in ranked if report["detectors"][name]["role"] == "probe"]
+        for name in ours:
+            styles[name]["color"] = "black"
         leading = list(dict.fromkeys(ours + ranked))
         _cost(cost, {name: found[name] for name in ranked}, styles)
         cost.set_title(f"{title(result)} ({result['examples']} examples)", loc="left")
@@ -34,14 +37,20 @@ def plot_bench(report: Row, path: Path) -> None:
             (coverage, leading[:_CURVES], "coverage", "coverage", "accuracy"),
         ):
             for name in names:
-                points = [(point[x], point[y]) for point in found[name][curve]]
-                axes.plot(*zip(*points, strict=True), label=name, **styles[name])
+                points = [(point[x], point[y]) for point in found[name][curve] if _is_firm(point)]
+                axes.plot(
+                    [p[0] for p in points], [p[1] for p in points], label=name, **styles[name]
+                )
             if names:
                 axes.legend(fontsize="small", frameon=False)
         reliability.plot([0, 1], [0, 1], color="grey", linestyle=":", zorder=0)
         reliability.set(xlabel="risk", ylabel="share that is wrong")
         coverage.set(xlabel="share kept, least risky first", ylabel="accuracy of what is kept")
     save(figure, path)
+
+
+def _is_firm(point: Row) -> bool:
+    return point.get("of", _FEWEST) >= _FEWEST
 
 
 def _cost(axes: Any, found: Row, styles: Row) -> None:
@@ -51,5 +60,7 @@ def _cost(axes: Any, found: Row, styles: Row) -> None:
         axes.plot(cost, auroc["value"], linestyle="", label=name, **styles[name])
     axes.axhline(0.5, color="grey", linestyle=":", zorder=0)
     axes.set(xscale="log", xlabel="added time, % of writing the answer", ylabel="AUROC")
+    axes.set_xlim(50 * _CHEAPEST, max(200, axes.get_xlim()[1]))
+    axes.xaxis.set_major_formatter("{x:g}")  # the default needs formulas, which are turned off
     if found:
         axes.legend(fontsize="x-small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
