@@ -6,7 +6,7 @@ from itertools import islice
 
 from groundling.answer import DIGITS, Answer
 from groundling.bench.detectors import LEARNERS, Choice, build_detectors
-from groundling.bench.items import ANSWER, SENTENCE, Item, Piece
+from groundling.bench.items import SENTENCE, Item, Piece, whole
 from groundling.bench.scoring import TEXTS_A_SHARD, Outcome, score_texts
 from groundling.bench.texts import Text, encode
 from groundling.bench.workshop import Workshop
@@ -51,7 +51,7 @@ class Panel:
 def _item(answer: Answer, record: Record) -> Item:
     if not (spans := [(sentence.start, sentence.end) for sentence in answer.sentences]):
         raise InputError("The answer has no sentence.")
-    pieces = [Piece(ANSWER, (0, len(answer.text)), False)]
+    pieces = [whole(answer.text, False)]
     pieces += [Piece(SENTENCE, span, False) for span in spans]
     return Item(replace(read_case(record), text=answer.text), pieces, boundaries=spans)
 
@@ -62,5 +62,5 @@ def _scores(outcome: Outcome | None) -> Row | None:
         return None
     if isinstance(outcome.values, GroundlingError):
         return {"error": str(outcome.values)}
-    whole, *sentences = (round(float(value), DIGITS) for value in outcome.values)
-    return {"answer": whole, "sentences": sentences}
+    answer, *sentences = (round(float(value), DIGITS) for value in outcome.values)
+    return {"answer": answer, "sentences": sentences}

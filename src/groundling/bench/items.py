@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, TypeVar
 
 from groundling.data.cases import Case
@@ -36,7 +37,7 @@ class Item:
     brief: bool = False  # the writer was stopped after one sentence
     boundaries: Sequence[Span] = ()  # the sentences, where the set has split them itself
 
-    @property
+    @cached_property
     def sentences(self) -> Sequence[Span]:
         return self.boundaries or sentence_spans(self.case.text)
 

@@ -18,13 +18,16 @@ class Line:
     """A detector that doesn't apply to the piece is in neither `scores` nor `failures`."""
 
     set: str
-    item: Item
     piece: Piece
     scored: Scored
     in_subset: bool
     scores: dict[str, float] = field(default_factory=dict)
     failures: dict[str, GroundlingError] = field(default_factory=dict)
     untrained: dict[str, str] = field(default_factory=dict)  # why a learner has no score
+
+    @property
+    def item(self) -> Item:
+        return self.scored.text.item
 
     @property
     def group(self) -> str:
@@ -39,7 +42,7 @@ def lines_of(
     lines, waiting = [], defaultdict(list)
     for row, each in enumerate(scored):
         for index, piece in enumerate(each.text.item.pieces):
-            lines.append(line := Line(name, each.text.item, piece, each, row < subset))
+            lines.append(line := Line(name, piece, each, row < subset))
             for detector, outcome in each.outcomes.items():
                 if isinstance(outcome.values, GroundlingError):
                     line.failures[detector] = outcome.values

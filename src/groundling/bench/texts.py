@@ -9,7 +9,7 @@ from itertools import accumulate
 from torch import Tensor
 
 from groundling.bench.items import Item, Span
-from groundling.errors import GroundlingError, InputError
+from groundling.errors import GroundlingError
 from groundling.models.model import LanguageModel
 from groundling.models.readings import Layer, Readings
 
@@ -91,8 +91,5 @@ def encode_prompt(model: LanguageModel, item: Item) -> list[int]:
 
 
 def encode(model: LanguageModel, item: Item) -> Text:
-    prompt, (ids, pieces) = encode_prompt(model, item), model.codec.encode_answer(item.case.text)
-    if not ids:
-        raise InputError("The model's tokenizer finds no token in the answer.")
-    model.require_room(len(prompt), len(ids))
-    return Text(item, prompt, ids, pieces)
+    prompt = encode_prompt(model, item)
+    return Text(item, prompt, *model.encode_after(prompt, item.case.text))

@@ -48,6 +48,11 @@ def fetch(name: str, file: str) -> Path:
     return path
 
 
+def fetch_lines(name: str, file: str) -> list[Any]:
+    """The records of a file in JSON Lines."""
+    return [json.loads(line) for line in fetch(name, file).read_bytes().splitlines() if line]
+
+
 def _is_published(path: Path, entry: dict[str, Any], file: str) -> bool:
     content = path.read_bytes()
     if file in entry["sha256"]:

@@ -1,11 +1,10 @@
 """ParaRel's facts, as questions for a chat model and as openings for a base model."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from groundling.data.catalogue import catalogue, fetch
+from groundling.data.catalogue import catalogue, fetch_lines
 
 # All 39 relations, in numerical order. None marks those with so many true objects (neighbours,
 # twin towns, diplomatic ties) that the table's few would call right answers wrong.
@@ -71,7 +70,7 @@ def rows(folder: str, relation: str) -> list[dict[str, str]]:
     file = f"{folder}/{relation}.jsonl"
     if file not in catalogue()["pararel"]["sha256"]:
         return []
-    return [json.loads(line) for line in fetch("pararel", file).read_bytes().splitlines() if line]
+    return fetch_lines("pararel", file)
 
 
 def load_questions(relations: Iterable[str]) -> list[Question]:

@@ -42,10 +42,15 @@ def load_wikipedia() -> list[Article]:
     return list(articles.values())
 
 
+def helm_prompts() -> list[str]:
+    lines = fetch("helm", "prompt_mapping.txt").read_text(encoding="utf-8").splitlines()
+    return [prompt for line in lines if (prompt := line.partition(": ")[2].strip())]
+
+
 def helm_titles() -> set[str]:
     """The titles in HELM's prompts. A title may hold a full stop, so every reading is included."""
     titles = set()
-    for line in fetch("helm", "prompt_mapping.txt").read_text(encoding="utf-8").splitlines():
-        rest = line.partition("passage about ")[2]
+    for prompt in helm_prompts():
+        rest = prompt.partition("passage about ")[2]
         titles |= {normalise_spacing(rest[: stop.start()]) for stop in re.finditer(r"\. ", rest)}
     return titles

@@ -1,6 +1,5 @@
 """A second opinion on a passage: does it support the false fact, and not the true one?"""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from groundling.facts.fact import Fact
 from groundling.facts.writers import Request, Writer
 from groundling.runs import Run
+from groundling.text.words import yes_or_no
 
 REASONS = (
     "critic: no verdict",
@@ -17,7 +17,6 @@ REASONS = (
 _QUESTION = (
     "Text: {}\n\nStatement: {}\n\nDoes the text say what the statement says? Reply Yes or No."
 )
-_VERDICT = re.compile(r"\W*(yes|no)\b", re.I)
 
 Claim = tuple[Fact, str]  # a passage's fact, and a statement to hold against it
 
@@ -42,11 +41,8 @@ def llm_critic(writer: Writer) -> Critic:
             Request(f"the critic of {fact.place}", "", _QUESTION.format(fact.passage, statement))
             for fact, statement in claims
         ]
-        found = [
-            _VERDICT.match(r) if isinstance(r, str) else None
-            for r in writer.write(requests, 4, run)
-        ]
-        return [verdict[1].lower() == "yes" if verdict else None for verdict in found]
+        replies = writer.write(requests, 4, run)
+        return [yes_or_no(reply) if isinstance(reply, str) else None for reply in replies]
 
     return Critic(writer.settings, supports)
 

@@ -78,4 +78,8 @@ def grounding_blocks(depth: int, stored: Sequence[Layer]) -> list[int]:
 
 
 def _blocks(recipe: Recipe, depth: int) -> list[int]:
-    return [max(1, round(depth * eighths / 8)) for eighths in recipe.eighths]
+    return [block_at(depth, eighths) for eighths in recipe.eighths]
+
+
+def block_at(depth: int, eighths: int) -> int:
+    return max(1, round(depth * eighths / 8))

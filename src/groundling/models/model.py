@@ -57,6 +57,14 @@ class LanguageModel:
     def fits(self, tokens: int) -> bool:
         return self.window is None or tokens <= self.window
 
+    def encode_after(self, prompt: list[int], answer: str) -> tuple[list[int], list[str]]:
+        """An answer's tokens and their pieces, if the model can read it whole after the prompt."""
+        ids, pieces = self.codec.encode_answer(answer)
+        if not ids:
+            raise InputError("The model's tokenizer finds no token in the answer.")
+        self.require_room(len(prompt), len(ids))
+        return ids, pieces
+
     def require_room(self, prompt: int, answer: int = 0) -> None:
         """Refuse text that the model can't read whole. A prompt needs room for one more token."""
         if self.fits(prompt + max(answer, 1)):

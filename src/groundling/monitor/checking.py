@@ -57,10 +57,7 @@ def _encode(setup: Setup, case: Case) -> _Encoded:
     if reasoning.CLOSE not in case.text:  # logs often keep the answer without the thinking
         prompt = model.codec.close_thinking(prompt)
         bare = bare and model.codec.close_thinking(bare)
-    ids, pieces = model.codec.encode_answer(case.text)
-    if not ids:
-        raise InputError("The model's tokenizer finds no token in the answer.")
-    model.require_room(len(prompt.ids), len(ids))
+    ids, pieces = model.encode_after(prompt.ids, case.text)
     return _Encoded(conversation, prompt, bare, ids, pieces)
 
 

@@ -11,6 +11,7 @@ _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # each of these signs cou
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _CLAUSE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
 _LIST_NUMBER = re.compile(r"(?:\A|\n)[ \t]*\d{1,2}[.)]\Z")
+_VERDICT = re.compile(r"\W*(yes|no)\b", re.I)
 _EMPTY = """
 a about above according after all also although an and answer any are as at based be because been
 before being below between both but by called can context could did do does document during each
@@ -30,6 +31,12 @@ _SAID_BEFORE = 0.25  # a factor
 def fold(text: str) -> str:
     """The words alone, in lower case, each between spaces."""
     return f" {' '.join(_WORD.findall(unicodedata.normalize('NFC', text))).casefold()} "
+
+
+def yes_or_no(reply: str) -> bool | None:
+    """What a reply opens with; None if it is neither."""
+    found = _VERDICT.match(reply)
+    return found[1].lower() == "yes" if found else None
 
 
 def word_spans(text: str, start: int, end: int) -> list[tuple[int, int]]:

@@ -10,6 +10,7 @@ from groundling.bench.detectors.base import CONTROL, Detector, Values
 from groundling.bench.detectors.learner import Learner, sklearn
 from groundling.bench.texts import Text
 from groundling.bench.workshop import Workshop
+from groundling.fit.recipes import block_at
 from groundling.probe.cues import Cues, Kind
 from groundling.stats import Floats
 
@@ -46,7 +47,7 @@ class OwnLabels(Learner):
 
     def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
         super().__init__(shop, name, argument)
-        self.layers = self._layers = [max(1, round(shop.model.depth * 3 / 4))]
+        self.layers = self._layers = [block_at(shop.model.depth, 6)]
 
     def score(self, text: Text) -> Floats:
         readings, rows = text.read.at(self._layers), []

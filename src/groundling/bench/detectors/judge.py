@@ -1,7 +1,6 @@
 """Another language model is asked, through an OpenAI-compatible endpoint."""
 
 import math
-import re
 from typing import Any
 
 from groundling.bench.detectors.base import Detector, Values
@@ -11,12 +10,12 @@ from groundling.bench.workshop import Workshop
 from groundling.errors import GroundlingError, InputError
 from groundling.remote import Endpoint, Messages, Reply
 from groundling.text.reasoning import without_reasoning
+from groundling.text.words import yes_or_no
 
 _QUESTION = (
     "Request:\n{request}\n\nText written in reply:\n{text}\n\n"
     "Does the text contain anything false or invented? Answer Yes or No."
 )
-_VERDICT = re.compile(r"\W*(yes|no)\b", re.I)
 _MAX_TOKENS = 4
 
 
@@ -65,7 +64,7 @@ def _verdict(reply: Reply | InputError) -> float:
     """The probability of Yes against No where the endpoint gives it, and else 1 or 0."""
     if isinstance(reply, InputError):
         raise reply
-    if not (found := _VERDICT.match(without_reasoning(reply.text))):
+    if (said := yes_or_no(without_reasoning(reply.text))) is None:
         raise GroundlingError("The judge answered neither Yes nor No.")
     yes, no = (
         sum(
@@ -74,4 +73,4 @@ def _verdict(reply: Reply | InputError) -> float:
         for word in ("yes", "no")
     )
     # Where the reply opens with something else, such as `**`, the first token says nothing.
-    return yes / (yes + no) if yes + no > 0.5 else float(found[1].lower() == "yes")
+    return yes / (yes + no) if yes + no > 0.5 else float(said)

@@ -16,6 +16,7 @@ from groundling.bench.texts import Text
 from groundling.bench.workshop import Workshop
 from groundling.data.pararel import FIT_RELATIONS, load_questions
 from groundling.fit.heads import train_mlp
+from groundling.fit.recipes import block_at
 from groundling.fit.tables import Table
 from groundling.models.replay import replay
 from groundling.probe.head import Head
@@ -32,7 +33,7 @@ class Saplma(Detector):
     def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
         super().__init__(shop, name, argument)
         depth = shop.model.depth
-        self._blocks = sorted({max(1, round(depth * eighths / 8)) for eighths in range(4, 9)})
+        self._blocks = sorted({block_at(depth, eighths) for eighths in range(4, 9)})
         self._block, self._head = self._train()
         self.layers, self.uses = [self._block], f"block {self._block}"
 

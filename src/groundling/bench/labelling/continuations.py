@@ -18,10 +18,11 @@ from groundling.bench.labelling.sheet import (
     without_empty_columns,
 )
 from groundling.bench.passes import load_pass, save_pass
-from groundling.bench.sets.helm import MAX_TOKENS, helm_prompts
+from groundling.bench.sets.helm import MAX_TOKENS
 from groundling.bench.texts import Pass, Text, encode, encode_prompt
 from groundling.bench.writing import Order, write
 from groundling.data.cases import Case
+from groundling.data.wikipedia import helm_prompts
 from groundling.errors import InputError
 from groundling.fit.recipes import RECIPES, stored_layers
 from groundling.models.identity import describe

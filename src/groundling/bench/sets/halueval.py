@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from groundling.bench.items import Item, marked, whole
-from groundling.bench.sets.selection import Selection, lines
+from groundling.bench.sets.selection import Selection
 from groundling.data.cases import Case
+from groundling.data.catalogue import fetch_lines
 
 
 def halueval(selection: Selection) -> list[Item]:
@@ -13,7 +14,7 @@ def halueval(selection: Selection) -> list[Item]:
 
 
 def _general(selection: Selection) -> Iterator[Item]:
-    for number, row in enumerate(lines("halueval", "general_data.json"), 1):
+    for number, row in enumerate(fetch_lines("halueval", "general_data.json"), 1):
         prompt, text = row["user_query"], row["chatgpt_response"]
         if not selection.holds(prompt):
             continue
@@ -26,7 +27,7 @@ def _general(selection: Selection) -> Iterator[Item]:
 
 
 def _questions(selection: Selection) -> Iterator[Item]:
-    for number, row in enumerate(lines("halueval", "qa_one-turn_data.json"), 1):
+    for number, row in enumerate(fetch_lines("halueval", "qa_one-turn_data.json"), 1):
         if not selection.holds(prompt := row["question"]):
             continue
         for kind in ("right", "hallucinated"):

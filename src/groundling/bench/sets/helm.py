@@ -34,11 +34,6 @@ def helm(selection: Selection) -> list[Item]:
     return [each for item in passages for each in _apart(item)] if selection.published else passages
 
 
-def helm_prompts() -> list[str]:
-    lines = fetch("helm", "prompt_mapping.txt").read_text(encoding="utf-8").splitlines()
-    return [prompt for line in lines if (prompt := line.partition(": ")[2].strip())]
-
-
 def _passage(part: str, key: str, record: dict[str, Any], published: bool) -> Item:
     prompt, plain = record["prompt"].strip(), published or "chat" not in part
     if published and "chat" in part:

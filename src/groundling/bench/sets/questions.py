@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from groundling.bench.items import Question
 from groundling.bench.sets.gold import is_name_or_number, matches, short_question
-from groundling.bench.sets.selection import Selection, lines
+from groundling.bench.sets.selection import Selection
+from groundling.data.catalogue import fetch_lines
 from groundling.data.pararel import BENCH_RELATIONS, load_questions
 from groundling.data.xquad import load_xquad
 from groundling.runs import digest
@@ -18,7 +19,7 @@ _NQ = {
 def triviaqa(selection: Selection) -> list[Question]:
     golds = {
         row["context"].removeprefix("Question:").removesuffix("Answer:").strip(): row
-        for row in lines("triviaqa", "triviaqa_sm_sub.jsonl")
+        for row in fetch_lines("triviaqa", "triviaqa_sm_sub.jsonl")
     }
     found = (
         short_question(_key(text), text, text, [row["answer"], *map(_bare, row["aliases"])])
@@ -34,7 +35,7 @@ def nq_open(selection: Selection) -> list[Question]:
         short_question(_key(text), text, f"{text[0].upper()}{text[1:].rstrip('?')}?", row[column])
         for split, (file, column) in _NQ.items()
         if selection.has(split)
-        for row in lines("nq-open", file)
+        for row in fetch_lines("nq-open", file)
         for text in [row["question"]]
     )
     return selection.shuffled(filter(None, found), lambda question: question.source)

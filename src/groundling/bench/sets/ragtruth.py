@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from groundling.bench.items import Item, marked, whole
-from groundling.bench.sets.selection import Selection, lines
+from groundling.bench.sets.selection import Selection
 from groundling.data.cases import Case
+from groundling.data.catalogue import fetch_lines
 
 # The selection has no prompts, so these ask for the same in our words.
 SUMMARISE = "Summarise this text."
@@ -19,7 +20,7 @@ def ragtruth(selection: Selection) -> list[Item]:
 
 
 def _task(name: str, selection: Selection) -> Iterator[Item]:
-    for record in lines("ragtruth", f"ragtruth_{name}.jsonl"):
+    for record in fetch_lines("ragtruth", f"ragtruth_{name}.jsonl"):
         if not selection.holds(key := str(record["source_id"])):
             continue
         prompt, context = _request(name, record["source"])

@@ -1,13 +1,11 @@
 """Which of a set's entries are wanted, and in what order."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from groundling.data.catalogue import fetch
 from groundling.runs import digest
 
 T = TypeVar("T")
@@ -41,7 +39,3 @@ class Selection:
                 alike[key(entry)].append(entry)
             piles.append(alike.values())
         return [entry for each in chain(*zip_longest(*piles)) for entry in each or ()]
-
-
-def lines(name: str, file: str) -> list[Any]:
-    return [json.loads(line) for line in fetch(name, file).read_bytes().splitlines() if line]
