@@ -17,13 +17,19 @@ from groundling.bench.items import Question
 from groundling.bench.metrics import auroc_difference
 from groundling.bench.sets import load_set
 from groundling.bench.texts import encode_prompt
-from groundling.fit.drafts import Draft, write_drafts
-from groundling.fit.examples import Example, Labelled, encode_opening, read_shard, write_shard
-from groundling.models.identity import describe
-from groundling.models.loading import quieten
-from groundling.models.model import LanguageModel
-from groundling.models.prompts import EncodedPrompt
-from groundling.models.readings import Layer, Readings
+from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.identity import describe
+from groundling.engines.loading import quieten
+from groundling.engines.readings import Layer, Readings
+from groundling.engines.tokenizer import EncodedPrompt
+from groundling.fit.datasets.drafts import Draft, write_drafts
+from groundling.fit.datasets.examples import (
+    Example,
+    Labelled,
+    encode_opening,
+    read_shard,
+    write_shard,
+)
 from groundling.runs import open_run
 from groundling.stats import auroc, calibration_error
 

@@ -8,12 +8,12 @@ import time
 import torch
 import typer
 
+from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.loading import load_model, quieten
 from groundling.facts.counterfactuals import Builder, Choice, Triple, triples
 from groundling.facts.fact import sample
 from groundling.facts.local import LocalModel
 from groundling.facts.relations import pararel_relations
-from groundling.models.loading import load_model, quieten
-from groundling.models.model import LanguageModel
 
 
 @torch.no_grad()

@@ -16,8 +16,8 @@ from torch.nn.utils.rnn import pad_sequence
 from groundling import Monitor, Token, defaults
 from groundling.bench.sets import load_set
 from groundling.data.cases import Case
-from groundling.models.loading import quieten
-from groundling.models.replay import _batches, token_budget
+from groundling.engines.loading import quieten
+from groundling.engines.replay import _batches, token_budget
 from groundling.text.conversation import converse
 
 app = typer.Typer()

@@ -12,7 +12,7 @@ from groundling.bench.items import Question
 from groundling.bench.metrics import estimate, ranking, resample
 from groundling.bench.sets import load_set
 from groundling.probe.finding import open_probe
-from groundling.probe.head import Calibration
+from groundling.probe.heads import Calibration
 from groundling.runs import Row
 from groundling.stats import Floats, has_both, share
 

@@ -16,21 +16,28 @@ import typer
 from groundling import Answer, Monitor, defaults
 from groundling.data import pararel
 from groundling.data.xquad import Item, load_xquad
+from groundling.engines.identity import describe
+from groundling.engines.loading import quieten
+from groundling.engines.replay import replay
 from groundling.facts.quiz.prompts import NEXT_TOKEN, fill
-from groundling.fit.examples import write_shard
-from groundling.fit.grounding.replies import Answered, Reply, Task, answer_tasks, ask, request_text
-from groundling.fit.grounding.sources import read_replies
-from groundling.fit.labelling import Source
+from groundling.fit.datasets.examples import write_shard
+from groundling.fit.datasets.grounding.replies import (
+    Answered,
+    Reply,
+    Task,
+    answer_tasks,
+    ask,
+    request_text,
+)
+from groundling.fit.datasets.grounding.sources import read_replies
+from groundling.fit.datasets.labelling import Source
 from groundling.fit.recipes import RECIPES, stored_layers
-from groundling.models.completion import surprises
-from groundling.models.identity import describe
-from groundling.models.loading import quieten
-from groundling.models.replay import replay
-from groundling.monitor.evidence import with_evidence
-from groundling.monitor.grounder import Grounder
-from groundling.monitor.rater import Rater
-from groundling.monitor.scorer import Scorer
+from groundling.generation.completion import surprises
 from groundling.runs import open_run
+from groundling.scoring.evidence import with_evidence
+from groundling.scoring.grounding import Grounder
+from groundling.scoring.risk import Rater
+from groundling.scoring.scorer import Scorer
 from groundling.stats import Flags, Floats, auroc, balanced_accuracy, interval, macro_f1, share
 from groundling.text.conversation import converse
 from groundling.text.sentences import sentence_spans

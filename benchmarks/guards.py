@@ -21,18 +21,18 @@ from groundling.data.corpus import Article
 from groundling.data.pararel import BENCH_RELATIONS, load_questions
 from groundling.data.search import Index
 from groundling.data.xquad import load_xquad
+from groundling.engines.batching import Past, Read, Reader
+from groundling.engines.decoding import Sampling
+from groundling.engines.loading import quieten
+from groundling.engines.readings import Reading
+from groundling.engines.tokenizer import EncodedPrompt
 from groundling.facts.fact import Fact, load_facts, sample
 from groundling.facts.quiz.outcomes import Outcome, free_outcome
 from groundling.facts.quiz.prompts import Mode, fill, prompts_for
-from groundling.models.batching import Past, Read, Reader
-from groundling.models.decoding import Sampling
-from groundling.models.loading import quieten
-from groundling.models.prompts import EncodedPrompt
-from groundling.models.readings import Reading
-from groundling.monitor.pen import Order
-from groundling.monitor.scorer import Scorer
-from groundling.monitor.setup import Setup
-from groundling.monitor.writer import Writer
+from groundling.generation.guards import Writer
+from groundling.generation.sequence import Order
+from groundling.scoring.scorer import Scorer
+from groundling.scoring.setup import Setup
 from groundling.stats import bootstrap, share
 from groundling.text.conversation import Conversation, converse
 

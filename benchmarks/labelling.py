@@ -14,14 +14,14 @@ from transformers import StoppingCriteriaList
 
 from groundling import defaults
 from groundling.data.wikipedia import load_wikipedia
-from groundling.fit.continuations import MAX_TOKENS, judge, label_continuations, request
-from groundling.fit.drafts import Draft
-from groundling.fit.entities import Cut, find_cuts, load_tagger, passages
-from groundling.fit.examples import encode_opening
-from groundling.fit.labelling import PASSAGES_A_SHARD
+from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.loading import load_model, quieten
+from groundling.fit.datasets.continuations import MAX_TOKENS, judge, label_continuations, request
+from groundling.fit.datasets.drafts import Draft
+from groundling.fit.datasets.entities import Cut, find_cuts, load_tagger, passages
+from groundling.fit.datasets.examples import encode_opening
+from groundling.fit.datasets.labelling import PASSAGES_A_SHARD
 from groundling.fit.recipes import RECIPES, stored_layers
-from groundling.models.loading import load_model, quieten
-from groundling.models.model import LanguageModel
 
 
 def label_alone(model: LanguageModel, cut: Cut) -> bool | None:

@@ -22,9 +22,9 @@ import torch
 import typer
 
 from groundling import Monitor, defaults
-from groundling.models.loading import quieten
-from groundling.models.taps import Tap
-from groundling.monitor.scorer import Scorer
+from groundling.engines.hf.hooks import Tap
+from groundling.engines.loading import quieten
+from groundling.scoring.scorer import Scorer
 from groundling.text.conversation import converse
 
 PROMPT = "Write a long essay on the history of Lisbon."

@@ -13,13 +13,13 @@ import typer
 
 from groundling.bench.cache import Cache
 from groundling.bench.detectors import build_detectors, parse_detectors
+from groundling.bench.harness import Options, Workshop
 from groundling.bench.items import SENTENCE, Item, Piece, whole
 from groundling.bench.scoring import score_texts
 from groundling.bench.sets import load_set
 from groundling.bench.texts import Sample, Text, encode
-from groundling.bench.workshop import Options, Workshop
 from groundling.data.cases import Case
-from groundling.models.loading import load_model, quieten
+from groundling.engines.loading import load_model, quieten
 from groundling.runs import open_run_for
 
 MODEL = "openai-community/gpt2"

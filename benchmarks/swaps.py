@@ -18,13 +18,13 @@ import numpy as np
 import typer
 
 from groundling import defaults
+from groundling.bench.harness import Options
 from groundling.bench.items import SENTENCE, Item, first
 from groundling.bench.job import Settings, run_bench
 from groundling.bench.sets import load_set
-from groundling.bench.workshop import Options
-from groundling.fit.entities import DATE_OR_NUMBER
-from groundling.models.loading import quieten
-from groundling.models.tagger import NameTagger
+from groundling.engines.helpers.tagger import NameTagger
+from groundling.engines.loading import quieten
+from groundling.fit.datasets.entities import DATE_OR_NUMBER
 from groundling.report.progress import progress_display
 from groundling.runs import Row
 from groundling.saving import write_lines

@@ -16,10 +16,10 @@ import torch
 import typer
 from torch import Tensor
 
+from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.hf.interventions import Restoration
+from groundling.engines.loading import load_model, quieten
 from groundling.facts.fact import Fact, load_facts, sample
-from groundling.models.interventions import Restoration
-from groundling.models.loading import load_model, quieten
-from groundling.models.model import LanguageModel
 from groundling.trace.loop import restore_in_a_loop
 from groundling.trace.prompt import TracedPrompt, lay_out
 from groundling.trace.result import KINDS, Trace

@@ -10,11 +10,11 @@ from tokenizers import processors
 
 from groundling.bench.cache import Cache
 from groundling.bench.detectors import build_detectors, parse_detectors
+from groundling.bench.harness import Options, Workshop
 from groundling.bench.items import Item, marked, whole
 from groundling.bench.texts import encode
-from groundling.bench.workshop import Options, Workshop
 from groundling.data.cases import Case
-from groundling.models.model import TransformersModel
+from groundling.engines.hf.engine import TransformersModel
 from groundling.runs import open_run_for
 
 

@@ -6,9 +6,10 @@ import tiny
 import torch
 
 from groundling import Monitor
-from groundling.probe import claims, support
+from groundling.probe.features import claims
+from groundling.probe.features import overlap as support
 from groundling.probe.file import load_probe, save_probe
-from groundling.probe.head import Head
+from groundling.probe.heads import Head
 
 
 def allow(module, words, answers):

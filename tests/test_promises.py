@@ -20,13 +20,13 @@ from serving import serving
 import groundling
 from groundling import Answer, Monitor
 from groundling.bench.cache import Cache
+from groundling.bench.harness import Options, Workshop
 from groundling.bench.scoring import score_texts
-from groundling.bench.workshop import Options, Workshop
 from groundling.cli import app
 from groundling.data.records import read_records
+from groundling.engines.hf.engine import TransformersModel
 from groundling.facts.fact import load_facts
-from groundling.fit.examples import read_shard
-from groundling.models.model import TransformersModel
+from groundling.fit.datasets.examples import read_shard
 from groundling.probe.file import load_probe
 from groundling.runs import read_run
 

@@ -8,13 +8,13 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from groundling import Monitor
-from groundling.models.identity import Identity
-from groundling.models.model import TransformersModel
-from groundling.probe import support
-from groundling.probe.features import Features
+from groundling.engines.hf.engine import TransformersModel
+from groundling.engines.identity import Identity
+from groundling.probe.features import overlap as support
+from groundling.probe.features.grounding import SIGNALS, GroundingHead
+from groundling.probe.features.pooling import Features
 from groundling.probe.file import Probe, save_probe
-from groundling.probe.grounding import SIGNALS, GroundingHead
-from groundling.probe.head import ANSWER_LENGTHS, Calibration, Head, Variant
+from groundling.probe.heads import ANSWER_LENGTHS, Calibration, Head, Variant
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"

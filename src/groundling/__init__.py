@@ -7,7 +7,7 @@ from groundling.errors import GroundlingError, InputError, ModelError, ProbeErro
 from groundling.guard import Guard
 
 if TYPE_CHECKING:
-    from groundling.monitor import Monitor
+    from groundling.scoring import Monitor
 
 __all__ = [
     "Action",
@@ -27,7 +27,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name == "Monitor":  # it imports torch, which `--help` mustn't wait for
-        from groundling.monitor import Monitor
+        from groundling.scoring import Monitor
 
         return Monitor
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,11 +15,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
+from groundling.engines.base import Model
+from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.identity import describe
+from groundling.engines.loading import is_gguf, load_model, quieten, stored_dtype
 from groundling.errors import GroundlingError, InputError, first_line, missing_extra
-from groundling.models.base import Model
-from groundling.models.identity import describe
-from groundling.models.loading import is_gguf, load_model, quieten, stored_dtype
-from groundling.models.model import LanguageModel
 from groundling.runs import Run
 from groundling.saving import atomic_write
 

@@ -12,13 +12,13 @@ import torch
 from groundling.bench import metrics
 from groundling.bench.cache import Cache, key_of
 from groundling.errors import InputError
-from groundling.fit.examples import Labelled, read_shard
-from groundling.fit.heads import MLP_DEPTH, penalty_for, train_linear, train_mlp
+from groundling.fit.datasets.examples import Labelled, read_shard
 from groundling.fit.recipes import RECIPES
-from groundling.fit.splits import FOLDS, TEST, article_fold
-from groundling.fit.tables import tabulate
-from groundling.fit.training import judged_tokens
-from groundling.probe.features import POOLINGS, Features
+from groundling.fit.train.heads import MLP_DEPTH, penalty_for, train_linear, train_mlp
+from groundling.fit.train.splits import FOLDS, TEST, article_fold
+from groundling.fit.train.tables import tabulate
+from groundling.fit.train.training import judged_tokens
+from groundling.probe.features.pooling import POOLINGS, Features
 from groundling.runs import Progress, Row, Run, open_run_for, read_run
 from groundling.stats import FEWEST_OF_A_CLASS, Floats, has_both
 

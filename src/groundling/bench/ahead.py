@@ -9,14 +9,14 @@ from groundling.bench.answering import order_shards
 from groundling.bench.cache import Cache, key_of
 from groundling.bench.detectors import build_detectors
 from groundling.bench.detectors.base import Detector
+from groundling.bench.harness import Options, Workshop
 from groundling.bench.passes import read_texts
 from groundling.bench.scoring import TEXTS_A_SHARD, needed_layers, score_texts
 from groundling.bench.sets import Set
 from groundling.bench.texts import Text
-from groundling.bench.workshop import Options, Workshop
 from groundling.bench.writing import Order, keep_pace, write
-from groundling.models.model import LanguageModel
-from groundling.models.readings import Layer
+from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.readings import Layer
 from groundling.runs import Run, Workers
 
 Stage = tuple[Sequence[Text], Sequence[Detector]]

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from groundling.bench.harness import Workshop
 from groundling.bench.items import Item, Question
 from groundling.bench.sets import Set
 from groundling.bench.texts import Sample, Text, encode, encode_prompt
-from groundling.bench.workshop import Workshop
 from groundling.bench.writing import Order, write
+from groundling.engines.hf.engine import LanguageModel
 from groundling.errors import InputError
-from groundling.models.model import LanguageModel
 from groundling.text.sentences import sentence_spans
 
 _QUESTIONS_A_SHARD = 128

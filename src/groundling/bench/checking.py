@@ -6,15 +6,15 @@ from itertools import islice
 
 from groundling.answer import DIGITS, Answer
 from groundling.bench.detectors import LEARNERS, Choice, build_detectors
+from groundling.bench.harness import Workshop
 from groundling.bench.items import SENTENCE, Item, Piece, whole
 from groundling.bench.scoring import TEXTS_A_SHARD, Outcome, score_texts
 from groundling.bench.texts import Text, encode
-from groundling.bench.workshop import Workshop
 from groundling.data.cases import read_case
 from groundling.data.records import Record
 from groundling.errors import GroundlingError, InputError
-from groundling.monitor.logs import Failure
 from groundling.runs import Row
+from groundling.scoring.logs import Failure
 
 Checked = tuple[Answer | Failure, Record]
 

@@ -11,17 +11,17 @@ from groundling.bench.answering import Answered, answer_set
 from groundling.bench.cache import Cache
 from groundling.bench.detectors import CONTROLS, build_detectors, parse_detectors
 from groundling.bench.detectors.base import Detector
+from groundling.bench.harness import Options, Workshop
 from groundling.bench.items import Item, first
 from groundling.bench.lines import Line, lines_of
 from groundling.bench.results import Assessor
 from groundling.bench.scoring import Scored, needed_layers, score_texts
 from groundling.bench.sets import Set, load_set
 from groundling.bench.texts import Text
-from groundling.bench.workshop import Options, Workshop
 from groundling.bench.writing import keep_pace
+from groundling.engines.identity import describe
+from groundling.engines.loading import load_model
 from groundling.errors import InputError
-from groundling.models.identity import describe
-from groundling.models.loading import load_model
 from groundling.runs import Progress, Row, Workers, open_run_for, require_disk
 
 logger = logging.getLogger(__name__)

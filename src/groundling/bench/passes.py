@@ -13,9 +13,9 @@ from torch import Tensor
 
 from groundling.bench.cache import key_of
 from groundling.bench.texts import Pass, Text
+from groundling.engines.inspection import Inspector
+from groundling.engines.readings import Layer, Readings
 from groundling.errors import GroundlingError
-from groundling.models.inspection import Inspector
-from groundling.models.readings import Layer, Readings
 from groundling.saving import atomic_write
 
 _OWN = ("tokens", "states", "doubt")

@@ -9,7 +9,7 @@ import numpy as np
 from groundling.bench import metrics
 from groundling.bench.detectors.base import BASELINE, Detector
 from groundling.bench.lines import Line
-from groundling.models.pace import Pace
+from groundling.bench.pace import Pace
 from groundling.runs import Row
 from groundling.stats import Floats, calibration_errors, has_both
 

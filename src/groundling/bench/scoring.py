@@ -8,12 +8,12 @@ from typing import Any
 
 from groundling.bench.cache import Timed, key_of, timed
 from groundling.bench.detectors.base import Detector, Values
+from groundling.bench.harness import Workshop
 from groundling.bench.passes import read_texts
 from groundling.bench.texts import Pass, Text
-from groundling.bench.workshop import Workshop
 from groundling.bench.writing import Order, write
+from groundling.engines.readings import Layer
 from groundling.errors import GroundlingError
-from groundling.models.readings import Layer
 
 TEXTS_A_SHARD = 16
 _ROOM_STEP = 32  # tokens; answers of about one length then share their samples

@@ -9,9 +9,9 @@ from itertools import accumulate
 from torch import Tensor
 
 from groundling.bench.items import Item, Span
+from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.readings import Layer, Readings
 from groundling.errors import GroundlingError
-from groundling.models.model import LanguageModel
-from groundling.models.readings import Layer, Readings
 
 
 @dataclass(frozen=True)

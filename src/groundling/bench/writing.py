@@ -6,11 +6,11 @@ from dataclasses import asdict, astuple, dataclass
 from statistics import fmean
 
 from groundling.bench.cache import Cache, Timed, key_of
+from groundling.bench.pace import Pace, measure_pace
 from groundling.bench.texts import Sample
-from groundling.fit.drafts import Draft, write_drafts
-from groundling.models.completion import prompt_groups
-from groundling.models.model import LanguageModel
-from groundling.models.pace import Pace, measure_pace
+from groundling.engines.hf.engine import LanguageModel
+from groundling.fit.datasets.drafts import Draft, write_drafts
+from groundling.generation.completion import prompt_groups
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from groundling.cli import detector, facts, label, spreading
+from groundling.cli import cluster as spreading
+from groundling.cli import detector, facts, label
 from groundling.cli.ask import ask
 from groundling.cli.bench import bench
 from groundling.cli.calibrate import calibrate

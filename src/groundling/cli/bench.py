@@ -7,7 +7,8 @@ import typer
 
 from groundling import defaults
 from groundling.bench.detectors import parse_detectors
-from groundling.cli import models, shared, spreading
+from groundling.cli import cluster as spreading
+from groundling.cli import models, shared
 from groundling.errors import InputError
 from groundling.report.bench import print_ablations, print_bench
 from groundling.report.progress import progress_display
@@ -69,9 +70,9 @@ def bench(
     shared.require_writable(scores, out, *inputs, flag="--scores")
     shared.require_plot(plot, out, scores, *inputs)
 
+    from groundling.bench.harness import Options
     from groundling.bench.job import Settings, run_bench
-    from groundling.bench.workshop import Options
-    from groundling.models.loading import quieten
+    from groundling.engines.loading import quieten
 
     quieten()
     workers, device, dtype = spreading.connect(ray, model, device, dtype)

@@ -35,7 +35,7 @@ def calibrate(
     if not scored.is_file():
         raise InputError(f"{scored} isn't a file. Give the one that `check --out` wrote.")
 
-    from groundling.bench.labelling.verdict import calibrate_log
+    from groundling.annotate.calibrate import calibrate_log
 
     complain = shared.Complaints()
     report = calibrate_log(scored, labels, probe, false_alarm_rate, out, complain)

@@ -13,7 +13,8 @@ from rich.console import Console
 from groundling import defaults
 from groundling.answer import Answer
 from groundling.bench.detectors import Choice, parse_detectors
-from groundling.cli import models, shared, spreading
+from groundling.cli import cluster as spreading
+from groundling.cli import models, shared
 from groundling.data.cases import COLUMNS, read_case
 from groundling.data.files import checksum, rereadable
 from groundling.data.records import Record, read_records
@@ -26,8 +27,8 @@ from groundling.runs import Row, Run, open_run_for
 
 if TYPE_CHECKING:
     from groundling.bench.checking import Panel
-    from groundling.monitor import Monitor
-    from groundling.monitor.logs import Failure
+    from groundling.scoring import Monitor
+    from groundling.scoring.logs import Failure
 
     Results = Iterable[tuple[Answer | Failure, Record, Row]]  # with other detectors' scores
 
@@ -84,7 +85,7 @@ def check(
         if (first := next(records, None)) is None:
             raise InputError(f"{file} has no rows. Each needs a `prompt` and an `answer`.")
 
-        from groundling.monitor.logs import Checker, check_ahead, check_log
+        from groundling.scoring.logs import Checker, check_ahead, check_log
 
         workers, device, dtype = spreading.connect(ray, model, device, dtype)
         monitor = shared.load_monitor(model, probe, threshold, grounding, device, dtype)
@@ -126,7 +127,7 @@ def _panel(
 ) -> "Panel":
     from groundling.bench.cache import Cache
     from groundling.bench.checking import Panel
-    from groundling.bench.workshop import Options, Workshop
+    from groundling.bench.harness import Options, Workshop
 
     with progress_display() as progress:  # some detectors are trained first
         return Panel(Workshop(monitor._model, Cache(run), Options(*options), progress), choices)

@@ -9,7 +9,8 @@ import typer
 from rich.console import Console
 
 from groundling import defaults
-from groundling.cli import shared, spreading
+from groundling.cli import cluster as spreading
+from groundling.cli import shared
 from groundling.errors import InputError
 from groundling.report.figures import print_fit
 from groundling.report.progress import progress_display
@@ -117,9 +118,9 @@ def fit(
     except ValueError:
         raise InputError(f"--layers takes block numbers, such as 20,24; not {layers!r}.") from None
 
+    from groundling.engines.loading import quieten
     from groundling.fit.job import fit_probe
     from groundling.fit.settings import Settings
-    from groundling.models.loading import quieten
 
     quieten()
     workers, device, dtype = spreading.connect(ray, model, device, dtype)

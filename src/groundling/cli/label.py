@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from groundling import defaults
-from groundling.bench.labelling.labels import labelled_answers, read_labels
-from groundling.bench.labelling.scored import draw_answers, is_scored_file
-from groundling.bench.labelling.sheet import is_ticket
+from groundling.annotate.labels import labelled_answers, read_labels
+from groundling.annotate.scored import draw_answers, is_scored_file
+from groundling.annotate.sheet import is_ticket
 from groundling.cli import shared
 from groundling.data.files import rereadable, suffix_of
 from groundling.data.records import read_records
@@ -77,8 +77,8 @@ def export(
     elif log:
         raise InputError(f"--log goes with a file that `check --out` wrote, and {named} isn't one.")
     elif source == _HELM and not Path(source).is_file():
-        from groundling.bench.labelling.continuations import draw_continuations
-        from groundling.models.loading import load_model, quieten
+        from groundling.annotate.continuations import draw_continuations
+        from groundling.engines.loading import load_model, quieten
 
         quieten()
         loaded = load_model(model, device, dtype)

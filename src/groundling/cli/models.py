@@ -24,15 +24,15 @@ Concurrency = Annotated[
 
 
 def load_local(name: str, device: str, dtype: str, thinking: bool = False) -> "LocalModel":
+    from groundling.engines.loading import load_model, quieten
     from groundling.facts.local import LocalModel
-    from groundling.models.loading import load_model, quieten
 
     quieten()
     return LocalModel(load_model(name, device, dtype), thinking)
 
 
 def load_critic(name: str, device: str, dtype: str) -> Critic:
-    from groundling.models.loading import quieten
+    from groundling.engines.loading import quieten
 
     quieten()
     return local_critic(name, device, dtype)

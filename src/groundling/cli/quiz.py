@@ -7,7 +7,8 @@ import typer
 from rich.console import Console
 
 from groundling import defaults
-from groundling.cli import models, shared, spreading
+from groundling.cli import cluster as spreading
+from groundling.cli import models, shared
 from groundling.data.sheets import write_csv
 from groundling.errors import InputError
 from groundling.facts.fact import load_facts

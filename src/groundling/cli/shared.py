@@ -19,7 +19,7 @@ from groundling.report.terminal import printable
 from groundling.saving import json_line
 
 if TYPE_CHECKING:
-    from groundling.monitor import Monitor
+    from groundling.scoring import Monitor
 
 FAILURE, BAD_INPUT, TOO_RISKY = 1, 2, 3
 PICTURES = (".png", ".svg", ".pdf")
@@ -186,8 +186,8 @@ def require_json_lines(out: Path | None, *inputs: Path | None) -> None:
 def load_monitor(
     model: str, probe: str | None, threshold: float | None, grounding: str, device: str, dtype: str
 ) -> "Monitor":
-    from groundling.models.loading import quieten
-    from groundling.monitor import Monitor
+    from groundling.engines.loading import quieten
+    from groundling.scoring import Monitor
 
     quieten()
     return Monitor.load(

@@ -10,7 +10,8 @@ import typer
 from rich.console import Console
 
 from groundling import defaults
-from groundling.cli import shared, spreading
+from groundling.cli import cluster as spreading
+from groundling.cli import shared
 from groundling.data.documents import read_document
 from groundling.errors import InputError
 from groundling.facts.fact import load_facts, sample
@@ -215,7 +216,7 @@ def _patches(mask: Mask | None, patch: str | None, stride: str | None) -> Patche
 
 
 def _load_tracer(model: str, device: str, dtype: str, settings: Settings) -> "Tracer":
-    from groundling.models.loading import load_model, quieten
+    from groundling.engines.loading import load_model, quieten
     from groundling.trace.tracer import Tracer
 
     quieten()

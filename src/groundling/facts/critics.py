@@ -49,9 +49,9 @@ def llm_critic(writer: Writer) -> Critic:
 
 def local_critic(name: str, device: str, dtype: str) -> Critic:
     """An entailment model if its classes say so, and otherwise a language model."""
+    from groundling.engines.helpers.entailment import Entailment, is_entailment_model
+    from groundling.engines.loading import load_model
     from groundling.facts.local import LocalModel
-    from groundling.models.entailment import Entailment, is_entailment_model
-    from groundling.models.loading import load_model
 
     if not is_entailment_model(name):
         return llm_critic(LocalModel(load_model(name, device, dtype)))

@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
+from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.identity import describe
 from groundling.errors import InputError
 from groundling.facts.writers import Request
-from groundling.models.completion import complete, next_token_log_probabilities
-from groundling.models.identity import describe
-from groundling.models.model import LanguageModel
+from groundling.generation.completion import complete, next_token_log_probabilities
 from groundling.runs import Run
 from groundling.text import reasoning
 from groundling.text.conversation import converse

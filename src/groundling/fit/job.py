@@ -11,21 +11,21 @@ import numpy as np
 from groundling.data.corpus import Article, load_corpus
 from groundling.data.pararel import FIT_RELATIONS, Question, load_questions
 from groundling.data.wikipedia import load_wikipedia
+from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.identity import Identity, describe
+from groundling.engines.loading import load_model
+from groundling.engines.readings import Layer
 from groundling.errors import GroundlingError, InputError
-from groundling.fit import labelling
-from groundling.fit.examples import read_examples, read_shard
-from groundling.fit.grounding.sources import grounding_sources, read_replies
-from groundling.fit.grounding.training import fit_grounding, lacks_memory
-from groundling.fit.labelling import Source
-from groundling.fit.overlap import without_bench
+from groundling.fit.datasets import labelling
+from groundling.fit.datasets.examples import read_examples, read_shard
+from groundling.fit.datasets.grounding.sources import grounding_sources, read_replies
+from groundling.fit.datasets.labelling import Source
+from groundling.fit.datasets.overlap import without_bench
 from groundling.fit.recipes import Recipe, candidates, find_recipe, grounding_blocks, stored_layers
-from groundling.fit.risk import RiskHeads
 from groundling.fit.settings import Settings, with_defaults
-from groundling.models.identity import Identity, describe
-from groundling.models.loading import load_model
-from groundling.models.model import LanguageModel
-from groundling.models.readings import Layer
-from groundling.probe.features import Features
+from groundling.fit.train.grounding import fit_grounding, lacks_memory
+from groundling.fit.train.risk import RiskHeads
+from groundling.probe.features.pooling import Features
 from groundling.probe.file import Probe, save_probe
 from groundling.probe.finding import open_probe, probe_for
 from groundling.runs import (

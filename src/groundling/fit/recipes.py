@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from groundling.engines.base import Model
+from groundling.engines.readings import Layer
 from groundling.errors import InputError
-from groundling.models.base import Model
-from groundling.models.readings import Layer
-from groundling.probe.features import POOLINGS, WORDS, Features
+from groundling.probe.features.pooling import POOLINGS, WORDS, Features
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from groundling import defaults
 from groundling.errors import InputError
 from groundling.fit.recipes import Recipe
-from groundling.probe.features import WORDS
+from groundling.probe.features.pooling import WORDS
 
 
 @dataclass(frozen=True)

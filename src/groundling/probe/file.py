@@ -11,13 +11,13 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from groundling.engines.identity import Identity
+from groundling.engines.readings import Layer
 from groundling.errors import ProbeError, first_line, too_new
-from groundling.models.identity import Identity
-from groundling.models.readings import Layer
-from groundling.probe import support
-from groundling.probe.features import CLAIMS, WORDS, Features
-from groundling.probe.grounding import SIGNALS, GroundingHead
-from groundling.probe.head import Calibration, Head, Variant
+from groundling.probe.features import overlap as support
+from groundling.probe.features.grounding import SIGNALS, GroundingHead
+from groundling.probe.features.pooling import CLAIMS, WORDS, Features
+from groundling.probe.heads import Calibration, Head, Variant
 from groundling.saving import atomic_write
 
 FORMAT_VERSION = 3  # 1 had only the main head, and 2 added the grounding head

@@ -4,9 +4,9 @@ import logging
 import shlex
 from pathlib import Path
 
+from groundling.engines.identity import Identity
+from groundling.engines.loading import download, hub_place
 from groundling.errors import ProbeError
-from groundling.models.identity import Identity
-from groundling.models.loading import download, hub_place
 from groundling.probe.file import Probe, load_probe
 
 logger = logging.getLogger(__name__)

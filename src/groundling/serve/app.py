@@ -20,7 +20,6 @@ from groundling.errors import GroundlingError
 from groundling.report.api import api_page
 from groundling.report.pages import live_page
 from groundling.runs import Row
-from groundling.serve.engine import Engine
 from groundling.serve.exchange import Exchange
 from groundling.serve.gate import Gate
 from groundling.serve.metrics import Counting, Metrics
@@ -29,6 +28,7 @@ from groundling.serve.replies import Reply
 from groundling.serve.requests import Chat, Check, Completion, Tracing
 from groundling.serve.service import Service
 from groundling.serve.settings import Access
+from groundling.serve.worker import Engine
 
 T = TypeVar("T")
 

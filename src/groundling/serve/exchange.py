@@ -9,12 +9,12 @@ from traceback import format_exception
 
 from groundling.answer import Action, Answer, Event, Token
 from groundling.errors import GroundlingError
-from groundling.monitor.evidence import with_evidence
-from groundling.monitor.pen import Ending, Order, Step
-from groundling.monitor.scheduler import Job
-from groundling.monitor.writer import Writer
-from groundling.serve.engine import Engine
+from groundling.generation.guards import Writer
+from groundling.generation.scheduler import Job
+from groundling.generation.sequence import Ending, Order, Step
+from groundling.scoring.evidence import with_evidence
 from groundling.serve.refusals import Refusal
+from groundling.serve.worker import Engine
 from groundling.text.conversation import Conversation
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from groundling.answer import Action, Reasoning, Sentence, Token, plain
 from groundling.errors import GroundlingError
-from groundling.monitor.pen import Order, Step
+from groundling.generation.sequence import Order, Step
 from groundling.runs import Row
 from groundling.serve.exchange import Update
 from groundling.serve.metrics import Metrics

@@ -5,15 +5,15 @@ from copy import copy
 from dataclasses import asdict, dataclass, replace
 
 from groundling.data.cases import Case
+from groundling.engines.decoding import Sampling
+from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import GroundlingError, InputError
+from groundling.generation.sampler import Penalties
+from groundling.generation.sequence import Order
 from groundling.guard import KINDS, RETRIEVE, Guard, Search
-from groundling.models.choosing import Penalties
-from groundling.models.decoding import Sampling
-from groundling.models.prompts import EncodedPrompt
-from groundling.monitor.checking import check_cases
-from groundling.monitor.pen import Order
-from groundling.monitor.setup import Setup
 from groundling.runs import Row
+from groundling.scoring.check import check_cases
+from groundling.scoring.setup import Setup
 from groundling.serve.refusals import Refusal
 from groundling.serve.requests import Chat, Check, Completion, Generation, GuardOptions, Tracing
 from groundling.serve.settings import Limits

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from groundling.data.rows import Complain
+from groundling.engines.identity import describe
 from groundling.errors import InputError
 from groundling.facts.fact import Fact, sample
-from groundling.models.identity import describe
 from groundling.runs import Progress, Row, Workers, digest, open_run_for
 from groundling.saving import write_lines
 from groundling.text.conversation import valid_text

@@ -10,9 +10,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from groundling.models.interventions import Corruption, Restoration
-from groundling.models.model import TransformersModel
-from groundling.models.sites import Edit, editing, find_sites
+from groundling.engines.hf.engine import TransformersModel
+from groundling.engines.hf.interventions import Corruption, Restoration
+from groundling.engines.hf.sites import Edit, editing, find_sites
 
 
 @torch.no_grad()

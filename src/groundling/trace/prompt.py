@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
+from groundling.engines.hf.engine import LanguageModel
 from groundling.errors import InputError
 from groundling.facts.quiz.prompts import NEXT_TOKEN, fill
-from groundling.models.model import LanguageModel
 from groundling.text.conversation import converse, tidied, valid_text
 from groundling.trace.settings import locate_subject
 

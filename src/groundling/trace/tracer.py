@@ -7,10 +7,10 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from groundling.engines.hf.engine import LanguageModel, require_transformers
+from groundling.engines.hf.interventions import Corruption, Restoration, Runs, embedding_spread
+from groundling.engines.hf.sites import find_sites
 from groundling.errors import InputError
-from groundling.models.interventions import Corruption, Restoration, Runs, embedding_spread
-from groundling.models.model import LanguageModel, require_transformers
-from groundling.models.sites import find_sites
 from groundling.trace.prompt import TracedPrompt
 from groundling.trace.result import Grid, Trace, TracedToken
 from groundling.trace.settings import Settings

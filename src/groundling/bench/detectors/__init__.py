@@ -10,7 +10,7 @@ from groundling.errors import InputError, ModelError, ProbeError
 
 if TYPE_CHECKING:
     from groundling.bench.detectors.base import Detector
-    from groundling.bench.workshop import Workshop
+    from groundling.bench.harness import Workshop
 
 logger = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from groundling.bench.harness import Workshop
 from groundling.bench.items import overlaps
 from groundling.bench.texts import Text
-from groundling.bench.workshop import Workshop
+from groundling.engines.hf.sites import find_attention
+from groundling.engines.readings import Layer
 from groundling.errors import GroundlingError, ModelError, first_line
-from groundling.models.readings import Layer
-from groundling.models.sites import find_attention
 from groundling.stats import Floats
 
 Values = Sequence[float] | Floats

@@ -8,10 +8,10 @@ import torch
 
 from groundling.bench.detectors.base import CONTROL, Detector, Values
 from groundling.bench.detectors.learner import Learner, sklearn
+from groundling.bench.harness import Workshop
 from groundling.bench.texts import Text
-from groundling.bench.workshop import Workshop
 from groundling.fit.recipes import block_at, shown_blocks
-from groundling.probe.cues import Cues, Kind
+from groundling.probe.features.cues import Cues, Kind
 from groundling.stats import Floats
 
 _HASHED_WORDS = 2048

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from groundling import defaults
 from groundling.bench.detectors.base import Detector, Values
+from groundling.bench.harness import Workshop
 from groundling.bench.items import Span, overlaps
 from groundling.bench.texts import Text, encode
-from groundling.bench.workshop import Workshop
 from groundling.data.wikipedia import load_wikipedia
-from groundling.fit.entities import DATE_OR_NUMBER
-from groundling.models.tagger import Names, NameTagger
+from groundling.engines.helpers.tagger import Names, NameTagger
+from groundling.fit.datasets.entities import DATE_OR_NUMBER
 from groundling.text.words import word_spans
 
 _LEAST, _CARRIED = 0.01, 0.9  # the paper's rho and gamma

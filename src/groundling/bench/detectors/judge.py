@@ -4,9 +4,9 @@ import math
 from typing import Any
 
 from groundling.bench.detectors.base import Detector, Values
+from groundling.bench.harness import Workshop
 from groundling.bench.items import SPAN, Piece, overlaps
 from groundling.bench.texts import Text
-from groundling.bench.workshop import Workshop
 from groundling.errors import GroundlingError, InputError
 from groundling.remote import Endpoint, Messages, Reply
 from groundling.text.reasoning import without_reasoning

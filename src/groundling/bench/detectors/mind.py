@@ -3,11 +3,11 @@
 import shlex
 
 from groundling.bench.detectors.base import Detector, Values
+from groundling.bench.harness import Workshop
 from groundling.bench.texts import Text
-from groundling.bench.workshop import Workshop
+from groundling.engines.identity import Identity
 from groundling.errors import InputError
-from groundling.models.identity import Identity
-from groundling.probe.features import sentence_vectors
+from groundling.probe.features.pooling import sentence_vectors
 from groundling.probe.finding import open_probe, probe_for
 from groundling.text.words import Sources
 

@@ -1,7 +1,7 @@
 """What the detectors that ask an entailment model share."""
 
 from groundling.bench.detectors.base import Detector
-from groundling.models.entailment import Entailment
+from groundling.engines.helpers.entailment import Entailment
 
 
 class UsesEntailment(Detector):

@@ -2,14 +2,14 @@
 
 from groundling.answer import Answer
 from groundling.bench.detectors.base import PROBE, Detector, Values
+from groundling.bench.harness import Workshop
 from groundling.bench.items import SPAN, Piece, overlaps
 from groundling.bench.texts import Text
-from groundling.bench.workshop import Workshop
-from groundling.models.identity import Identity
-from groundling.models.prompts import EncodedPrompt
-from groundling.monitor.setup import Setup
+from groundling.engines.identity import Identity
+from groundling.engines.tokenizer import EncodedPrompt
 from groundling.probe.finding import open_probe, probe_for
-from groundling.probe.head import answer_risk
+from groundling.probe.heads import answer_risk
+from groundling.scoring.setup import Setup
 
 
 class OurProbe(Detector):

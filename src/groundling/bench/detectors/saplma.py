@@ -11,15 +11,15 @@ from torch import Tensor
 
 from groundling.bench.cache import key_of
 from groundling.bench.detectors.base import Detector, Values
+from groundling.bench.harness import Workshop
 from groundling.bench.items import overlaps
 from groundling.bench.texts import Text
-from groundling.bench.workshop import Workshop
 from groundling.data.pararel import FIT_RELATIONS, load_questions
-from groundling.fit.heads import train_mlp
+from groundling.engines.replay import replay
 from groundling.fit.recipes import block_at, shown_blocks
-from groundling.fit.tables import Table
-from groundling.models.replay import replay
-from groundling.probe.head import Head
+from groundling.fit.train.heads import train_mlp
+from groundling.fit.train.tables import Table
+from groundling.probe.heads import Head
 from groundling.saving import atomic_write
 from groundling.stats import auroc
 

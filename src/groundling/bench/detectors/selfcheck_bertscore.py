@@ -7,7 +7,7 @@ from torch import Tensor
 from groundling.bench.detectors.base import SentenceDetector
 from groundling.bench.detectors.selfcheck_ngram import tokens
 from groundling.bench.texts import Text
-from groundling.models.embedding import Encoder
+from groundling.engines.helpers.embedding import Encoder
 from groundling.text.sentences import sentence_spans
 
 # The block that BERTScore's authors chose, and the F1 of unrelated sentences there.

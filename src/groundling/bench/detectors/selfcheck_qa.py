@@ -6,8 +6,8 @@ from statistics import fmean
 from groundling.bench.cache import key_of
 from groundling.bench.detectors.base import SentenceDetector
 from groundling.bench.texts import Text
+from groundling.engines.helpers.questioning import Asker, Extractor
 from groundling.errors import InputError
-from groundling.models.questioning import Asker, Extractor
 from groundling.text.words import fold
 
 _QUESTIONS = 5

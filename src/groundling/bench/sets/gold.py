@@ -6,7 +6,7 @@ from functools import partial
 
 from groundling.bench.items import Item, Piece, Question, whole
 from groundling.data.cases import Case
-from groundling.fit.questions import holds_answer
+from groundling.fit.datasets.questions import holds_answer
 from groundling.text.words import DECLINES, fold
 
 _MAX_TOKENS = 48

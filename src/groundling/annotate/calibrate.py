@@ -1,0 +1,157 @@
+"""`calibrate`: how the stored scores hold on labels, weighted back to the whole log."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from groundling.annotate.labels import read_labels
+from groundling.annotate.scored import Logged, read_scored, scored_rows, tickets
+from groundling.annotate.sheet import ANSWERS, Ticket, is_ticket
+from groundling.bench import metrics
+from groundling.bench.marks import RIGHT, WRONG
+from groundling.data.rows import Complain
+from groundling.errors import InputError, ProbeError
+from groundling.fit.train.recalibration import Judged, Recalibration, recalibrate
+from groundling.probe.file import Probe, load_probe, save_probe
+from groundling.probe.finding import open_probe, shipped_probes
+from groundling.probe.heads import Calibration, answer_risk
+from groundling.runs import Row, digest
+from groundling.saving import write_lines
+from groundling.stats import FEWEST_OF_A_CLASS, Flags, Floats, calibration_errors, has_both
+
+logger = logging.getLogger(__name__)
+
+_FOLDS = 10
+
+
+def calibrate_log(
+    scored: Path,
+    sheets: Sequence[Path],
+    probe_name: str | None,
+    rate: float | None,
+    out: Path,
+    complain: Complain,
+) -> Row:
+    """Write the recalibrated probe to `out`, and its scores over those in `scored`."""
+    log = read_scored(scored)
+    probe = _probe(log, probe_name, scored)
+    labels = read_labels(sheets, complain, _identifier(log, scored))
+    chosen = [t for t in sorted(labels.marks) if labels.agreed(t) in (RIGHT, WRONG)]
+    wrong = np.array([labels.agreed(ticket) == WRONG for ticket in chosen], dtype=bool)
+    if not has_both(wrong, FEWEST_OF_A_CLASS):
+        raise InputError(
+            f"Too few labels: {(~wrong).sum()} right and {wrong.sum()} wrong, where at least "
+            f"{FEWEST_OF_A_CLASS} of each are needed. Export and label more, with another --seed."
+        )
+    drawn, answers = Counter(ticket.place for ticket in chosen), [log[t.number] for t in chosen]
+    weights = np.array([ticket.place[1] / drawn[ticket.place] for ticket in chosen])
+    if (covered := min(1.0, weights.sum() / len(log))) < 0.999:
+        logger.warning(
+            "Some bands of risk have no label: the figures cover %.0f %% of the log.", 100 * covered
+        )
+    judged = Judged([each.sentences for each in answers], wrong, weights)
+    old = replace(probe.calibration, false_alarm_rate=rate or probe.calibration.false_alarm_rate)
+    mark = digest([old.name, *map(str, chosen), wrong.tolist()])[:6]
+    name = f"{len(chosen)} labelled answers ({mark})"
+    final = recalibrate(old, name, judged)
+    report = {
+        **labels.summary(),
+        "answers": len(log),
+        "covered": round(covered, 4),
+        "false_alarm_rate": old.false_alarm_rate,
+        "threshold": final.calibration.threshold,
+        "before": _figures(*_columns([(each.risk, each.flagged) for each in answers]), judged),
+        "after": _figures(*_cross_validate(old, judged), judged),
+    }
+    validation = {**probe.validation, "calibrate": report}
+    variants: dict[str, Any] = {
+        name: replace(each, calibration=final.of(each.calibration))
+        for name, each in probe.variants.items()
+    }
+    save_probe(
+        replace(probe, calibration=final.calibration, validation=validation, **variants), out
+    )
+    write_lines(scored, _rescored(scored, final))
+    return {"probe": str(out), "calibration": name, **report}
+
+
+def _probe(log: dict[int, Logged], name: str | None, scored: Path) -> Probe:
+    if len(used := {each.calibration for each in log.values()}) > 1:
+        raise InputError(f"{scored} mixes the scores of {len(used)} probes. Calibrate each apart.")
+    probes = [open_probe(name)] if name else map(load_probe, shipped_probes().values())
+    for probe in probes:
+        if probe.calibration.name in used:
+            return probe
+    raise ProbeError(
+        f"{scored} has the scores of a probe calibrated on {used.pop()}. "
+        "Name that one with --probe."
+    )
+
+
+def _identifier(log: dict[int, Logged], scored: Path) -> Callable[[str], Ticket]:
+    """Labels may also carry the log's own ids. They count as a random sample within each band."""
+    own = defaultdict(list)
+    for number, ticket in tickets(log).items():
+        own[str(log[number].id)].append(ticket)
+
+    def identify(name: str) -> Ticket:
+        if not is_ticket(name):
+            if len(found := own.get(name, [])) != 1:
+                raise InputError(f"{len(found)} scored rows of {scored} have the id `{name}`.")
+            return found[0]
+        ticket = Ticket.parse(name)
+        answer = log.get(ticket.number)
+        if not (ticket.kind == ANSWERS and answer and ticket.is_for(answer.mark)):
+            raise InputError(f"`{name}` wasn't drawn from {scored}. Give the file that it was.")
+        return ticket
+
+    return identify
+
+
+def _cross_validate(old: Calibration, judged: Judged) -> tuple[Floats, Flags]:
+    """Each answer's risk and flag, from a calibration that didn't see its label."""
+    folds, found = np.empty(len(judged.wrong), dtype=int), {}
+    order = np.random.default_rng(0).permutation(len(folds))
+    folds[order[judged.wrong[order].argsort(kind="stable")]] = np.arange(len(folds)) % _FOLDS
+    for fold in range(_FOLDS):
+        fitted = recalibrate(old, "", judged.of(folds != fold))
+        for row in np.flatnonzero(folds == fold).tolist():
+            risks = list(map(fitted.risk, judged.sentences[row]))
+            found[row] = answer_risk(risks), fitted.calibration.flags_answer(risks)
+    return _columns([found[row] for row in range(len(folds))])
+
+
+def _columns(answers: list[tuple[float, bool]]) -> tuple[Floats, Flags]:
+    risks, flagged = map(np.array, zip(*answers, strict=True))
+    return risks, flagged
+
+
+def _figures(risks: Floats, flagged: Flags, judged: Judged) -> Row:
+    wrong = judged.wrong
+
+    def measure(counts: Floats) -> metrics.Figures:
+        weights, everything = counts * judged.weights, np.ones_like(wrong)
+        shares = {
+            "wrong": (wrong, everything),
+            "flagged": (flagged, everything),
+            "precision": (wrong, flagged),
+            "recall": (flagged, wrong),
+            "false_alarms": (flagged, ~wrong),
+        }
+        with np.errstate(invalid="ignore"):
+            figures = {k: weights @ (hit & of) / (weights @ of) for k, (hit, of) in shares.items()}
+        figures["auroc"] = metrics.ranking(risks, wrong, weights)["auroc"]
+        return figures | {"calibration_error": calibration_errors(risks, wrong, weights)}
+
+    drawn = metrics.resample(measure, list(map(str, range(len(wrong)))))
+    return {name: metrics.estimate(values) for name, values in drawn.items()}
+
+
+def _rescored(scored: Path, new: Recalibration) -> Iterator[Row]:
+    for row, answer in scored_rows(scored):
+        yield row | new.answer(answer).to_dict() if answer else row

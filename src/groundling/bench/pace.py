@@ -1,0 +1,36 @@
+"""How long the model takes to write, one answer at a time."""
+
+from dataclasses import dataclass
+from statistics import median
+from time import perf_counter
+
+from groundling.engines.batching import Past, Read, Reader
+from groundling.engines.hf.engine import LanguageModel
+
+_PROMPT, _STEPS, _ROUNDS = 96, 5, 3
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Seconds for a token."""
+
+    reading: float
+    writing: float
+
+    def seconds(self, prompt: int, answer: int) -> float:
+        return prompt * self.reading + answer * self.writing
+
+
+def measure_pace(model: LanguageModel) -> Pace:
+    prompt = min(_PROMPT, (model.window or 2 * _PROMPT) // 2)
+    times: dict[int, list[float]] = {prompt: [], 1: []}
+    reader = Reader(model, [], prompt)
+    for _ in range(_ROUNDS):
+        past = Past([])
+        for count in [prompt] + [1] * _STEPS:
+            read, began = Read([*past.ids, *range(count)], past), perf_counter()
+            reader.finish([read])
+            past = read.past
+            int(read.logits.argmax())  # waits for the device, as choosing a token does
+            times[count].append((perf_counter() - began) / count)
+    return Pace(median(times[prompt]), median(times[1]))

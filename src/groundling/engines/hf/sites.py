@@ -1,0 +1,79 @@
+"""The places in a block at which a state can be replaced. A block computes h = h_prev + a + m."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from groundling.engines.hf.engine import LanguageModel, TransformersModel
+from groundling.errors import ModelError
+
+# Changes a module's output in place. It is given [rows * tokens, width], as OPT's MLP has it.
+Edit = Callable[[Tensor], object]
+
+# A state-space mixer stands where attention would: it is what carries one token to another.
+_ATTENTION = ("self_attn", "attn", "attention", "self_attention", "linear_attn", "mixer", "conv")
+_MLP = ("mlp", "feed_forward", "block_sparse_moe", "ffn", "fc2")
+
+
+def find_sites(model: TransformersModel) -> dict[str, list[nn.Module]]:
+    """For `hidden`, `attn` and `mlp`, the module of each block whose output is that state.
+
+    A kind that some block lacks is left out: Mamba has no MLP.
+    """
+    sites = {"hidden": list(model.blocks)}
+    for kind, names in ("attn", _ATTENTION), ("mlp", _MLP):
+        parts = [part for block in model.blocks if (part := _part(block, names)) is not None]
+        if len(parts) == model.depth:
+            sites[kind] = parts
+    return sites
+
+
+def find_attention(model: LanguageModel) -> list[nn.Module]:
+    """Each block's attention module; none at all where some block lacks one."""
+    if not isinstance(model, TransformersModel):
+        return []
+    parts = [part for block in model.blocks if (part := _child(block, _ATTENTION)) is not None]
+    return parts if len(parts) == model.depth and not model.is_recurrent else []
+
+
+def _child(block: nn.Module, names: tuple[str, ...]) -> nn.Module | None:
+    children = dict(block.named_children())
+    return next((children[name] for name in names if name in children), None)
+
+
+def _part(block: nn.Module, names: tuple[str, ...]) -> nn.Module | None:
+    part = _child(block, names)
+    if part is not None and "residual" in inspect.signature(type(part).forward).parameters:
+        # BLOOM and MPT add the residual inside the module, after its last projection.
+        return [child for child in part.children() if any(True for _ in child.parameters())][-1]
+    return part
+
+
+@contextmanager
+def editing(edits: Mapping[nn.Module, Edit]) -> Iterator[None]:
+    """Apply each edit to its module's output, in the passes that this thread runs in the block."""
+    thread, unused = threading.get_ident(), set(edits)
+
+    def apply(edit: Edit, module: nn.Module, _inputs: Any, output: Any) -> Any:
+        if threading.get_ident() != thread:
+            return output
+        unused.discard(module)
+        wrapped = isinstance(output, tuple | list)
+        states = (output[0] if wrapped else output).contiguous()
+        edit(states.view(-1, states.shape[-1]))
+        return (states, *output[1:]) if wrapped else states
+
+    with ExitStack() as cleanup:
+        for module, edit in edits.items():
+            cleanup.enter_context(module.register_forward_hook(partial(apply, edit)))
+        yield
+    if unused:
+        raise ModelError(
+            f"The model ran without calling its {type(unused.pop()).__name__} module, so that "
+            "state can't be traced. Load it without fused kernels, or choose another model."
+        )

@@ -1,0 +1,70 @@
+"""Know a model by what it is rather than by its name, so that a copy in any dtype matches."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from groundling.engines.hf.engine import LanguageModel
+from groundling.runs import digest
+
+GGUF = "GGUF"
+_SAMPLE = "In 1843, Ada Lovelace's notes weren't (yet) famous: naïve façade, Привет, 你好!"
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str  # for messages only
+    architecture: str
+    depth: int
+    width: int
+    tokenizer: str  # a hash of how it encodes a sample
+    dtype: str  # or `GGUF` and the file's quantisation
+    weights: list[float]  # a few
+
+    @classmethod
+    def of(cls, model: LanguageModel) -> Self:
+        return cls(
+            name=model.name,
+            architecture=model.architecture,
+            depth=model.depth,
+            width=model.width,
+            tokenizer=digest(model.codec.encode_answer(_SAMPLE)[0])[:16],
+            dtype=model.precision,
+            weights=model.sample_weights(),
+        )
+
+    @property
+    def shape(self) -> str:
+        return f"{self.architecture}, {self.depth} blocks of width {self.width}"
+
+    def same_shape(self, other: "Identity") -> bool:
+        """llama.cpp has names of its own for architectures, so only like names are compared."""
+        ours, theirs = ((each.depth, each.width, each.tokenizer) for each in (self, other))
+        named_alike = self._is_gguf == other._is_gguf
+        return ours == theirs and (self.architecture == other.architecture or not named_alike)
+
+    @property
+    def _is_gguf(self) -> bool:
+        return self.dtype.startswith(GGUF)
+
+    def same_weights(self, other: "Identity") -> bool:
+        """Equal, but for rounding to the coarser of the two dtypes."""
+        if not self.same_shape(other) or len(self.weights) != len(other.weights):
+            return False
+        if self._is_gguf or other._is_gguf:
+            return (self.dtype, self.weights) == (other.dtype, other.weights)
+        step = max(torch.finfo(getattr(torch, model.dtype)).eps for model in (self, other))
+        ours, theirs = torch.tensor(self.weights), torch.tensor(other.weights)
+        return torch.allclose(ours, theirs, rtol=step, atol=1e-7)
+
+
+def describe(model: LanguageModel) -> dict[str, str | None]:
+    """What a run's manifest says of its model. Another name, dtype or weight is another run."""
+    identity = Identity.of(model)
+    return {
+        "name": model.name,
+        "revision": model.revision,
+        "dtype": identity.dtype,
+        "fingerprint": digest([identity.tokenizer, identity.weights])[:16],
+    }

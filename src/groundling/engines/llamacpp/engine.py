@@ -1,0 +1,97 @@
+"""A GGUF model as an engine."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import llama_cpp as llama
+import torch
+
+from groundling.engines.engine import Ask, Engine, Found
+from groundling.engines.identity import GGUF
+from groundling.engines.llamacpp.sequences import Sequences
+from groundling.engines.llamacpp.tokenizer import LlamaCodec
+from groundling.engines.llamacpp.weights import Weights
+from groundling.engines.readings import Layer
+from groundling.errors import ModelError
+
+# These record each block's input. Asked for one of another architecture, llama.cpp aborts.
+_SHOW_EVERY_BLOCK = (
+    "gemma4 gpt-oss granite granitehybrid lfm2 llama minimax-m2 nemotron_h qwen3 qwen35 qwen35moe "
+    "qwen3moe qwen3next"
+)
+_ROWS, _RECURRENT_ROWS = 64, 8  # a recurrent state takes its memory whether it is used or not
+_SAMPLED = 64  # bytes of the file
+_SAMPLING = {
+    "temperature": "temp",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "repetition_penalty": "penalty_repeat",
+}
+
+
+class LlamaModel(Engine):
+    engine = "llama.cpp"
+
+    def __init__(self, name: str, path: Path, device: str) -> None:
+        self._weights = weights = Weights(name, path, device)
+        self.name, self._path, model = name, path, weights.pointer
+        self.architecture = weights.says("general.architecture")
+        if (
+            llama.llama_model_has_encoder(model)
+            or llama.llama_model_is_diffusion(model)
+            or weights.says(f"{self.architecture}.attention.causal") == "false"
+        ):
+            raise ModelError(f"{name} isn't a causal language model. Choose one that is.")
+        self.codec = codec = LlamaCodec(weights)
+        self.vocabulary, self._end_tokens = codec.size, codec.end_tokens
+        self.depth, self.width = llama.llama_model_n_layer(model), llama.llama_model_n_embd(model)
+        self.window = llama.llama_model_n_ctx_train(model) or None
+        self.sampling = _sampling(weights)
+        recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
+        self.rows = _RECURRENT_ROWS if recurrent else _ROWS
+        self._sequences, self._lock = Sequences(weights, self.rows, not recurrent), threading.Lock()
+
+    @property
+    def end_tokens(self) -> frozenset[int]:
+        return self._end_tokens
+
+    @property
+    def precision(self) -> str:
+        return f"{GGUF} type {self._weights.says('general.file_type')}".strip()
+
+    @property
+    def size(self) -> int:
+        return llama.llama_model_size(self._weights.pointer)
+
+    def sample_weights(self) -> list[float]:
+        """Bytes, counted from the file's end, so that a change to its metadata doesn't matter."""
+        stride = min(self.size, self._path.stat().st_size)
+        with self._path.open("rb") as file:
+            places = (-1 - n * (stride // _SAMPLED - 1) for n in range(_SAMPLED))
+            return [float(file.seek(place, 2) and file.read(1)[0]) for place in places]
+
+    def shows(self, layer: Layer) -> bool:
+        return layer == self.depth or self.architecture in _SHOW_EVERY_BLOCK.split()
+
+    def read(self, asks: Sequence[Ask], layers: Sequence[Layer]) -> Found:
+        self.require_layers(layers)
+        with self._lock:
+            groups = (asks[start : start + self.rows] for start in range(0, len(asks), self.rows))
+            found = [self._sequences.read(group, layers) for group in groups]
+        if len(found) == 1:
+            return found[0]
+        states, logits, held = zip(*found, strict=True)
+        return Found(torch.cat(states), torch.cat(logits), [one for each in held for one in each])
+
+
+def _sampling(weights: Weights) -> dict[str, Any]:
+    """A file that names no temperature, or 0, is decoded greedily."""
+    said = {name: weights.says(f"general.sampling.{key}") for name, key in _SAMPLING.items()}
+    found: dict[str, Any] = {
+        name: int(value) if name == "top_k" else float(value)
+        for name, value in said.items()
+        if value and float(value) > 0
+    }
+    return found | {"do_sample": "temperature" in found}

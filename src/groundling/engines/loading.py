@@ -1,0 +1,215 @@
+"""Load models from the hub or a folder: no pickles, no remote code, and errors that help."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers  # its classes load when they are named, which takes seconds
+from huggingface_hub import (
+    constants,
+    errors,
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
+from huggingface_hub.utils.tqdm import enable_progress_bars
+from transformers.utils import logging as transformers_logging
+
+from groundling.engines.hf.engine import LanguageModel, TransformersModel
+from groundling.engines.hf.structure import require_causal
+from groundling.errors import GroundlingError, InputError, ModelError, first_line
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_PATIENCE = 5  # seconds for the hub to answer, where the cache would do
+
+
+def load_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> LanguageModel:
+    if is_gguf(name := str(name)):
+        return _load_gguf(name, device, dtype)
+    place = pick_device(device)
+    if dtype != "auto" and dtype not in _DTYPES:
+        raise InputError(f"Unknown dtype {dtype!r}. Use auto, {', '.join(_DTYPES)}.")
+    # Half precision is slow on most CPUs; elsewhere the checkpoint's own type is the safe one.
+    precision = _DTYPES.get(dtype, torch.float32 if place.type == "cpu" else "auto")
+    with explained(name):
+        require_causal(load_config(name), name)
+        module, tokenizer = load_pretrained(
+            transformers.AutoModelForCausalLM, name, dtype=precision
+        )
+    return TransformersModel(module.to(place), tokenizer)
+
+
+def is_gguf(name: str) -> bool:
+    return name.lower().endswith(".gguf")
+
+
+def stored_dtype(name: str) -> str:
+    with explained(name):
+        stored = load_config(name).dtype
+    return next((key for key, dtype in _DTYPES.items() if dtype == stored), "float32")
+
+
+def _load_gguf(name: str, device: str, dtype: str) -> LanguageModel:
+    """`name` is a file, or `OWNER/REPO/FILE` on the hub. Of a split file, it is the first part."""
+    if dtype != "auto":
+        raise InputError("A GGUF file has its own precision. Leave out --dtype.")
+    from groundling.engines.llamacpp import LlamaModel
+
+    local = Path(name).expanduser()
+    if (path := local if local.is_file() else _download_gguf(name)) is None:
+        raise ModelError(
+            f"Can't find the model {name}. Give a GGUF file, or OWNER/REPO/FILE.gguf on the hub."
+        )
+    return LlamaModel(name, path, device)
+
+
+def _download_gguf(name: str) -> Path | None:
+    """Fetch all of its parts, and give the first."""
+    repository, file = hub_place(name)
+    if not file:
+        return None
+    first, *_ = [download(repository, part) for part in _split_parts(file)]
+    return first
+
+
+def _split_parts(file: str) -> list[str]:
+    if not (found := re.fullmatch(r"(.*)-00001-of-(\d{5})\.gguf", file)):
+        return [file]
+    return [f"{found[1]}-{n:05}-of-{found[2]}.gguf" for n in range(1, int(found[2]) + 1)]
+
+
+def load_config(name: str) -> Any:
+    return transformers.AutoConfig.from_pretrained(name, **_source(name))
+
+
+def load_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[Any, Any]:
+    """A model and its tokenizer, from safetensors and transformers' own code."""
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")  # hub kernels are downloaded code
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, **_source(name))
+    if not tokenizer("a", add_special_tokens=False)["input_ids"]:
+        raise ModelError(f"{name} has no tokenizer. Save one beside the weights.")
+    options["adapter_kwargs"] = {"local_files_only": _is_stranded(name)}  # PEFT looks separately
+    module, report = auto_class.from_pretrained(
+        name, use_safetensors=True, output_loading_info=True, **_source(name), **options
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise ModelError(
+            f"{name} lacks weights that it needs ({missing[0]}). Choose another model."
+        )
+    return module.eval(), tokenizer
+
+
+def _source(name: str) -> dict[str, bool]:
+    return {"trust_remote_code": False, "local_files_only": _is_stranded(name)}
+
+
+@cache
+def _is_stranded(name: str) -> bool:
+    """Is the model cached, and the hub out of reach? Retrying each file would take minutes."""
+    try:
+        if not Path(name).exists() and isinstance(try_to_load_from_cache(name, "config.json"), str):
+            get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_PATIENCE)
+    except Exception as error:  # any other fault is for the load itself to report
+        return _is_unreachable(error)
+    return False
+
+
+def hub_place(name: str) -> tuple[str, str]:
+    """The repository and the file of `OWNER/REPO[/FILE]`. Both are empty for a local path."""
+    parts = name.split("/", 2)
+    if len(parts) < 2 or Path(parts[0]).is_dir():
+        return "", ""
+    return "/".join(parts[:2]), "".join(parts[2:])
+
+
+def download(repository: str, file: str) -> Path | None:
+    """A file from the hub or its local cache; None if the hub has no such file."""
+    try:
+        return Path(hf_hub_download(repository, file))
+    except Exception as error:
+        if _is_unreachable(error):
+            raise _explain(repository, error) from error
+        if isinstance(error, OSError | ValueError | errors.EntryNotFoundError):
+            return None
+        raise
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(f"There is no device {name!r} here. Use auto, cpu, cuda or mps.") from None
+
+
+def quieten() -> None:
+    """Hide the libraries' notes and weight-loading bars. Downloads still show their progress."""
+    transformers_logging.set_verbosity_error()
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    if (
+        transformers_logging.is_progress_bar_enabled()
+        and not constants.HF_HUB_DISABLE_PROGRESS_BARS
+    ):
+        transformers_logging.disable_progress_bar()  # which hides the hub's too
+        enable_progress_bars()
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Turn the many ways in which loading fails into a short message."""
+    try:
+        yield
+    except GroundlingError:
+        raise
+    except Exception as error:
+        raise _explain(name, error) from error
+
+
+def _is_unreachable(error: BaseException) -> bool:
+    """Did the hub fail to answer at all, as opposed to saying no?"""
+    causes = list(_causes(error))
+    return constants.is_offline_mode() or (
+        not any(isinstance(cause, errors.HfHubHTTPError) for cause in causes)
+        and any("Connect" in type(cause).__name__ for cause in causes)
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _explain(name: str, error: Exception) -> GroundlingError:
+    if "trust_remote_code" in str(error):
+        return ModelError(
+            f"{name} needs code from its repository, which groundling never runs. "
+            "If you trust it, load it in Python and pass it to Monitor(model, tokenizer)."
+        )
+    if "model.safetensors" in str(error) and "named" in str(error):
+        return ModelError(
+            f"{name} has no safetensors weights, and groundling doesn't open pickles. "
+            "Convert it, or load it in Python and pass it to Monitor(model, tokenizer)."
+        )
+    if Path(name).is_dir():
+        return ModelError(f"Can't load the model in {name}: {first_line(error)} Check its files.")
+    refusals = (errors.HfHubHTTPError, errors.HFValidationError)
+    if any(isinstance(cause, refusals) for cause in _causes(error)):
+        return ModelError(
+            f"Can't find the model {name}: it is no folder, and the hub doesn't offer it. "
+            "Check the name; for a private or gated model, run `hf auth login`."
+        )
+    if _is_unreachable(error):
+        return GroundlingError(
+            f"Can't reach the model hub, and {name} isn't in the local cache. "
+            "Check the name and the network, or give a folder that holds the model."
+        )
+    return ModelError(f"Can't load {name}: {first_line(error)} Check the name.")

@@ -1,0 +1,1 @@
+"""Labelled text, made without people."""

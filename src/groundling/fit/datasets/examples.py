@@ -1,0 +1,114 @@
+"""Labelled text with its states, and how a run folder stores them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.readings import Layer, Readings, require_finite
+from groundling.engines.replay import replay
+from groundling.errors import InputError
+from groundling.runs import Run
+from groundling.saving import atomic_write
+from groundling.text.conversation import converse
+
+
+@dataclass(frozen=True)
+class Example:
+    """A piece of text with an automatic label. It names no token, so any model can read it."""
+
+    source: str  # continuations, questions, splices, smalltalk, or a kind of open-book case
+    group: str  # the article or relation; no group is in two splits
+    prompt: str  # what a chat model is asked
+    lead: str  # the start of its reply, or the whole of a base model's prompt
+    text: str  # what was written after the lead
+    pieces: list[str]  # the tokens of `text` that were read
+    truth: list[str]
+    wrong: bool
+    documents: list[str] = field(default_factory=list)  # the context
+
+
+Labelled = tuple[Example, Readings]
+
+
+def request_text(model: LanguageModel, request: str) -> str:
+    """A base model must be told that it is to answer."""
+    return request if model.codec.is_chat else f"Question: {request}\nAnswer:"
+
+
+def encode_opening(
+    model: LanguageModel, prompt: str, lead: str, documents: Sequence[str] = ()
+) -> list[int]:
+    """The tokens after which an example's text comes."""
+    codec = model.codec
+    if documents:
+        conversation = converse(request_text(model, prompt), documents)
+        return codec.encode_prompt(conversation, think=False).ids + codec.encode_answer(lead)[0]
+    if not (codec.is_chat and prompt):
+        return codec.encode(lead or prompt)
+    return codec.encode_prompt(converse(prompt), think=False).ids + codec.encode_answer(lead)[0]
+
+
+def reread(
+    model: LanguageModel, examples: Sequence[Example], layers: Sequence[Layer]
+) -> list[Labelled]:
+    """Take the states of text that the model didn't write just now."""
+    kept, pairs = [], []
+    for example in examples:
+        opening = encode_opening(model, example.prompt, example.lead, example.documents)
+        ids, pieces = model.codec.encode_answer("".join(example.pieces))
+        if ids and model.fits(len(opening) + len(ids)):
+            kept.append(replace(example, pieces=pieces))
+            pairs.append((opening, ids))
+    readings = dict(replay(model, pairs, layers))
+    require_finite(*(found.states for found in readings.values()))
+    return [(example, readings[index]) for index, example in enumerate(kept)]
+
+
+def write_shard(run: Run, name: str, labelled: Sequence[tuple[Any, Readings]]) -> None:
+    """The text goes last: a shard is finished when its JSON Lines file exists."""
+    if labelled:
+        tensors = {
+            "tokens": torch.tensor([token for _, found in labelled for token in found.tokens]),
+            # bfloat16, since some families' states exceed float16's range.
+            "states": torch.cat([found.states for _, found in labelled]).bfloat16(),
+            "doubt": torch.cat([found.doubt for _, found in labelled]),
+        }
+        with atomic_write(run.shard(name).with_suffix(".safetensors")) as file:
+            file.write(safetensors.torch.save(tensors))
+    run.write(name, [asdict(example) for example, _ in labelled])
+
+
+def read_examples(run: Run, name: str) -> list[Example]:
+    return [Example(**record) for record in run.read(name)]
+
+
+def read_shard(run: Run, name: str) -> list[Labelled]:
+    examples = read_examples(run, name)
+    return list(
+        zip(examples, read_states(run, name, [len(e.pieces) for e in examples]), strict=True)
+    )
+
+
+def read_states(run: Run, name: str, sizes: list[int]) -> list[Readings]:
+    """The states stay in 16 bits, mapped from the file. `sizes` counts each example's tokens."""
+    if not sizes:
+        return []
+    path = run.shard(name).with_suffix(".safetensors")
+    try:
+        tensors = safetensors.torch.load_file(path)
+    except (OSError, SafetensorError):
+        raise InputError(
+            f"{path} is missing or damaged. Delete {run.shard(name)}, and both will be made again."
+        ) from None
+    readings = map(
+        Readings,
+        [tokens.tolist() for tokens in tensors["tokens"].split(sizes)],
+        tensors["states"].split([size + 1 for size in sizes]),
+        tensors["doubt"].split(sizes),
+    )
+    return list(readings)

@@ -1,0 +1,172 @@
+"""The long part of `fit`: label shard after shard into a run folder, until there is enough."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice, tee
+from math import ceil
+from time import monotonic
+from typing import Any, TypeVar
+
+from groundling.data.corpus import Article
+from groundling.data.pararel import Question
+from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.readings import Layer, Readings
+from groundling.fit.datasets import open_book, splices
+from groundling.fit.datasets.continuations import label_continuations
+from groundling.fit.datasets.entities import Passage, find_cuts, load_tagger, passages
+from groundling.fit.datasets.examples import Labelled, read_examples, reread, write_shard
+from groundling.fit.datasets.questions import label_questions
+from groundling.fit.datasets.smalltalk import label_smalltalk
+from groundling.fit.recipes import Recipe
+from groundling.runs import Progress, Run, Workers
+
+T = TypeVar("T")
+
+# About a hundred branches each. Fewer leave the cores idle; more make attention the main cost.
+PASSAGES_A_SHARD, _QUESTIONS_A_SHARD = 16, 128
+_LARGE_SHARD, _SPARE = 160, 1.1  # a first guess at its examples; a margin on later ones
+
+
+@dataclass
+class Source:
+    """One kind of labelled text. Its shards are fixed by the seed, so a run can resume."""
+
+    name: str
+    target: int
+    makers: Iterator[Callable[[], Sequence[tuple[Any, Readings]]]]
+    count: int = 0
+    shards: list[str] = field(default_factory=list)
+
+    def shard_name(self, index: int) -> str:
+        return f"{self.name}-{index:05}"
+
+
+def article_source(
+    model: LanguageModel,
+    articles: Sequence[Article],
+    layers: Sequence[Layer],
+    recipe: Recipe,
+    tagger_name: str,
+    target: int,
+    seed: int,
+) -> Source:
+    def label(batch: list[Passage]) -> list[Labelled]:
+        tagger = load_tagger(tagger_name, model.device)  # only now: a finished run needs none
+        if recipe.source == "splices":
+            return splices.label_splices(model, find_cuts(batch, tagger, splices.SENTENCES), layers)
+        cuts = find_cuts(batch, tagger, slice(1, None))
+        return label_continuations(model, cuts, layers, recipe.window)
+
+    batches = shuffled_batches(passages(articles), PASSAGES_A_SHARD, seed)
+    return Source(recipe.source, target, (partial(label, batch) for batch in batches))
+
+
+def question_source(
+    model: LanguageModel,
+    questions: Sequence[Question],
+    layers: Sequence[Layer],
+    target: int,
+    seed: int,
+) -> Source:
+    batches = shuffled_batches(questions, _QUESTIONS_A_SHARD, seed)
+    makers = (partial(label_questions, model, batch, layers) for batch in batches)
+    return Source("questions", target, makers)
+
+
+def open_book_source(
+    model: LanguageModel,
+    articles: Sequence[Article],
+    questions: Sequence[Question],
+    layers: Sequence[Layer],
+    target: int,
+    seed: int,
+) -> Source:
+    def makers() -> Iterator[Callable[[], list[Labelled]]]:
+        texts = passages(articles)
+        rich = filter(open_book.has_details, random.Random(seed + 1).sample(texts, len(texts)))
+        while batch := list(islice(rich, open_book.PASSAGES_A_SHARD)):
+            yield partial(open_book.label_open_book, model, batch, questions, layers, seed)
+
+    return Source("open-book", target, makers())
+
+
+def smalltalk_source(model: LanguageModel, layers: Sequence[Layer], wanted: bool) -> Source:
+    return Source("smalltalk", int(wanted), iter([partial(label_smalltalk, model, layers)]))
+
+
+def borrowed_source(
+    model: LanguageModel, other: Run, name: str, layers: Sequence[Layer], target: int
+) -> Source:
+    """The text and labels of another run, read by this model."""
+    shards = sorted(path.stem for path in other.folder.glob(f"{name}-*.jsonl"))
+    makers = (partial(reread, model, read_examples(other, shard), layers) for shard in shards)
+    return Source(name, target, makers)
+
+
+def deadline_after(minutes: float | None) -> float | None:
+    return None if minutes is None else monotonic() + 60 * minutes
+
+
+def label_all(
+    run: Run,
+    sources: list[Source],
+    deadline: float | None,
+    progress: Progress,
+    workers: Workers | None = None,
+) -> Iterator[Source]:
+    """Yield each source once it has enough, or has run out of text or time.
+
+    The one that is furthest behind goes next, so that a budget cuts all of them short alike.
+    """
+    waiting = [source for source in sources if source.target]
+    if workers:
+        _label_ahead(run, waiting, deadline, progress, workers)
+    for source in waiting:
+        progress(source.name, 0, source.target)
+    while waiting:
+        source = min(waiting, key=lambda source: source.count / source.target)
+        name = source.shard_name(len(source.shards))
+        make = next(source.makers, None)
+        if make and not run.has(name) and (deadline is None or monotonic() < deadline):
+            write_shard(run, name, make())
+        if advanced := make is not None and run.has(name):
+            source.shards.append(name)
+            source.count += len(run.read(name))
+            progress(source.name, min(source.count, source.target), source.target)
+        if not advanced or source.count >= source.target:
+            waiting.remove(source)
+            yield source
+
+
+def _label_ahead(
+    run: Run, sources: list[Source], deadline: float | None, progress: Progress, workers: Workers
+) -> None:
+    """In rounds, since how many examples a shard holds is known only when it is made."""
+    makers, taken = {}, {source.name: list[str]() for source in sources}
+    for source in sources:
+        source.makers, makers[source.name] = tee(source.makers)
+    while True:
+        tasks = []
+        for source in sources:
+            names = taken[source.name]
+            count = sum(len(run.read(name)) for name in names)
+            each = max(count / len(names) / _SPARE, 1) if names else _LARGE_SHARD
+            wanted = max(0, ceil((source.target - count) / each))
+            for place, make in enumerate(islice(makers[source.name], wanted)):
+                names.append(source.shard_name(len(names)))
+                tasks.append((place / wanted, names[-1], make))
+        if not tasks:
+            return
+        tasks.sort(key=lambda task: task[0])  # so that a deadline cuts all sources short alike
+        new = [(name, make) for _, name, make in tasks if not run.has(name)]
+        for done in workers.fill(run, lambda run, job: write_shard(run, job[0], job[1]()), new):
+            progress("shards", done, len(new))
+            if deadline is not None and monotonic() > deadline:
+                return
+
+
+def shuffled_batches(items: Sequence[T], size: int, seed: int) -> list[list[T]]:
+    shuffled = random.Random(seed).sample(items, len(items))
+    return [shuffled[start : start + size] for start in range(0, len(shuffled), size)]

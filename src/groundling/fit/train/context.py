@@ -1,0 +1,47 @@
+"""The context head's table: no states, only signals, so what it learns holds for real questions."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from random import Random
+
+import torch
+
+from groundling.fit.datasets.examples import Labelled
+from groundling.fit.train.tables import Table, follow, is_kept
+from groundling.probe.features import overlap as support
+from groundling.probe.features.claims import Claims
+from groundling.probe.features.overlap import Support
+from groundling.probe.features.pooling import Features
+from groundling.probe.heads import Head
+from groundling.text.words import Sources, content_words
+
+# Our questions are cut from the passage, and people put theirs in other words. So this share of a
+# passage's ordinary words is hidden from the head, as if they had been put differently.
+_HIDDEN = 0.5
+_ORDINARY = re.compile(r"\b[a-z]+\b")
+
+
+def context_table(
+    table: Table,
+    labelled: Sequence[Labelled],
+    features: Features,
+    judged: Sequence[int],
+    head: Head,
+) -> Table:
+    """`table` has the same rows, with the features of the closed-book `head`."""
+    memories, rows = iter(head(table.x).tolist()), []
+    for (example, readings), count in zip(labelled, judged, strict=True):
+        sources = Sources([_reworded(text) for text in example.documents], example.prompt)
+        claims = Claims(sources)
+        backing = Support(sources, claims)
+        for token, signals in enumerate(follow(claims, example, readings)):
+            if is_kept(features, claims, token, count, len(example.pieces)):
+                rows.append(signals + backing.signals(next(memories)))
+    return replace(table, x=torch.tensor(rows), signals=support.SIGNALS)
+
+
+def _reworded(text: str) -> str:
+    draw = Random(text)
+    hidden = {word for word in sorted(content_words(text)) if draw.random() < _HIDDEN}
+    return _ORDINARY.sub(lambda word: "xxx" if word[0] in hidden else word[0], text)

@@ -1,0 +1,1 @@
+"""Writing answers: requests, samplers, sequences, the one decoding loop, and the guards."""

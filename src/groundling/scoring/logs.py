@@ -1,0 +1,101 @@
+"""Score a file of logged answers, a few rows at a time, whatever its size."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from groundling.answer import Answer
+from groundling.data.cases import Case, read_case, record_id
+from groundling.data.records import Record
+from groundling.engines.identity import describe
+from groundling.errors import GroundlingError, InputError
+from groundling.runs import Progress, Row, Run, Workers, digest
+from groundling.scoring.check import check_cases
+from groundling.scoring.setup import Setup
+
+_ROWS_A_SHARD = 64
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A row that couldn't be scored."""
+
+    id: str | int | None
+    line: int
+    error: str
+    bad_input: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"id": self.id, "line": self.line, "error": self.error}
+
+
+@dataclass(frozen=True)
+class Checker:
+    setup: Setup
+    writer: str | None
+    evidence: bool
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that a row's result depends on, besides the row. What isn't used is None."""
+        setup, probe = self.setup, self.setup.probe
+        return {
+            "model": describe(setup.model),
+            "probe": digest([asdict(probe.calibration), asdict(probe.features), probe.training]),
+            "threshold": setup.threshold,
+            "writer": self.writer,
+            "grounding": setup.method,
+            "evidence": self.evidence or None,
+        }
+
+    def level(self, record: Record) -> float:
+        """The risk above which a sentence of this row is flagged."""
+        setup, case = self.setup, read_case(record, self.writer)
+        has_context = bool(case.conversation().documents)
+        return setup.level(has_context, case.is_by_another(setup.model.name))
+
+
+def check_log(
+    checker: Checker, records: Iterable[Record], run: Run | None
+) -> Iterator[Answer | Failure]:
+    """A result for each record, in order. With a `run`, finished shards are kept and reused."""
+    if run:
+        for row in run.map(partial(_stored, checker), records, _ROWS_A_SHARD):
+            yield Failure(**row) if "error" in row else Answer.from_dict(row)
+        return
+    records = iter(records)
+    while shard := list(islice(records, _ROWS_A_SHARD)):
+        yield from _check_shard(checker, shard)
+
+
+def check_ahead(
+    checker: Checker, records: Iterable[Record], run: Run, workers: Workers, progress: Progress
+) -> None:
+    run.map_ahead(workers, partial(_stored, checker), records, _ROWS_A_SHARD, progress)
+
+
+def _stored(checker: Checker, shard: list[Record]) -> list[Row]:
+    results = _check_shard(checker, shard)
+    return [asdict(r) if isinstance(r, Failure) else r.to_dict() for r in results]
+
+
+def _check_shard(checker: Checker, shard: list[Record]) -> list[Answer | Failure]:
+    cases = [_case(record, checker.writer) for record in shard]
+    valid = [case for case in cases if isinstance(case, Case)]
+    scored = iter(check_cases(checker.setup, valid, checker.evidence))
+    results = [next(scored) if isinstance(case, Case) else case for case in cases]
+    return [
+        Failure(record_id(record), record.line, str(result), isinstance(result, InputError))
+        if isinstance(result, GroundlingError)
+        else result
+        for record, result in zip(shard, results, strict=True)
+    ]
+
+
+def _case(record: Record, writer: str | None) -> Case | InputError:
+    try:
+        return read_case(record, writer)
+    except InputError as error:
+        return error

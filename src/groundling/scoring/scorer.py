@@ -1,0 +1,140 @@
+"""The one incremental scorer: readings in, tokens and sentences out.
+
+`ask`, `stream`, `check` and `watch` all feed it a token at a time, so they can't drift apart.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+
+from groundling.answer import DIGITS, Answer, Event, Reasoning, Sentence, Token
+from groundling.engines.readings import Reading
+from groundling.probe.heads import answer_risk
+from groundling.scoring.grounding import Grounder
+from groundling.scoring.risk import Rater
+from groundling.text.reasoning import ReasoningFilter
+from groundling.text.sentences import SentenceSplitter, trimmed
+
+
+class Scorer:
+    """Scores one answer.
+
+    A token is given out once it is known which sentence it belongs to. That is at once, but for
+    the first word after a full stop. So each sentence follows its own tokens, and precedes the
+    next one's.
+    """
+
+    # The open sentence: where it starts, and its risk so far.
+    _start: int
+    _risk: float
+
+    def __init__(
+        self,
+        rater: Rater,
+        threshold: float | None,
+        thinking: bool,
+        grounder: Grounder | None = None,
+    ) -> None:
+        self._rater, self._threshold, self._grounder = rater, threshold, grounder
+        self._filter = ReasoningFilter[Reading](thinking)
+        self._splitter = SentenceSplitter()
+        self._waiting: deque[tuple[str, Reading]] = deque()
+        self._boundaries: deque[int] = deque()
+        self._text = ""  # of the tokens given out
+        self._thoughts: list[str] = []
+        self._tokens: list[Token] = []
+        self._sentences: list[Sentence] = []
+        self._open_sentence(0)
+
+    def push(self, piece: str, reading: Reading) -> list[Event]:
+        return self._advance(*self._filter.push(piece, reading), final=False)
+
+    def finish(self) -> list[Event]:
+        """No more tokens are coming."""
+        events = self._advance(*self._filter.finish(), final=True)
+        return events + self._close_sentence(len(self._text))
+
+    def seal(self) -> None:
+        """End the sentence here, whatever comes next."""
+        self.finish()
+        self._splitter = SentenceSplitter(len(self._text))
+
+    @property
+    def waiting(self) -> int:
+        """How many of the answer's last tokens haven't been given out."""
+        return len(self._waiting)
+
+    def verdict(self, risks: Sequence[float]) -> tuple[float, bool]:
+        """The risk of an answer with such sentences, and whether it is flagged."""
+        risk = float(round(answer_risk(risks), DIGITS))
+        if self._threshold is None:
+            return risk, self._rater.calibration.flags_answer(risks)
+        return risk, risk > self._threshold
+
+    def answer(self, model: str, *, id: str | int | None = None, observer: bool = False) -> Answer:
+        risk, flagged = self.verdict([sentence.risk for sentence in self._sentences])
+        return Answer(
+            id=id,
+            text=self._text,
+            risk=risk,
+            flagged=flagged,
+            model=model,
+            observer=observer,
+            calibration=self._rater.calibration.name,
+            sentences=tuple(self._sentences),
+            tokens=tuple(self._tokens),
+            reasoning="".join(self._thoughts).strip() or None,
+        )
+
+    def _advance(self, thought: str, pieces: list[tuple[str, Reading]], final: bool) -> list[Event]:
+        events: list[Event] = []
+        if thought:
+            self._thoughts.append(thought)
+            events.append(Reasoning(thought))
+        self._waiting += pieces
+        self._boundaries += self._splitter.feed("".join(piece for piece, _ in pieces), final=final)
+        while True:
+            anchor = self._next_anchor()
+            if self._boundaries and self._boundaries[0] <= anchor:
+                events += self._close_sentence(self._boundaries.popleft())
+            elif self._waiting and (final or anchor < self._splitter.settled):
+                events.append(self._score_token(*self._waiting.popleft()))
+            else:
+                return events
+
+    def _next_anchor(self) -> int:
+        """A token belongs to the sentence of its first character that isn't white space."""
+        piece = self._waiting[0][0] if self._waiting else ""
+        return len(self._text) + (len(piece) - len(piece.lstrip()) if piece.strip() else 0)
+
+    def _score_token(self, piece: str, reading: Reading) -> Token:
+        start, self._text, self._last = len(self._text), self._text + piece, reading
+        risk = self._read(piece, reading)
+        grounding = round(self._grounder.push(piece, reading), DIGITS) if self._grounder else None
+        self._tokens.append(Token(piece, start, len(self._text), risk, grounding))
+        return self._tokens[-1]
+
+    def _read(self, piece: str, reading: Reading) -> float:
+        token, sentence = self._rater.push(piece, reading)
+        if piece.strip():  # white space after a sentence doesn't change its risk
+            self._risk = round(sentence, DIGITS)
+        return round(token, DIGITS)
+
+    def _open_sentence(self, start: int) -> None:
+        self._start, self._risk = start, 0.0
+        self._rater.open_sentence()
+        if start < len(self._text):  # the last token reaches into this sentence too
+            self._read(f" {self._text[start:]}", self._last)
+
+    def _close_sentence(self, boundary: int) -> list[Event]:
+        start, end = trimmed(self._text, self._start, boundary)
+        risk = self._risk
+        self._open_sentence(boundary)
+        if start >= end:
+            return []
+        threshold = (
+            self._rater.calibration.threshold if self._threshold is None else self._threshold
+        )
+        text = self._text[start:end]
+        grounding = round(self._grounder.close(), DIGITS) if self._grounder else None
+        self._sentences.append(Sentence(text, start, end, risk, risk > threshold, grounding))
+        return [self._sentences[-1]]

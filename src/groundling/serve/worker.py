@@ -1,0 +1,72 @@
+"""The threads that run the model: one for all answers, and one for checks, evidence and traces.
+
+Hooks act only on passes of the thread that set them, so a trace never touches an answer.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from groundling.engines.batching import Reader
+from groundling.engines.replay import token_budget
+from groundling.generation.scheduler import Job, Scheduler
+from groundling.scoring.setup import Setup
+from groundling.serve.refusals import Refusal
+from groundling.serve.settings import Limits
+
+T = TypeVar("T")
+
+_CHUNKS_A_BUDGET = 8  # on a CPU, a chunk of prompt then takes about as long as a few steps
+
+
+class Engine:
+    """Its methods are for the event loop's thread."""
+
+    def __init__(self, setup: Setup, limits: Limits) -> None:
+        chunk = token_budget(setup.model) // _CHUNKS_A_BUDGET
+        self.scheduler = Scheduler(Reader(setup.model, setup.probe.layers, chunk), limits.slots)
+        self._limits, self._asides = limits, 0
+        self._side = ThreadPoolExecutor(1, "groundling-side")
+        self._wake, self._closed = threading.Event(), False
+        self._thread = threading.Thread(target=self._run, name="groundling-answers", daemon=True)
+        self._thread.start()
+
+    def submit(self, job: Job) -> None:
+        scheduler, limits = self.scheduler, self._limits
+        jobs = [
+            each for each in (*scheduler.running, *scheduler.waiting.copy()) if not each.cancelled
+        ]
+        if sum(each.size for each in jobs) >= limits.slots + limits.queue:
+            raise _busy()
+        scheduler.waiting.append(job)
+        self._wake.set()
+
+    async def aside(self, work: Callable[[], T], *, admitted: bool = False) -> T:
+        """Work that hasn't begun is dropped when this is cancelled."""
+        if self._asides > self._limits.queue and not admitted:
+            raise _busy()
+        self._asides += 1
+        try:
+            return await asyncio.wrap_future(self._side.submit(work))
+        finally:
+            self._asides -= 1
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake.set()
+        self._thread.join()
+        self._side.shutdown(cancel_futures=True)
+
+    def _run(self) -> None:
+        while self._wake.wait() and not self._closed:
+            self._wake.clear()
+            while not (self.scheduler.is_idle or self._closed):
+                self.scheduler.step()
+            if self._closed:
+                return
+
+
+def _busy() -> Refusal:
+    return Refusal("The server's queue is full. Try again shortly.", 429, code="queue_full")
