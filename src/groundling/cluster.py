@@ -4,29 +4,34 @@ An actor works in a folder of its own and sends back the files, which the driver
 the nodes need no shared disk, and a task that Ray runs twice only writes the same shard again.
 """
 
+import atexit
 import io
 import logging
 import os
 import pickle
+import secrets
+import site
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from groundling.engines.base import Model
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.identity import describe
-from groundling.engines.loading import is_gguf, load_model, quieten, stored_dtype
+from groundling.engines.loading import is_gguf, load_model, stored_dtype
+from groundling.engines.quiet import quieten
 from groundling.errors import GroundlingError, InputError, first_line, missing_extra
-from groundling.runs import Run
+from groundling.runs import Run, agree
 from groundling.saving import atomic_write
 
 try:
     import pyarrow
     import ray
     import ray.data
+    from ray._private.services import canonicalize_bootstrap_address
     from ray.cloudpickle import CloudPickler
 except ImportError as error:
     raise missing_extra(error.name or "ray", "ray") from None
@@ -44,13 +49,17 @@ class Cluster:
         if address and address.startswith("ray://"):
             raise InputError("Ray Data can't use a ray:// address. Run on a node of the cluster.")
         try:
-            ray.init(
-                address,
-                ignore_reinit_error=True,
-                include_dashboard=False,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-            )
+            joins = ray.is_initialized() or canonicalize_bootstrap_address(address)
+            with ExitStack() as stack:
+                environment = None if joins else stack.enter_context(_private_home())
+                ray.init(
+                    address if joins else "local",
+                    runtime_env={"env_vars": environment} if environment else None,
+                    ignore_reinit_error=True,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                )
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise GroundlingError(f"Can't join Ray at {address}: {first_line(error)}") from None
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
@@ -78,7 +87,7 @@ class Cluster:
         results = ray.data.from_arrow_refs(blocks).map_batches(
             _Actor,
             fn_constructor_args=(_Wanted.of(packer.model, device), job),
-            batch_size=None,
+            batch_size=1,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=min(actors, len(blocks))),
             **needs,
@@ -91,7 +100,7 @@ class Cluster:
             reason = str(error).strip().rpartition("\n")[2]
             raise GroundlingError(f"A task failed on Ray: {reason}") from None
 
-    def _share_out(self, model: Model) -> tuple[int, dict[str, Any]]:
+    def _share_out(self, model: Engine) -> tuple[int, dict[str, Any]]:
         """An actor for each GPU. Else one for each core, or as many as there is memory for."""
         if self._gpus:
             return self._gpus, {"num_gpus": 1, "num_cpus": 0}
@@ -100,6 +109,26 @@ class Cluster:
         actors = max(1, min(cores, int(self._resources.get("memory", 0) // size)))
         largest = max(int(node["Resources"].get("CPU", 1)) for node in ray.nodes())
         return actors, {"num_cpus": min(cores // actors, largest)}
+
+
+@contextmanager
+def _private_home() -> Iterator[dict[str, str]]:
+    """For starting a head. It yields what gives the workers their own home back.
+
+    Even with its statistics off, a head asks the clouds' metadata services where it runs, unless
+    a file in its home says so. It reads that some time after it has started.
+    """
+    home = TemporaryDirectory(prefix="groundling-ray-")
+    atexit.register(home.cleanup)
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    name, real = "USERPROFILE" if os.name == "nt" else "HOME", str(Path.home())
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # else it is sought in each home
+    os.environ[name] = home.name
+    try:
+        yield {name: real}
+    finally:
+        os.environ[name] = real
 
 
 def _store(run: Run, files: dict[str, bytes] | GroundlingError) -> None:
@@ -114,7 +143,7 @@ class _Packer:
     """Ray sends work between its processes as pickles. A model goes as a mere mention."""
 
     def __init__(self) -> None:
-        self.model: LanguageModel | None = None
+        self.model: Engine | None = None
 
     def pack(self, value: object) -> bytes:
         pickler = CloudPickler(buffer := io.BytesIO())
@@ -123,7 +152,7 @@ class _Packer:
         return buffer.getvalue()
 
     def _mention(self, value: object) -> str | None:
-        if isinstance(value, LanguageModel):
+        if isinstance(value, Engine):
             self.model = value
             return "model"
         return None
@@ -139,16 +168,16 @@ class _Wanted:
     description: dict[str, str | None]
 
     @classmethod
-    def of(cls, model: LanguageModel, device: str) -> "_Wanted":
+    def of(cls, model: Engine, device: str) -> "_Wanted":
         path = Path(model.name).expanduser()
         source = str(path.absolute()) if path.exists() else model.name
         return cls(source, device, "auto" if is_gguf(source) else model.precision, describe(model))
 
-    def load(self) -> LanguageModel:
+    def load(self) -> Engine:
         quieten()
         model = load_model(self.source, self.device, self.dtype)
         model.name = str(self.description["name"])
-        if describe(model) != self.description:
+        if not agree(describe(model), self.description):
             raise GroundlingError(
                 f"A node has other weights for {model.name} than this one. Give all the same files."
             )
@@ -175,7 +204,7 @@ class _Actor:
             return error
 
     @cached_property
-    def _model(self) -> LanguageModel:
+    def _model(self) -> Engine:
         return self._wanted.load()
 
     @cached_property

@@ -31,7 +31,7 @@ Messages = list[dict[str, str]]
 
 
 @dataclass(frozen=True)
-class Reply:
+class EndpointReply:
     text: str
     first: dict[str, float] = field(default_factory=dict)  # log p of the likeliest first tokens
 
@@ -60,14 +60,14 @@ class Endpoint:
 
     def reply(
         self, requests: Sequence[tuple[str, Messages]], max_tokens: int, journal: Path
-    ) -> list[Reply | InputError]:
+    ) -> list[EndpointReply | InputError]:
         """Replies to named requests. Each goes into `journal` as it arrives, and is paid for once.
 
         A request that the server can't take gets an error in its place. Any other fault is raised.
         """
         keys = [json.dumps([self.model, max_tokens, messages]) for _, messages in requests]
         keys = [hashlib.sha256(key.encode()).hexdigest() for key in keys]
-        results: dict[str, Reply | InputError] = {**_read_journal(journal)}
+        results: dict[str, EndpointReply | InputError] = {**_read_journal(journal)}
         missing = {
             k: request for k, request in zip(keys, requests, strict=True) if k not in results
         }
@@ -81,7 +81,7 @@ class Endpoint:
             except BaseException:
                 failed.set()
                 raise
-            if isinstance(reply, Reply):
+            if isinstance(reply, EndpointReply):
                 entry = [key, reply.text, reply.first] if reply.first else [key, reply.text]
                 with lock, journal.open("a", encoding="ascii") as file:
                     file.write("\n" + json.dumps(entry))  # a new line, after a torn one too
@@ -96,7 +96,7 @@ class Endpoint:
                 failed.set()  # after Ctrl-C, only those in flight finish
         return [results[key] for key in keys]
 
-    def _send(self, name: str, messages: Any, max_tokens: int) -> Reply | InputError:
+    def _send(self, name: str, messages: Any, max_tokens: int) -> EndpointReply | InputError:
         import openai
 
         while True:
@@ -115,7 +115,7 @@ class Endpoint:
                         raise
                     continue
             text, self._answered = self._content(response.text, name), True
-            return Reply(text, _first_tokens(response.text))
+            return EndpointReply(text, _first_tokens(response.text))
 
     def _do_without(self, sent: dict[str, Any], complaint: str) -> bool:
         """Give up the parameters that a server complains of. Were there any?"""
@@ -188,10 +188,10 @@ def _require_plain_url(url: str) -> None:
         )
 
 
-def _read_journal(path: Path) -> dict[str, Reply]:
+def _read_journal(path: Path) -> dict[str, EndpointReply]:
     replies = {}
     for line in path.read_bytes().splitlines() if path.exists() else []:
         with suppress(ValueError):  # torn by a kill
             key, *reply = json.loads(line)
-            replies[key] = Reply(*reply)
+            replies[key] = EndpointReply(*reply)
     return replies

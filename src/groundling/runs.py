@@ -167,8 +167,18 @@ def open_run_for(out: Path | None, job: str, settings: Mapping[str, Any]) -> Ite
         yield stack.enter_context(open_run(folder, job, settings))
 
 
+def agree(first: Any, second: Any) -> bool:
+    """Are two settings the same? Where a revision is unknown, the fingerprint decides."""
+    if not (isinstance(first, dict) and isinstance(second, dict)):
+        return bool(first == second)
+    unknown = {"revision"} if None in (first.get("revision"), second.get("revision")) else set()
+    return first.keys() == second.keys() and all(
+        agree(first[key], second[key]) for key in first.keys() - unknown
+    )
+
+
 def _refuse_other_settings(run: Run, wanted: dict[str, Any]) -> None:
-    if changed := [key for key in wanted if run.settings.get(key) != wanted[key]]:
+    if changed := [key for key in wanted if not agree(run.settings.get(key), wanted[key])]:
         raise InputError(
             f"{run.folder} holds a run with other settings ({', '.join(changed)}). "
             "Use the same ones to resume it, or choose another --out, or delete the folder."

@@ -1,4 +1,7 @@
-"""How well scores separate two classes, intervals, and agreement."""
+"""How well scores separate two classes, intervals, and agreement.
+
+A bootstrap draw is a weighting of the rows, and so is a sample that stands for a larger log.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -11,16 +14,33 @@ from numpy.typing import NDArray
 Rows = NDArray[np.intp]
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
+Figures = dict[str, Floats]  # each [weightings]
 FEWEST_OF_A_CLASS = 10  # examples, to train or calibrate on
 Z = 1.96  # standard errors, for a 95 % interval
-_DRAWS, _BINS = 1000, 10
+_DRAWS, _DRAWS_AT_ONCE, _BINS = 1000, 100, 10
 
 
 def auroc(scores: Floats, wrong: Flags) -> float:
     """The chance that a wrong example outscores a right one; a tie counts half."""
-    right = np.sort(scores[~wrong])
-    below = sum(np.searchsorted(right, scores[wrong], side).sum() for side in ("left", "right"))
-    return float(below / (2 * len(right) * wrong.sum()))
+    return float(aurocs(scores, wrong, np.ones((1, len(scores))))[0])
+
+
+def aurocs(scores: Floats, wrong: Flags, weights: Floats) -> Floats:
+    """weights [weightings, rows]. It is NaN where a class is absent."""
+    caught, false = flagged_weights(scores, wrong, weights)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.trapezoid(caught, false) / (caught[:, -1] * false[:, -1]))
+
+
+def flagged_weights(scores: Floats, wrong: Flags, weights: Floats) -> tuple[Floats, Floats]:
+    """The wrong and the right weight above each threshold, from none to all."""
+    order = np.argsort(-scores)
+    starts = np.flatnonzero(np.r_[True, np.diff(scores[order]) != 0])
+    caught, false = (
+        np.pad(np.add.reduceat((weights * side)[:, order], starts, axis=1), ((0, 0), (1, 0)))
+        for side in (wrong, ~wrong)
+    )
+    return caught.cumsum(axis=1), false.cumsum(axis=1)
 
 
 def balanced_accuracy(probabilities: Floats, labels: Flags) -> float:
@@ -54,34 +74,54 @@ def has_both(wrong: Flags, at_least: int = 1) -> bool:
     return bool(min(wrong.sum(), (~wrong).sum()) >= at_least)
 
 
-def interval(
-    metric: Callable[[Floats, Flags], float],
-    scores: Floats,
-    wrong: Flags,
-    groups: Sequence[str],
-) -> tuple[float, float]:
-    def on(rows: Rows) -> float | None:
-        return metric(scores[rows], wrong[rows]) if has_both(wrong[rows]) else None
+def resample(measure: Callable[[Floats], Figures], groups: Sequence[str]) -> Figures:
+    """The bootstrap: each figure on all rows, and then on each draw of whole groups.
 
-    return bootstrap(on, groups)
-
-
-def bootstrap(
-    statistic: Callable[[Rows], float | None], groups: Sequence[str]
-) -> tuple[float, float]:
-    """A 95 % interval. Whole groups are drawn, as their rows are related.
-
-    `statistic` is given the rows drawn, and returns None where it is undefined.
+    The same groups give the same draws, so two detectors' figures can be subtracted.
     """
-    names = np.array(groups)
-    members = [np.flatnonzero(names == name) for name in np.unique(names)]
-    random, values = np.random.default_rng(0), []
-    for _ in range(_DRAWS):
-        drawn = random.integers(len(members), size=len(members))
-        if (value := statistic(np.concatenate([members[i] for i in drawn]))) is not None:
-            values.append(value)
-    low, high = np.quantile(values, [0.025, 0.975])
-    return float(low), float(high)
+    names, member = np.unique(groups, return_inverse=True)
+    random, even = np.random.default_rng(0), np.full(len(names), 1 / len(names))
+    found = [measure(np.ones((1, len(groups))))]
+    for _ in range(_DRAWS // _DRAWS_AT_ONCE):
+        counts = random.multinomial(len(names), even, _DRAWS_AT_ONCE)
+        found.append(measure(counts[:, member].astype(float)))
+    return {name: np.concatenate([each[name] for each in found]) for name in found[0]}
+
+
+def estimate(values: Floats) -> dict[str, Any] | None:
+    """One of `resample`'s figures, with its 95 % interval; None where it is undefined."""
+    if np.isnan(values[0]):
+        return None
+    low, high = np.nanquantile(values[1:], [0.025, 0.975]).round(4).tolist()
+    return {"value": round(float(values[0]), 4), "interval": [low, high]}
+
+
+def auroc_difference(
+    first: Floats, second: Floats, wrong: Flags, groups: Sequence[str]
+) -> dict[str, Any] | None:
+    def measure(weights: Floats) -> Figures:
+        ours, theirs = (aurocs(scores, wrong, weights) for scores in (first, second))
+        return {"auroc": ours - theirs}
+
+    return estimate(resample(measure, groups)["auroc"])
+
+
+def interval(
+    metric: Callable[[Floats, Flags], float], scores: Floats, wrong: Flags, groups: Sequence[str]
+) -> list[float]:
+    """The same 95 % interval, for a metric that takes no weights."""
+
+    def on(counts: Floats) -> float:
+        rows = np.repeat(np.arange(len(counts)), counts.astype(int))
+        return metric(scores[rows], wrong[rows]) if has_both(wrong[rows]) else math.nan
+
+    drawn = resample(lambda weights: {"": np.array(list(map(on, weights)))}, groups)
+    return (estimate(drawn[""]) or {})["interval"]
+
+
+def mean_interval(values: Floats, groups: Sequence[str]) -> list[float]:
+    drawn = resample(lambda weights: {"": weights @ values / weights.sum(axis=1)}, groups)
+    return (estimate(drawn[""]) or {})["interval"]
 
 
 def share(rows: Iterable[tuple[float, str]]) -> dict[str, Any] | None:

@@ -152,3 +152,10 @@ def _encoding(head: bytes, path: Path) -> str:
     if b"\0" not in head or not _BINARY.search(head):  # NULs alone may be padding
         return "utf-8-sig"
     raise InputError(f"{path} holds binary data, not text. Save it as a text file.")
+
+
+@contextmanager
+def rereadable_name(name: str) -> Iterator[str]:
+    """For an input whose kind is told by reading it. A set's or a file's name stays as it is."""
+    with rereadable(Path(name)) as path:
+        yield name if path == Path(name) else str(path)

@@ -57,7 +57,7 @@ FIT_RELATIONS = tuple(relation for relation in _WORDING if relation not in BENCH
 
 
 @dataclass(frozen=True)
-class Question:
+class FactQuestion:
     relation: str
     question: str
     opening: str
@@ -73,7 +73,7 @@ def rows(folder: str, relation: str) -> list[dict[str, str]]:
     return fetch_lines("pararel", file)
 
 
-def load_questions(relations: Iterable[str]) -> list[Question]:
+def load_questions(relations: Iterable[str]) -> list[FactQuestion]:
     """One question per subject and relation, with all its true objects.
 
     A subject that holds its own answer (the maker of the Fiat Multipla) is left out: merely
@@ -89,5 +89,5 @@ def load_questions(relations: Iterable[str]) -> list[Question]:
         for subject, answers in objects.items():
             question, opening = (template.format(subject) for template in wording)
             if not any(answer.casefold() in question.casefold() for answer in answers):
-                questions.append(Question(relation, question, opening, tuple(answers), subject))
+                questions.append(FactQuestion(relation, question, opening, tuple(answers), subject))
     return questions

@@ -4,7 +4,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -61,6 +61,25 @@ def read_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:
                     checked = True
         before += line
     wanted.warn_of_unfound()
+
+
+def records_of(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> Iterator[Record]:
+    """The same for rows that are in memory."""
+    if isinstance(rows, str | Mapping):
+        raise InputError("Give a list of rows, each a dictionary with a `prompt` and an `answer`.")
+    wanted = Columns(columns)
+    return (_record(line, _plain(row), wanted) for line, row in enumerate(rows, 1))
+
+
+def _plain(row: object) -> object:
+    """As a file would give it. pandas has arrays for lists, and NaN for an empty cell."""
+    if not isinstance(row, Mapping):
+        return InputError(f"A row must be a dictionary, not {type(row).__name__}.")
+    try:
+        text = json.dumps(dict(row), default=lambda cell: getattr(cell, "tolist", cell.__str__)())
+    except (TypeError, ValueError, RecursionError) as error:
+        return InputError(f"This row can't be read: {error}")
+    return _JSON.decode(text)
 
 
 def _values(source: Source, columns: Columns) -> Numbered:

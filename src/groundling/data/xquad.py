@@ -7,7 +7,7 @@ from groundling.data.catalogue import fetch
 
 
 @dataclass(frozen=True)
-class Item:
+class XquadQuestion:
     title: str
     paragraph: str
     question: str
@@ -15,11 +15,11 @@ class Item:
     start: int  # of the answer in the paragraph
 
 
-def load_xquad(*, test: bool) -> list[Item]:
+def load_xquad(*, test: bool) -> list[XquadQuestion]:
     """Every third article is for development, and the rest are the test."""
     articles = json.loads(fetch("xquad", "xquad.en.json").read_bytes())["data"]
     return [
-        Item(
+        XquadQuestion(
             article["title"],
             paragraph["context"],
             qa["question"].strip(),

@@ -1,1 +1,1 @@
-"""The only code that knows an engine: loading, prompts, taps, decoding and branching."""
+"""What runs a model. No other code knows transformers or llama.cpp."""

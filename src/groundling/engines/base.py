@@ -1,28 +1,80 @@
-"""What every loaded model offers, whichever engine runs it."""
+"""An engine runs a model: sequences of tokens in, states and logits out.
+
+Writing, checking and serving are all built on `forward`.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
+import transformers
+from torch import Tensor
 
 from groundling.engines.readings import Layer
-from groundling.engines.tokenizer import Codec
+from groundling.engines.tokenizer import Tokenizer
 from groundling.errors import InputError, ModelError
 
+if TYPE_CHECKING:
+    from groundling.engines.hf.engine import TransformersEngine
 
-class Model(ABC):
+# Is shown each block's attention weights in turn: [heads, the query's last tokens, all tokens]
+Attend = Callable[[Tensor], object]
+
+_CPU_BUDGET, _ACCELERATOR_BUDGET = 512, 4096
+_MOST_IN_A_GROUP = 128
+
+
+@dataclass(eq=False)
+class KVCache:
+    """An engine's handle on tokens that it has read. It keeps them for as long as this lives.
+
+    A cache only saves time, and never changes a result, so any number of queries may build on one.
+    """
+
+    ids: list[int]
+
+
+class Query(NamedTuple):
+    """Asks for the states and logits at the `last` few of these tokens."""
+
+    ids: list[int]
+    last: int = 1
+    cache: KVCache | None = None  # of an earlier query; what the two share needn't be read again
+
+    @property
+    def cached(self) -> int:
+        """How many of its tokens the cache can stand in for."""
+        shared = common_prefix(self.cache.ids, self.ids) if self.cache else 0
+        return min(shared, len(self.ids) - self.last)
+
+
+class Output(NamedTuple):
+    states: Tensor  # [the wanted tokens of all queries, layers, width], in float32, on the CPU
+    logits: Tensor  # [the same, vocabulary], in float32
+    caches: list[KVCache]  # one for each query
+
+
+class Engine(ABC):
     name: str
-    codec: Codec
+    tokenizer: Tokenizer
     architecture: str
     depth: int
     width: int
     vocabulary: int
     window: int | None
+    revision: str | None = None  # the hub's commit, if the model came from there
+    attention_heads = 0  # of a block; 0 if it shows no attention weights
+    resumes = True  # it can go on from a cache by many tokens, so a prompt may come in chunks
 
-    @property
     @abstractmethod
-    def device(self) -> torch.device:
-        """Where inputs go."""
+    def forward(self, queries: Sequence[Query], layers: Sequence[Layer]) -> Output:
+        """Any thread may call it, with caches of its own. Shared prefixes are read once."""
+
+    @abstractmethod
+    def batch_size(self, length: int) -> int:
+        """How many sequences of this length it can keep going at once."""
 
     @property
     @abstractmethod
@@ -43,11 +95,48 @@ class Model(ABC):
         """A few values, by which these weights are known again."""
 
     @property
-    def revision(self) -> str | None:
-        return None
+    def device(self) -> torch.device:
+        """Where inputs go."""
+        return torch.device("cpu")
+
+    @property
+    def budget(self) -> int:
+        """Tokens a pass. A CPU gains nothing from more, and the logits grow with it."""
+        return _CPU_BUDGET if self.device.type == "cpu" else _ACCELERATOR_BUDGET
+
+    @property
+    def parts(self) -> tuple[Any, Any]:
+        """The model and tokenizer that a user would give to `Monitor`."""
+        return self, None
+
+    def logits_processors(
+        self, prompt: list[int], max_new_tokens: int, options: dict[str, Any]
+    ) -> tuple[Any, bool]:
+        """Those that `generate` makes of these arguments, in its order, and whether it samples."""
+        samples, processors = bool(options.get("do_sample")), transformers.LogitsProcessorList()
+        for name, neutral, kind in (
+            ("repetition_penalty", 1, transformers.RepetitionPenaltyLogitsProcessor),
+            ("temperature", 1, transformers.TemperatureLogitsWarper),
+            ("top_k", 0, transformers.TopKLogitsWarper),
+            ("top_p", 1, transformers.TopPLogitsWarper),
+        ):
+            if options.get(name, neutral) != neutral and (samples or name == "repetition_penalty"):
+                processors.append(kind(options[name]))
+        return processors, samples
+
+    def attend(self, query: Query, layers: Sequence[Layer], show: Attend) -> Output:
+        """`forward` for one query, showing its attention weights."""
+        return self.hookable("Attention").attend(query, layers, show)
+
+    def hookable(self, purpose: str) -> "TransformersEngine":
+        """Itself, if its modules can be hooked."""
+        raise ModelError(
+            f"{purpose} needs the transformers engine, and {self.name} runs on another. "
+            "Name the model's safetensors weights instead."
+        )
 
     def shows(self, layer: Layer) -> bool:
-        """Can the engine give this layer's states?"""
+        """Can it give this layer's states?"""
         return True
 
     def require_layers(self, layers: Sequence[Layer]) -> None:
@@ -64,7 +153,7 @@ class Model(ABC):
 
     def encode_after(self, prompt: list[int], answer: str) -> tuple[list[int], list[str]]:
         """An answer's tokens and their pieces, if the model can read it whole after the prompt."""
-        ids, pieces = self.codec.encode_answer(answer)
+        ids, pieces = self.tokenizer.encode_answer(answer)
         if not ids:
             raise InputError("The model's tokenizer finds no token in the answer.")
         self.require_room(len(prompt), len(ids))
@@ -81,3 +170,31 @@ class Model(ABC):
             f"{found}, but {self.name} reads at most {self.window}, the answer included. "
             "Shorten the prompt or its context, or use a model with a longer window."
         )
+
+
+def joined(outputs: Sequence[Output]) -> Output:
+    if len(outputs) == 1:
+        return outputs[0]
+    states, logits, caches = zip(*outputs, strict=True)
+    return Output(torch.cat(states), torch.cat(logits), [one for each in caches for one in each])
+
+
+def common_prefix(first: list[int], second: list[int]) -> int:
+    shorter = min(len(first), len(second))
+    if first[:shorter] == second[:shorter]:
+        return shorter
+    return next(place for place in range(shorter) if first[place] != second[place])
+
+
+def prefix_groups(texts: Sequence[list[int]], size: int, growth: int = 0) -> Iterator[slice]:
+    """Runs of about `size` tokens, in which what a text shares with its neighbour counts once."""
+    start = tokens = 0
+    for index, text in enumerate(texts):
+        shared = common_prefix(texts[index - 1], text) if index > start else 0
+        full = tokens >= size and 2 * shared < len(text)  # never part two alike
+        if full or tokens >= 2 * size or index - start == _MOST_IN_A_GROUP:
+            yield slice(start, index)
+            start, tokens, shared = index, 0, 0
+        tokens += len(text) - shared + growth
+    if texts:
+        yield slice(start, len(texts))

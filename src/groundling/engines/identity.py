@@ -5,7 +5,7 @@ from typing import Self
 
 import torch
 
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.runs import digest
 
 GGUF = "GGUF"
@@ -23,13 +23,13 @@ class Identity:
     weights: list[float]  # a few
 
     @classmethod
-    def of(cls, model: LanguageModel) -> Self:
+    def of(cls, model: Engine) -> Self:
         return cls(
             name=model.name,
             architecture=model.architecture,
             depth=model.depth,
             width=model.width,
-            tokenizer=digest(model.codec.encode_answer(_SAMPLE)[0])[:16],
+            tokenizer=digest(model.tokenizer.encode_answer(_SAMPLE)[0])[:16],
             dtype=model.precision,
             weights=model.sample_weights(),
         )
@@ -59,7 +59,7 @@ class Identity:
         return torch.allclose(ours, theirs, rtol=step, atol=1e-7)
 
 
-def describe(model: LanguageModel) -> dict[str, str | None]:
+def describe(model: Engine) -> dict[str, str | None]:
     """What a run's manifest says of its model. Another name, dtype or weight is another run."""
     identity = Identity.of(model)
     return {

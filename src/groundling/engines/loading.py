@@ -19,18 +19,20 @@ from huggingface_hub import (
     hf_hub_url,
     try_to_load_from_cache,
 )
-from huggingface_hub.utils.tqdm import enable_progress_bars
-from transformers.utils import logging as transformers_logging
 
-from groundling.engines.hf.engine import LanguageModel, TransformersModel
+from groundling.engines.base import Engine
+from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.hf.structure import require_causal
+from groundling.engines.quiet import before_loading
 from groundling.errors import GroundlingError, InputError, ModelError, first_line
+
+logger = logging.getLogger(__name__)
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _PATIENCE = 5  # seconds for the hub to answer, where the cache would do
 
 
-def load_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> LanguageModel:
+def load_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> Engine:
     if is_gguf(name := str(name)):
         return _load_gguf(name, device, dtype)
     place = pick_device(device)
@@ -43,7 +45,25 @@ def load_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> L
         module, tokenizer = load_pretrained(
             transformers.AutoModelForCausalLM, name, dtype=precision
         )
-    return TransformersModel(module.to(place), tokenizer)
+    engine = TransformersEngine(module.to(place), tokenizer)
+    if not Path(name).exists():
+        engine.revision = _revision(try_to_load_from_cache(name, "config.json"))
+    return engine
+
+
+def wrap(model: Any, tokenizer: Any) -> Engine:
+    """The engine for a model that the user has loaded."""
+    if isinstance(model, Engine):
+        return model
+    if (engine := TransformersEngine(model, tokenizer)).module.training:
+        logger.warning("The model is in training mode, so dropout will blur its scores.")
+    return engine
+
+
+def _revision(file: object) -> str | None:
+    """The hub's cache keeps a commit's files under `snapshots/COMMIT/`."""
+    found = re.search(r"/snapshots/([0-9a-f]{40})/", Path(str(file)).as_posix())
+    return found and found[1]
 
 
 def is_gguf(name: str) -> bool:
@@ -56,18 +76,20 @@ def stored_dtype(name: str) -> str:
     return next((key for key, dtype in _DTYPES.items() if dtype == stored), "float32")
 
 
-def _load_gguf(name: str, device: str, dtype: str) -> LanguageModel:
+def _load_gguf(name: str, device: str, dtype: str) -> Engine:
     """`name` is a file, or `OWNER/REPO/FILE` on the hub. Of a split file, it is the first part."""
     if dtype != "auto":
         raise InputError("A GGUF file has its own precision. Leave out --dtype.")
-    from groundling.engines.llamacpp import LlamaModel
+    from groundling.engines.llamacpp import LlamaEngine
 
     local = Path(name).expanduser()
     if (path := local if local.is_file() else _download_gguf(name)) is None:
         raise ModelError(
             f"Can't find the model {name}. Give a GGUF file, or OWNER/REPO/FILE.gguf on the hub."
         )
-    return LlamaModel(name, path, device)
+    engine = LlamaEngine(name, path, device)
+    engine.revision = None if path == local else _revision(path)
+    return engine
 
 
 def _download_gguf(name: str) -> Path | None:
@@ -131,6 +153,7 @@ def hub_place(name: str) -> tuple[str, str]:
 
 def download(repository: str, file: str) -> Path | None:
     """A file from the hub or its local cache; None if the hub has no such file."""
+    before_loading()
     try:
         return Path(hf_hub_download(repository, file))
     except Exception as error:
@@ -150,21 +173,10 @@ def pick_device(name: str) -> torch.device:
         raise InputError(f"There is no device {name!r} here. Use auto, cpu, cuda or mps.") from None
 
 
-def quieten() -> None:
-    """Hide the libraries' notes and weight-loading bars. Downloads still show their progress."""
-    transformers_logging.set_verbosity_error()
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    if (
-        transformers_logging.is_progress_bar_enabled()
-        and not constants.HF_HUB_DISABLE_PROGRESS_BARS
-    ):
-        transformers_logging.disable_progress_bar()  # which hides the hub's too
-        enable_progress_bars()
-
-
 @contextmanager
 def explained(name: str) -> Iterator[None]:
     """Turn the many ways in which loading fails into a short message."""
+    before_loading()
     try:
         yield
     except GroundlingError:

@@ -1,8 +1,9 @@
 """What a model gives away about each token. Nothing here depends on the engine."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, Self
 
 import torch
@@ -16,35 +17,51 @@ Layer = int | Literal["mean"]
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
-    """One token. The state before it predicted it; the state after it has read it."""
+class Step:
+    """One token of an answer: all that the scorer reads, whatever wrote it."""
 
-    token: int
-    before: Tensor  # [layers, width], float32, on the CPU
-    after: Tensor
-    surprise: float  # -log p of the token, from the raw logits
+    index: int  # its place in what was written
+    text: str
+    surprisal: float  # -log p of the token, from the raw logits
     entropy: float  # of the distribution that it came from, in nats
-    without: float = math.nan  # its surprise when the context is left out, if that was measured
+    token: int = -1  # where the vocabulary is known
+    # If there are states: the one that predicted it, and the one that has read it.
+    before: Tensor | None = None  # [layers, width], float32, on the CPU
+    after: Tensor | None = None
+    without: float = math.nan  # its surprisal when the context is left out, if that was measured
+    alternatives: Sequence[tuple[int, float]] = ()  # the likeliest tokens, with their log p
+    steered: bool = False  # a guard changed which token was the likeliest
+
+    def states(self) -> tuple[Tensor, Tensor]:
+        if self.before is None or self.after is None:
+            raise GroundlingError("This probe reads the model's states, and there are none.")
+        return self.before, self.after
 
 
 @dataclass(frozen=True)
 class Readings:
-    """Consecutive tokens, with one more state than tokens: the first is the prompt's last."""
+    """Consecutive steps as tensors, with one state more than tokens: the prompt's last."""
 
     tokens: list[int]
     states: Tensor  # [tokens + 1, layers, width]
-    doubt: Tensor  # [tokens, 2]: surprise and entropy
+    doubt: Tensor  # [tokens, 2]: surprisal and entropy
 
     @classmethod
-    def join(cls, readings: Sequence[Reading]) -> Self:
+    def join(cls, steps: Sequence[Step]) -> Self:
         return cls(
-            [reading.token for reading in readings],
-            torch.stack([readings[0].before, *(reading.after for reading in readings)]),
-            torch.tensor([[reading.surprise, reading.entropy] for reading in readings]),
+            [step.token for step in steps],
+            torch.stack([steps[0].states()[0], *(step.states()[1] for step in steps)]),
+            torch.tensor([[step.surprisal, step.entropy] for step in steps]),
         )
 
-    def contrasted(self, without: Sequence[float]) -> list[Reading]:
-        return [replace(each, without=w) for each, w in zip(self, without, strict=True)]
+    def steps(self, pieces: Sequence[str], without: Sequence[float] = ()) -> list[Step]:
+        rows = zip(pieces, self.doubt.tolist(), self.tokens, pairwise(self.states), strict=True)
+        return [
+            Step(
+                at, piece, surprisal, entropy, token, *states, without[at] if without else math.nan
+            )
+            for at, (piece, (surprisal, entropy), token, states) in enumerate(rows)
+        ]
 
     def first(self, count: int | None) -> "Readings":
         """The first `count` tokens; all of them for None."""
@@ -54,14 +71,9 @@ class Readings:
         tokens, start = self.tokens[chosen], chosen.start
         return Readings(tokens, self.states[start : start + len(tokens) + 1], self.doubt[chosen])
 
-    def __iter__(self) -> Iterator[Reading]:
-        for index, (surprise, entropy) in enumerate(self.doubt.tolist()):
-            before, after = self.states[index], self.states[index + 1]
-            yield Reading(self.tokens[index], before, after, surprise, entropy)
-
 
 def doubt(logits: Tensor, tokens: Tensor) -> Tensor:
-    """logits [rows, vocabulary], tokens [rows] -> surprise and entropy, [rows, 2]"""
+    """logits [rows, vocabulary], tokens [rows] -> surprisal and entropy, [rows, 2]"""
     # These kernels keep one row on one thread. Waking the others would cost more than the work.
     logits = logits.float()
     p, log_p = logits.softmax(dim=-1), logits.log_softmax(dim=-1)

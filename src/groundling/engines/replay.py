@@ -1,100 +1,82 @@
-"""Read answers that exist already, in batches."""
+"""Read answers that exist already."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from groundling.engines.engine import Ask, Engine
-from groundling.engines.hf.engine import LanguageModel, TransformersModel
-from groundling.engines.hf.hooks import forward_at
-from groundling.engines.readings import Layer, Readings, doubt
+from groundling.engines.base import Attend, Engine, KVCache, Query, common_prefix
+from groundling.engines.readings import Layer, Readings, doubt, require_finite
 
 Pair = tuple[list[int], list[int]]  # a prompt's tokens and its answer's
 
-# Tokens a pass. A CPU gains nothing from more, and the logits grow with it.
-_CPU_BUDGET, _ACCELERATOR_BUDGET = 512, 4096
-
 
 def replay(
-    model: LanguageModel, pairs: Sequence[Pair], layers: Sequence[Layer]
+    model: Engine, pairs: Sequence[Pair], layers: Sequence[Layer]
 ) -> Iterator[tuple[int, Readings]]:
     """Yield each pair's index and the readings of its answer, in any order."""
-    budget = token_budget(model)
-    if isinstance(model, Engine):
-        yield from _in_turn(model, pairs, layers, budget)
-        return
-    for batch in _batches([len(prompt) + len(answer) for prompt, answer in pairs], budget):
-        readings = _read(model, [pairs[index] for index in batch], layers, budget)
-        yield from zip(batch, readings, strict=True)
+    cache: KVCache | None = None
+    parts: list[tuple[Tensor, Tensor]] = []  # of the answer in hand
+    for batch in _batches(pairs, model.budget):
+        states, logits, (*_, cache) = model.forward(
+            [query._replace(cache=cache) for _, query, _ in batch], layers
+        )
+        following = torch.tensor([token for *_, tokens in batch for token in tokens])
+        doubts = doubt(logits, following).cpu()
+        edges = pairwise(accumulate((query.last for _, query, _ in batch), initial=0))
+        for (index, query, _), (start, end) in zip(batch, edges, strict=True):
+            parts.append((states[start:end], doubts[start:end]))
+            prompt, answer = pairs[index]
+            if len(query.ids) == len(prompt) + len(answer):
+                whole, doubted = map(torch.cat, zip(*parts, strict=True))
+                parts = []
+                yield index, Readings(answer, whole, doubted[:-1])
 
 
-def token_budget(model: LanguageModel) -> int:
-    return _CPU_BUDGET if model.device.type == "cpu" else _ACCELERATOR_BUDGET
+def surprisals(model: Engine, pairs: Sequence[Pair]) -> list[Tensor]:
+    """-log p of each token of each answer."""
+    found = dict(replay(model, pairs, []))
+    return [found[index].doubt[:, 0] for index in range(len(pairs))]
 
 
-def _in_turn(
-    model: Engine, pairs: Sequence[Pair], layers: Sequence[Layer], budget: int
-) -> Iterator[tuple[int, Readings]]:
-    """In sorted order, so that each starts from what it has in common with the last."""
-    held = None
+def _batches(pairs: Sequence[Pair], budget: int) -> Iterator[list[tuple[int, Query, list[int]]]]:
+    """A pair's index, a query, and the token that follows each wanted one.
+
+    They are sorted, so that each shares the most with the one before. A long answer takes several.
+    """
+    batch: list[tuple[int, Query, list[int]]] = []
+    tokens, before = 0, list[int]()
     for index in sorted(range(len(pairs)), key=pairs.__getitem__):
         prompt, answer = pairs[index]
-        ids, states, doubts = prompt + answer, [], []
-        following = torch.tensor([*ids[1:], 0])
+        ids = prompt + answer
         for start in range(len(prompt) - 1, len(ids), budget):
             stop = min(start + budget, len(ids))
-            found, logits, (held,) = model.read([Ask(ids[:stop], stop - start, held)], layers)
-            states.append(found)
-            doubts.append(doubt(logits, following[start:stop]))
-        yield index, Readings(answer, torch.cat(states), torch.cat(doubts)[:-1])
-
-
-def _batches(lengths: list[int], budget: int) -> Iterator[list[int]]:
-    batch: list[int] = []
-    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if batch and (len(batch) + 1) * lengths[index] > budget:
-            yield batch
-            batch = []
-        batch.append(index)
+            new = stop - min(common_prefix(before, ids), start)
+            if batch and tokens + new > budget:
+                yield batch
+                batch, tokens = [], 0
+            batch.append((index, Query(ids[:stop], stop - start), [*ids, 0][start + 1 : stop + 1]))
+            tokens, before = tokens + new, ids[:stop]
     if batch:
         yield batch
 
 
-def _read(
-    model: TransformersModel, pairs: list[Pair], layers: Sequence[Layer], budget: int
-) -> Iterator[Readings]:
-    # Padding goes on the right, where causal attention never sees it and no position shifts.
-    ids = pad_sequence(
-        [torch.tensor(prompt + answer) for prompt, answer in pairs], batch_first=True
-    )
-    wanted = torch.zeros_like(ids, dtype=torch.bool)
-    for row, (prompt, answer) in enumerate(pairs):
-        wanted[row, len(prompt) - 1 : len(prompt) + len(answer)] = True
-    following = ids.roll(-1, dims=1)
+class Inspector:
+    """Reads one answer at a time, with its logits and attention, which `replay` leaves out."""
 
-    # Only a row that is alone in its batch can exceed the budget, so chunks keep the rows in order.
-    length = ids.shape[1]
-    step = length if model.is_recurrent else budget
-    cache = None
-    states: list[Tensor] = []
-    doubts: list[Tensor] = []
-    for start in range(0, length, step):
-        chunk = slice(start, start + step)
-        found, logits, cache = forward_at(
-            model,
-            layers,
-            wanted[:, chunk],
-            input_ids=ids[:, chunk],
-            attention_mask=torch.ones_like(ids[:, : chunk.stop]),
-            cache=cache,
-            use_cache=length > step,
+    def __init__(self, model: Engine) -> None:
+        self._model = model
+        self._cache: KVCache | None = None
+
+    def read(
+        self, prompt: list[int], answer: list[int], layers: Sequence[Layer], show: Attend | None
+    ) -> tuple[Readings, Tensor]:
+        """The answer's readings, and the logits that predicted its tokens."""
+        model, query = self._model, Query(prompt + answer, len(answer) + 1, self._cache)
+        states, logits, (self._cache,) = (
+            model.attend(query, layers, show) if show else model.forward([query], layers)
         )
-        states.append(found.cpu())
-        doubts.append(doubt(logits, following[:, chunk][wanted[:, chunk]]).cpu())
-
-    sizes = wanted.sum(dim=1).tolist()
-    rows = zip(pairs, torch.cat(states).split(sizes), torch.cat(doubts).split(sizes), strict=True)
-    for (_, answer), row_states, row_doubt in rows:
-        yield Readings(answer, row_states, row_doubt[:-1])
+        doubts = doubt(logits[:-1], torch.tensor(answer)).cpu()
+        require_finite(states, doubts)
+        return Readings(answer, states, doubts), logits[:-1]

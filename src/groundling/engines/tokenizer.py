@@ -27,7 +27,7 @@ class EncodedPrompt:
     thinking: bool = False  # the template has opened a thinking block
 
 
-class Codec(ABC):
+class Tokenizer(ABC):
     """A tokenizer and its chat template. An engine gives the abstract methods."""
 
     def __init__(self, control: Mapping[str, int], is_chat: bool) -> None:

@@ -54,7 +54,7 @@ def build_counterfactuals(
     relations: Sequence[Relation],
     choice: Choice,
     limit: int | None,
-    out: Path,
+    out: Path | None,
     progress: Progress,
     complain: Complain,
 ) -> tuple[list[Fact], dict[str, int]]:

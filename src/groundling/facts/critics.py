@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from groundling.facts.fact import Fact
-from groundling.facts.writers import Request, Writer
+from groundling.facts.writers import ChatModel, ChatPrompt
 from groundling.runs import Run
 from groundling.text.words import yes_or_no
 
@@ -35,10 +35,10 @@ class Critic:
         return reasons
 
 
-def llm_critic(writer: Writer) -> Critic:
+def llm_critic(writer: ChatModel) -> Critic:
     def supports(claims: Sequence[Claim], run: Run) -> list[bool | None]:
         requests = [
-            Request(f"the critic of {fact.place}", "", _QUESTION.format(fact.passage, statement))
+            ChatPrompt(f"the critic of {fact.place}", "", _QUESTION.format(fact.passage, statement))
             for fact, statement in claims
         ]
         replies = writer.write(requests, 4, run)

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.identity import describe
 from groundling.errors import InputError
-from groundling.facts.writers import Request
+from groundling.facts.writers import ChatPrompt
 from groundling.generation.completion import complete, next_token_log_probabilities
 from groundling.runs import Run
 from groundling.text import reasoning
@@ -18,13 +18,13 @@ from groundling.text.conversation import converse
 class LocalModel:
     facts_a_shard = 32
 
-    def __init__(self, model: LanguageModel, thinking: bool = False) -> None:
+    def __init__(self, model: Engine, thinking: bool = False) -> None:
         self._model, self._thinking = model, thinking
-        self.name, self.is_chat = model.name, model.codec.is_chat
+        self.name, self.is_chat = model.name, model.tokenizer.is_chat
         self.settings: dict[str, Any] = {"model": describe(model), "thinking": thinking}
 
     def write(
-        self, requests: Sequence[Request], max_tokens: int, run: Run
+        self, requests: Sequence[ChatPrompt], max_tokens: int, run: Run
     ) -> list[str | InputError]:
         results: dict[int, str | InputError] = {}
         prompts: dict[int, tuple[list[int], str]] = {}
@@ -45,22 +45,24 @@ class LocalModel:
         results |= {indices[place]: reply(place, text) for place, text in enumerate(texts)}
         return [results[index] for index in range(len(requests))]
 
-    def _encode(self, request: Request, max_tokens: int) -> tuple[list[int], str]:
+    def _encode(self, request: ChatPrompt, max_tokens: int) -> tuple[list[int], str]:
         """The prompt, and the text that the reply has already."""
-        codec, conversation = self._model.codec, converse(request.messages)
+        tokenizer, conversation = self._model.tokenizer, converse(request.messages)
         if self.is_chat:
-            prompt = codec.encode_prompt(conversation, think=self._thinking and not request.lead)
-            ids = prompt.ids + codec.encode_answer(request.lead)[0]
+            prompt = tokenizer.encode_prompt(
+                conversation, think=self._thinking and not request.lead
+            )
+            ids = prompt.ids + tokenizer.encode_answer(request.lead)[0]
             start = reasoning.OPEN if prompt.thinking else request.lead
         else:
             text = "\n\n".join(filter(None, [conversation.for_completion(), request.lead]))
-            ids, start = codec.encode(text), request.lead
+            ids, start = tokenizer.encode(text), request.lead
         self._model.require_room(len(ids), max_tokens)
         return ids, start
 
     def next_tokens(self, texts: Sequence[str]) -> Iterator[Tensor | InputError]:
         """The log-probabilities after each plain text, outside any chat template: [vocabulary]"""
-        prompts = [self._model.codec.encode(text) for text in texts]
+        prompts = [self._model.tokenizer.encode(text) for text in texts]
         fitting = [ids for ids in prompts if self._model.fits(len(ids) + 1)]
         found = next_token_log_probabilities(self._model, fitting)
         for ids in prompts:
@@ -72,7 +74,7 @@ class LocalModel:
                 yield next(found)
 
     def first_token(self, name: str) -> int:
-        return self._model.codec.first_token(name)
+        return self._model.tokenizer.first_token(name)
 
     def token_text(self, token: int) -> str:
-        return self._model.codec.decode([token])
+        return self._model.tokenizer.decode([token])

@@ -9,7 +9,7 @@ from groundling.facts import critics
 from groundling.facts.fact import Fact, parse_fact, sample
 from groundling.facts.filters import FILTERS, rejection
 from groundling.facts.frames import Style, fill, framed
-from groundling.facts.writers import Request, Writer
+from groundling.facts.writers import ChatModel, ChatPrompt
 from groundling.runs import Progress, Row, Run, digest, open_run_for
 from groundling.text.sentences import sentence_spans
 
@@ -27,12 +27,12 @@ _REQUEST = (
 
 def write_passages(
     facts: Sequence[Fact],
-    writer: Writer | None,
+    writer: ChatModel | None,
     critic: critics.Critic | None,
     max_tokens: int,
     limit: int | None,
     seed: int,
-    out: Path,
+    out: Path | None,
     progress: Progress,
     style: Style = Style.PLAIN,
 ) -> list[Fact]:
@@ -73,10 +73,10 @@ def yields(facts: Sequence[Fact], with_critic: bool) -> dict[str, int]:
     return {name: counts[name] for name in (*FILTERS, *critics.REASONS * with_critic)}
 
 
-def _drafts(facts: Sequence[Fact], writer: Writer, max_tokens: int, run: Run) -> list[str]:
+def _drafts(facts: Sequence[Fact], writer: ChatModel, max_tokens: int, run: Run) -> list[str]:
     """A small model seldom asserts what it is told to, so a local one's reply is begun for it."""
     requests = [
-        Request(
+        ChatPrompt(
             fact.place,
             _SYSTEM,
             fill(_REQUEST, fact),

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from groundling.errors import InputError
-from groundling.remote import Endpoint, Reply
+from groundling.remote import Endpoint, EndpointReply
 from groundling.runs import Run
 from groundling.text.reasoning import without_reasoning
 
 
 @dataclass(frozen=True)
-class Request:
+class ChatPrompt:
     name: str  # for messages
     system: str
     user: str
@@ -24,13 +24,13 @@ class Request:
         return [{"role": role, "content": text} for role, text in roles.items() if text]
 
 
-class Writer(Protocol):
+class ChatModel(Protocol):
     name: str
     settings: dict[str, Any]  # all that its replies depend on, for a run's manifest
     facts_a_shard: int
 
     def write(
-        self, requests: Sequence[Request], max_tokens: int, run: Run
+        self, requests: Sequence[ChatPrompt], max_tokens: int, run: Run
     ) -> list[str | InputError]:
         """Greedy replies, with their leads and without their thinking."""
 
@@ -46,8 +46,8 @@ class RemoteModel:
         self.settings: dict[str, Any] = {"model": name, "base_url": url, "thinking": thinking}
 
     def write(
-        self, requests: Sequence[Request], max_tokens: int, run: Run
+        self, requests: Sequence[ChatPrompt], max_tokens: int, run: Run
     ) -> list[str | InputError]:
         named = [(request.name, request.messages) for request in requests]
         replies = self._endpoint.reply(named, max_tokens, run.shard("journal"))
-        return [without_reasoning(r.text) if isinstance(r, Reply) else r for r in replies]
+        return [without_reasoning(r.text) if isinstance(r, EndpointReply) else r for r in replies]

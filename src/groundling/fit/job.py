@@ -1,7 +1,7 @@
 """`fit` from end to end: gather text, label it into a run folder, train, and save the probe."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,25 +9,25 @@ from typing import Any
 import numpy as np
 
 from groundling.data.corpus import Article, load_corpus
-from groundling.data.pararel import FIT_RELATIONS, Question, load_questions
+from groundling.data.pararel import FIT_RELATIONS, FactQuestion, load_questions
 from groundling.data.wikipedia import load_wikipedia
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.identity import Identity, describe
-from groundling.engines.loading import load_model
 from groundling.engines.readings import Layer
 from groundling.errors import GroundlingError, InputError
 from groundling.fit.datasets import labelling
 from groundling.fit.datasets.examples import read_examples, read_shard
 from groundling.fit.datasets.grounding.sources import grounding_sources, read_replies
-from groundling.fit.datasets.labelling import Source
+from groundling.fit.datasets.labelling import LabelSource
 from groundling.fit.datasets.overlap import without_bench
 from groundling.fit.recipes import Recipe, candidates, find_recipe, grounding_blocks, stored_layers
-from groundling.fit.settings import Settings, with_defaults
+from groundling.fit.settings import FitSettings, with_defaults
 from groundling.fit.train.grounding import fit_grounding, lacks_memory
 from groundling.fit.train.risk import RiskHeads
-from groundling.probe.features.pooling import Features
-from groundling.probe.file import Probe, save_probe
+from groundling.probe.features import Features
+from groundling.probe.file import save_probe
 from groundling.probe.finding import open_probe, probe_for
+from groundling.probe.table import GROUNDING, Probe
 from groundling.runs import (
     MANIFEST,
     Progress,
@@ -54,16 +54,21 @@ class _Text:
     name: str
     checksum: str
     articles: list[Article]
-    questions: list[Question]
+    questions: list[FactQuestion]
     borrowed: Run | None = None
 
 
-def fit_probe(settings: Settings, progress: Progress, workers: Workers | None = None) -> Probe:
+def fit_probe(
+    load: Callable[[], Engine],
+    settings: FitSettings,
+    progress: Progress,
+    workers: Workers | None = None,
+) -> Probe:
     recipe = find_recipe(settings.recipe, settings.pooling, settings.head)
     settings = with_defaults(settings, recipe)
     earlier = open_probe(settings.risk_from) if settings.risk_from else None
     text = _gather(settings, recipe)
-    model = load_model(settings.model, settings.device, settings.dtype)
+    model = load()
     earlier = earlier and probe_for(Identity.of(model), earlier)
     choices = candidates(recipe, model, settings.layers)
     folder = folder_beside(settings.out)
@@ -93,9 +98,9 @@ def fit_probe(settings: Settings, progress: Progress, workers: Workers | None = 
 
 def _label(
     run: Run,
-    risk: list[Source],
-    grounding: Sequence[Source],
-    settings: Settings,
+    risk: list[LabelSource],
+    grounding: Sequence[LabelSource],
+    settings: FitSettings,
     progress: Progress,
     workers: Workers | None,
 ) -> None:
@@ -111,13 +116,13 @@ def _label(
 
 
 def _risk_probe(
-    model: LanguageModel,
+    model: Engine,
     run: Run,
-    sources: list[Source],
+    sources: list[LabelSource],
     text: _Text,
     recipe: Recipe,
     choices: list[Features],
-    settings: Settings,
+    settings: FitSettings,
     progress: Progress,
 ) -> Probe:
     counts = _counts(sources)
@@ -141,7 +146,7 @@ def _risk_probe(
 
 
 def _with_grounding(
-    probe: Probe, run: Run, sources: Sequence[Source], seed: int, progress: Progress
+    probe: Probe, run: Run, sources: Sequence[LabelSource], seed: int, progress: Progress
 ) -> Probe:
     layers = run.settings["layers"]
     answered = [pair for source in sources for pair in read_replies(run, source)]
@@ -151,14 +156,16 @@ def _with_grounding(
         logger.warning("The probe has no grounding head, and scores risk only. %s", fitted.reason)
     training = {**probe.training, "grounding": _counts(sources), "no_grounding": fitted.reason}
     validation = {**probe.validation, "grounding": fitted.figures}
-    return replace(probe, grounding=fitted.head, training=training, validation=validation)
+    heads = {name: head for name, head in probe.heads.items() if name != GROUNDING}
+    heads |= {GROUNDING: fitted.head} if fitted.head else {}
+    return Probe(probe.model, heads, training, validation, fitted.default)
 
 
-def _counts(sources: Sequence[Source]) -> dict[str, int]:
+def _counts(sources: Sequence[LabelSource]) -> dict[str, int]:
     return {source.name: source.count for source in sources if source.count}
 
 
-def _gather(settings: Settings, recipe: Recipe) -> _Text:
+def _gather(settings: FitSettings, recipe: Recipe) -> _Text:
     if settings.text_from:
         if settings.corpus:
             raise InputError("Give --corpus or --text-from, not both.")
@@ -186,10 +193,10 @@ def _layers(folder: Path, needed: list[Layer]) -> list[Layer]:
 
 
 def _sources(
-    model: LanguageModel, text: _Text, layers: list[Layer], recipe: Recipe, settings: Settings
-) -> list[Source]:
+    model: Engine, text: _Text, layers: list[Layer], recipe: Recipe, settings: FitSettings
+) -> list[LabelSource]:
     entities, questions, seed = settings.limit, settings.questions or 0, settings.seed
-    smalltalk, cases = recipe.smalltalk and model.codec.is_chat, settings.open_book or 0
+    smalltalk, cases = recipe.smalltalk and model.tokenizer.is_chat, settings.open_book or 0
     if text.borrowed:
         targets = (
             (recipe.source, entities),
@@ -208,7 +215,7 @@ def _sources(
     ]
 
 
-def _require_both_classes(run: Run, source: Source, settings: Settings) -> None:
+def _require_both_classes(run: Run, source: LabelSource, settings: FitSettings) -> None:
     wrong = np.array([e.wrong for shard in source.shards for e in read_examples(run, shard)], bool)
     if not has_both(wrong, FEWEST_OF_A_CLASS):
         cure = "Give a larger corpus, with names and numbers in running text, and a new --out."

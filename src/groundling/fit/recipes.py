@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from groundling.engines.base import Model
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer
 from groundling.errors import InputError
-from groundling.probe.features.pooling import POOLINGS, WORDS, Features
+from groundling.probe.features import POOLINGS, WORDS, Features
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,14 @@ def find_recipe(name: str, pooling: str | None = None, head: str | None = None) 
     return replace(recipe, pooling=pooling or recipe.pooling, head=head or recipe.head)
 
 
-def stored_layers(recipe: Recipe, model: Model, chosen: Sequence[int]) -> list[Layer]:
+def stored_layers(recipe: Recipe, model: Engine, chosen: Sequence[int]) -> list[Layer]:
     """What a run keeps of each token: enough for every published pooling, and the blocks to try."""
     blocks = sorted({1, model.depth, *_blocks(recipe, model.depth), *chosen})
     layers: list[Layer] = [*blocks, "mean"]
     return list(filter(model.shows, layers))
 
 
-def candidates(recipe: Recipe, model: Model, chosen: Sequence[int]) -> list[Features]:
+def candidates(recipe: Recipe, model: Engine, chosen: Sequence[int]) -> list[Features]:
     """The features to pick among, of those that the model's engine can give."""
     depth = model.depth
     if outside := [block for block in chosen if not 1 <= block <= depth]:
@@ -77,7 +77,7 @@ def candidates(recipe: Recipe, model: Model, chosen: Sequence[int]) -> list[Feat
     distinct = {}  # some poolings don't depend on the block
     for pooling in POOLINGS if automatic else [recipe.pooling]:
         for block in blocks:
-            features = Features(pooling, block)
+            features = Features.of(pooling, block)
             distinct[pooling, *features.layers] = features
     if not (shown := [each for each in distinct.values() if all(map(model.shows, each.layers))]):
         model.require_layers(features.layers)
@@ -93,7 +93,7 @@ def _blocks(recipe: Recipe, depth: int) -> list[int]:
     return [block_at(depth, eighths) for eighths in recipe.eighths]
 
 
-def shown_blocks(model: Model, blocks: Iterable[int]) -> list[int]:
+def shown_blocks(model: Engine, blocks: Iterable[int]) -> list[int]:
     """Those that the model's engine gives, or else the last, which every engine does."""
     return list(filter(model.shows, blocks)) or [model.depth]
 

@@ -6,12 +6,11 @@ from pathlib import Path
 from groundling import defaults
 from groundling.errors import InputError
 from groundling.fit.recipes import Recipe
-from groundling.probe.features.pooling import WORDS
+from groundling.probe.features import WORDS
 
 
 @dataclass(frozen=True)
-class Settings:
-    model: str
+class FitSettings:
     out: Path
     corpus: Path | None = None
     text_from: Path | None = None
@@ -28,11 +27,9 @@ class Settings:
     false_alarm_rate: float = defaults.FALSE_ALARM_RATE
     tagger: str = defaults.TAGGER
     seed: int = 0
-    device: str = "auto"
-    dtype: str = "auto"
 
 
-def with_defaults(settings: Settings, recipe: Recipe) -> Settings:
+def with_defaults(settings: FitSettings, recipe: Recipe) -> FitSettings:
     """Fill in the counts that follow from the recipe, and refuse flags that clash."""
     if settings.questions is None:
         settings = replace(settings, questions=round(recipe.questions * settings.limit))

@@ -1,75 +1,91 @@
-"""Continue many prompts, in groups that are small enough to pack into one sequence."""
+"""Continue many prompts at once, without scores: for `fit`, the quiz and the bench."""
 
 from collections.abc import Callable, Iterator, Sequence
+from random import Random
 
+import torch
 from torch import Tensor
 
-from groundling.engines.branching import Branch, decode_branches, next_logits, packed_surprises
-from groundling.engines.engine import common_prefix
-from groundling.engines.hf.engine import LanguageModel
-from groundling.engines.hf.layouts import can_pack
-from groundling.engines.replay import Pair, replay
+from groundling.engines.base import Engine, Query, prefix_groups
+from groundling.engines.readings import Layer, require_finite
+from groundling.generation.sequence import NextToken, TokenSequence, decode, fill
 
-# Attention over a packed group grows with its square, and the logits with its rows.
-_TOKENS_A_GROUP, _PROMPTS_A_GROUP = 2048, 128
-_TOKENS_SCORED = 384  # a group of answers needs logits at most of its tokens
+GROUP = 2048  # tokens; attention over a packed group grows with its square
+
+
+class Branch(TokenSequence):
+    """One prompt's continuation. It is greedy, unless it has a seed or a script."""
+
+    def __init__(
+        self, model: Engine, index: int, prompt: list[int], is_done: Callable[["Branch"], bool]
+    ) -> None:
+        super().__init__(model, [prompt])
+        self.index, self._is_done, self._ends = index, is_done, model.end_tokens
+        self.ended = False  # the model wrote an end token, or the script is over
+        self.random: Random | None = None  # it samples at temperature 1, with numbers of its own
+        self.script: Sequence[int] = ()  # tokens that it reads in place of its own
+
+    def choose(self, likeliest: int) -> NextToken | None:
+        token, count = likeliest, len(self.steps)
+        if count < len(self.script):
+            token = self.script[count]
+        elif self.random:
+            totals = self.reads[0].logits.softmax(dim=-1).cumsum(dim=-1)
+            token = int(torch.searchsorted(totals, totals[-1] * self.random.random()))
+        self.ended = token in self._ends or 0 < len(self.script) == count
+        if self._is_done(self) or self.ended:
+            self.reads = []  # which frees its cache
+            return None
+        return NextToken(token)
+
+
+def continue_prompts(
+    model: Engine,
+    prompts: Sequence[list[int]],
+    layers: Sequence[Layer],
+    max_tokens: int,
+    is_done: Callable[[Branch], bool],
+    seeds: Sequence[str] = (),
+    scripts: Sequence[Sequence[int]] = (),
+) -> list[Branch]:
+    """`is_done` sees a branch at the start and after each token."""
+    branches = [
+        Branch(model, index, prompt, lambda b: is_done(b) or len(b.steps) == max_tokens)
+        for index, prompt in enumerate(prompts)
+    ]
+    for branch, seed in zip(branches, seeds, strict=False):
+        branch.random = Random(seed)
+    for branch, script in zip(branches, scripts, strict=False):
+        branch.script = script
+    size = model.batch_size(max(map(len, prompts), default=0) + max_tokens)
+    for start in range(0, len(branches), size):
+        for reads in decode(branches[start : start + size]):
+            fill(model, layers, reads)
+    return branches
 
 
 def complete(
-    model: LanguageModel,
+    model: Engine,
     prompts: Sequence[list[int]],
     max_tokens: int,
     is_enough: Callable[[int, str], bool],
 ) -> list[str]:
     """Greedy text for each prompt. `is_enough` sees a prompt's index and its text so far."""
     texts = [""] * len(prompts)
-    pieces = [model.codec.detokenizer(prompt) for prompt in prompts]
-    for group in prompt_groups(prompts, max_tokens // 4):
+    for group in prefix_groups(prompts, GROUP, max_tokens // 4):
 
         def is_done(branch: Branch, first: int = group.start) -> bool:
             index = first + branch.index
-            if branch.readings:
-                texts[index] += pieces[index].push(branch.readings[-1].token)
+            texts[index] += branch.steps[-1].text if branch.steps else ""
             return is_enough(index, texts[index])
 
-        decode_branches(model, prompts[group], [], max_tokens, is_done)
+        continue_prompts(model, prompts[group], [], max_tokens, is_done)
     return texts
 
 
-def next_token_log_probabilities(
-    model: LanguageModel, prompts: Sequence[list[int]]
-) -> Iterator[Tensor]:
+def next_token_log_probabilities(model: Engine, prompts: Sequence[list[int]]) -> Iterator[Tensor]:
     """For each prompt in turn: [vocabulary]"""
-    for group in prompt_groups(prompts, 0):
-        yield from next_logits(model, prompts[group]).log_softmax(dim=-1)
-
-
-def surprises(model: LanguageModel, pairs: Sequence[Pair]) -> list[Tensor]:
-    """-log p of each token of each answer. What short pairs have in common is read once."""
-    texts = [prompt + answer for prompt, answer in pairs]
-    short = [i for i, t in enumerate(texts) if len(t) <= _TOKENS_SCORED and can_pack(model, len(t))]
-    short.sort(key=texts.__getitem__)
-    found: dict[int, Tensor] = {}
-    for group in prompt_groups([texts[index] for index in short], 0, _TOKENS_SCORED):
-        scored = packed_surprises(model, [pairs[index] for index in short[group]])
-        found |= zip(short[group], scored, strict=True)
-    rest = [index for index in range(len(pairs)) if index not in found]
-    for place, readings in replay(model, [pairs[index] for index in rest], []):
-        found[rest[place]] = readings.doubt[:, 0]
-    return [found[index] for index in range(len(pairs))]
-
-
-def prompt_groups(
-    prompts: Sequence[list[int]], expected_growth: int, size: int = _TOKENS_A_GROUP
-) -> Iterator[slice]:
-    """Runs of prompts. What one shares with its neighbour is read once, and so counts once."""
-    start = tokens = 0
-    for index, prompt in enumerate(prompts):
-        shared = common_prefix(prompts[index - 1], prompt) if index > start else 0
-        full = tokens >= size and 2 * shared < len(prompt)  # never part two alike
-        if full or tokens >= 2 * size or index - start == _PROMPTS_A_GROUP:
-            yield slice(start, index)
-            start, tokens, shared = index, 0, 0
-        tokens += len(prompt) - shared + expected_growth
-    if prompts:
-        yield slice(start, len(prompts))
+    for group in prefix_groups(prompts, GROUP):
+        logits = model.forward(list(map(Query, prompts[group])), []).logits.cpu()
+        require_finite(logits.amax(dim=-1))
+        yield from logits.log_softmax(dim=-1)

@@ -1,163 +1,175 @@
-"""Write an answer under its guards, a sentence at a time.
+"""Write an answer, under its guards if it has any. They act a sentence at a time."""
 
-A writer runs no model. It yields what it needs read, so that its caller can batch it with others.
-"""
-
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from groundling.answer import Action, Answer, Event, Reasoning, Sentence
-from groundling.engines.batching import Past, Read
+from groundling.answer import Action, Answer, Reasoning, Sentence
+from groundling.engines.base import KVCache
 from groundling.errors import InputError
-from groundling.generation.sampler import Chooser
-from groundling.generation.sequence import Ending, Order, Pen, Stretch
+from groundling.generation.candidate import Candidate, Ending, Segment
+from groundling.generation.request import Emitted, Request
+from groundling.generation.sampler import Sampler
+from groundling.generation.sequence import Read, decode
 from groundling.generation.transcript import Transcript
 from groundling.guard import ABSTAIN, BEST_OF, GROUND, RETRIEVE, STOP, Guard
 from groundling.text.conversation import as_documents
 from groundling.text.novelty import new_words, says_as_much, without_details
 from groundling.text.words import content_words
 
-Writing = Generator[list[Read] | Event | Action, None, None]
+Writing = Iterator[list[Read] | Emitted]
 
 _SPARE = 24  # tokens that a candidate may take beyond twice the original's
 _QUERY = 1000  # characters of the question
 _ROOM = 32  # tokens that found documents must leave in the window, beyond the doubtful sentence
 
 
-class Writer:
-    """`past` is the prompt, if it has been read for another answer."""
+class Generation:
+    """Yields what it needs read, and what is to be shown.
 
-    def __init__(self, order: Order, past: Past | None = None) -> None:
-        chooser = Chooser(order.setup.model, order.prompt.ids, order.sampling, order.penalties)
-        self.pen, self.transcript = Pen(order, chooser, [past] if past else []), Transcript()
-        self._stretch = Stretch([], None)  # the one in hand
-        self._asked = content_words(order.conversation.question)
+    `cache` holds the prompt, if that has been read for another answer.
+    """
+
+    def __init__(self, request: Request, cache: KVCache | None = None) -> None:
+        sampler = Sampler(
+            request.setup.model, request.prompt.ids, request.sampling, request.penalties
+        )
+        self.candidate, self.transcript = Candidate(request, sampler, [cache]), Transcript()
+        self._segment = Segment([], None)  # the one in hand
+        self._asked = content_words(request.conversation.question)
         self._searches = 0
         self._withheld: set[str] = set()  # doubtful names and numbers
 
     def __iter__(self) -> Writing:
-        if guard := self.pen.order.guard:
+        if guard := self.candidate.request.guard:
             return self._guarded(guard)
         return self._unguarded()
 
     @property
     def answer(self) -> Answer:
-        return self.transcript.answer(self.pen.scorer, self.pen.order.setup.model.name)
+        return self.transcript.answer(
+            self.candidate.scorer, self.candidate.request.setup.model.name
+        )
 
     def _unguarded(self) -> Writing:
-        while not self.pen.ending:
-            yield from _advance([self.pen])
-            while self.pen.events:
-                yield from self.transcript.add(*self.pen.events.popleft())
+        while not self.candidate.finished:
+            yield from decode([self.candidate], lambda candidate: candidate.events)
+            while self.candidate.events:
+                yield from self.transcript.add(*self.candidate.events.popleft())
 
     def _guarded(self, guard: Guard) -> Writing:
         repairs = {RETRIEVE: self._retrieve, BEST_OF: self._best_of}
-        while self.pen.events or not self.pen.ending:
-            yield from self._next_stretch()
+        while self.candidate.events or not self.candidate.finished:
+            yield from self._next_segment()
             for kind, repair in repairs.items():
-                if kind in guard.kinds and self._is_doubtful and self._stretch.tokens:
+                if kind in guard.kinds and self._is_doubtful and self._segment.tokens:
                     yield from repair(guard)
             if guard.kinds & {ABSTAIN, STOP} and (self._is_doubtful or self._repeats_withheld):
                 yield from self._withhold(guard)
                 continue
-            if self._stretch.sentence and any(step.steered for _, step in self._stretch.tokens):
+            if self._segment.sentence and any(step.steered for _, step in self._segment.tokens):
                 yield from self._record(GROUND, "steered")
-            yield from self.transcript.show(self._stretch)
+            yield from self.transcript.show(self._segment)
 
-    def _next_stretch(self) -> Writing:
-        pen = self.pen
-        while not pen.has_stretch:
-            yield from _advance([pen])
-            while pen.events and isinstance(pen.events[0][0], Reasoning):
-                yield from self.transcript.add(*pen.events.popleft())
-        self._stretch = pen.take_stretch()
+    def _next_segment(self) -> Writing:
+        def is_thinking(candidate: Candidate) -> bool:
+            return bool(candidate.events) and isinstance(candidate.events[0].event, Reasoning)
+
+        candidate = self.candidate
+        while not candidate.has_segment:
+            yield from decode(
+                [candidate], lambda candidate: candidate.has_segment or is_thinking(candidate)
+            )
+            while is_thinking(candidate):
+                yield from self.transcript.add(*candidate.events.popleft())
+        self._segment = candidate.take_segment()
 
     def _retrieve(self, guard: Guard) -> Writing:
         if self._searches == guard.searches:
             return
         self._searches += 1
         assert callable(guard.search)
-        conversation = self.pen.order.conversation
+        conversation = self.candidate.request.conversation
         # The sentence tells what is wanted, but its own names and numbers would mislead.
-        topic = without_details(self._stretch.text, self._known)
+        topic = without_details(self._segment.text, self._known)
         found = as_documents(guard.search(f"{conversation.question[-_QUERY:]} {topic}"))
-        order, found = self._adding([text for text in found if not conversation.holds(text)])
+        request, found = self._adding([text for text in found if not conversation.holds(text)])
         if found:
-            pen = self.pen.rewound(self._start, order)
-            yield from _advance_until([pen], lambda pen: pen.has_stretch)
-            if (stretch := pen.take_stretch()).sentence:
+            candidate = self.candidate.rewound(self._start, request)
+            yield from decode([candidate], lambda candidate: candidate.has_segment)
+            if (segment := candidate.take_segment()).sentence:
                 yield from self._record(RETRIEVE, "rewritten", 1, found)
-                self.pen, self._stretch = pen, stretch
+                self.candidate, self._segment = candidate, segment
                 return
         yield from self._record(RETRIEVE, "kept", len(found[:1]))
 
-    def _adding(self, found: list[str]) -> tuple[Order, list[str]]:
-        """The order with as many of the documents as there is room for."""
-        order = self.pen.order
-        model, needed = order.setup.model, len(self.pen.steps) + _ROOM
+    def _adding(self, found: list[str]) -> tuple[Request, list[str]]:
+        """The request with as many of the documents as there is room for."""
+        request = self.candidate.request
+        model, needed = request.setup.model, len(self.candidate.steps) + _ROOM
         for count in range(len(found), 0, -1):
-            conversation = order.conversation.adding(found[:count])
-            prompt = model.codec.encode_prompt(conversation)
+            conversation = request.conversation.adding(found[:count])
+            prompt = model.tokenizer.encode_prompt(conversation)
             size = len(prompt.ids)
-            if model.fits(size + needed) and size <= (order.longest_prompt or size):
-                return replace(order, conversation=conversation, prompt=prompt), found[:count]
-        return order, []
+            if model.fits(size + needed) and size <= (request.longest_prompt or size):
+                return replace(request, conversation=conversation, prompt=prompt), found[:count]
+        return request, []
 
     def _best_of(self, guard: Guard) -> Writing:
-        start, original = self._start, self._stretch
+        start, original = self._start, self._segment
         longest = start + 2 * len(original.tokens) + _SPARE
-        pens = [self.pen.rewound(start, explores=True) for _ in range(guard.candidates)]
-        yield from _advance_until(pens, lambda pen: pen.has_stretch or len(pen.steps) > longest)
+        rivals = [self.candidate.rewound(start, explores=True) for _ in range(guard.candidates)]
+        yield from decode(
+            rivals, lambda candidate: candidate.has_segment or len(candidate.steps) > longest
+        )
         best, winner = original, None
-        for pen in pens:
-            stretch = pen.take_stretch()
-            cut_off = pen.ending not in (None, Ending.NATURAL) and not pen.events
+        for candidate in rivals:
+            segment = candidate.take_segment()
+            cut_off = candidate.ending not in (None, Ending.NATURAL) and not candidate.events
             if (
-                stretch.sentence
+                segment.sentence
                 and best.sentence
-                and stretch.sentence.risk < best.sentence.risk
+                and segment.sentence.risk < best.sentence.risk
                 and not cut_off
-                and stretch.text.strip() != original.text.strip()
-                and says_as_much(stretch.text, original.text, self._known)
+                and segment.text.strip() != original.text.strip()
+                and says_as_much(segment.text, original.text, self._known)
             ):
-                best, winner = stretch, pen
-        yield from self._record(BEST_OF, "rewritten" if winner else "kept", len(pens))
+                best, winner = segment, candidate
+        yield from self._record(BEST_OF, "rewritten" if winner else "kept", len(rivals))
         if winner:  # what follows is chosen as the user asked, and not by exploring
-            self._stretch, end = best, winner.steps.index(best.tokens[-1][1]) + 1
-            self.pen = winner if winner.ending and not winner.events else winner.rewound(end)
+            self._segment, end = best, best.tokens[-1][1].index + 1
+            self.candidate = winner if winner.ending and not winner.events else winner.rewound(end)
 
     def _withhold(self, guard: Guard) -> Writing:
         yield from self._record(STOP if STOP in guard.kinds else ABSTAIN, "withheld")
-        yield from self.transcript.withhold(self._stretch, guard.notice.strip())
+        yield from self.transcript.withhold(self._segment, guard.notice.strip())
         if STOP in guard.kinds:
-            self.pen.events.clear()
-            self.pen.ending = Ending.NATURAL
+            self.candidate.stop()
             return
         # The model goes on from the sentence, and takes a name that it has written for a fact.
-        order, tokens = self.pen.order, [token for token, _ in self._stretch.tokens]
-        level = order.setup.level(bool(order.conversation.documents)) / 2
+        request, tokens = self.candidate.request, [token for token, _ in self._segment.tokens]
+        level = request.setup.level(bool(request.conversation.documents)) / 2
         risks = [token.risk for token in tokens for _ in token.text]
         self._withheld.update(
             word.folded
-            for word in new_words(self._stretch.text, self._known)
+            for word in new_words(self._segment.text, self._known)
             if word.is_detail and not word.opens and max(risks[word.start : word.end]) > level
         )
 
     def _record(
         self, guard: str, outcome: str, tries: int = 0, documents: Sequence[str] = ()
-    ) -> Iterator[Event | Action]:
-        sentence = self._stretch.sentence
+    ) -> Iterator[Emitted]:
+        sentence = self._segment.sentence
         assert isinstance(sentence, Sentence)
         action = Action(guard, outcome, 0, sentence.text, sentence.risk, tries, tuple(documents))
         return iter(self.transcript.add(action))
 
     @property
     def _is_doubtful(self) -> bool:
-        return bool(self._stretch.sentence and self._stretch.sentence.flagged)
+        return bool(self._segment.sentence and self._segment.sentence.flagged)
 
     @property
     def _repeats_withheld(self) -> bool:
-        words = new_words(self._stretch.text, ()) if self._stretch.sentence else []
+        words = new_words(self._segment.text, ()) if self._segment.sentence else []
         return any(word.is_detail and word.folded in self._withheld for word in words)
 
     @property
@@ -166,8 +178,8 @@ class Writer:
 
     @property
     def _start(self) -> int:
-        """The steps before the stretch in hand."""
-        return self.pen.steps.index(self._stretch.tokens[0][1])
+        """The steps before the segment in hand."""
+        return self._segment.tokens[0][1].index
 
 
 def as_guard(guard: object) -> Guard | None:
@@ -176,14 +188,3 @@ def as_guard(guard: object) -> Guard | None:
     if guard is None or isinstance(guard, Guard):
         return guard
     raise InputError("A guard is a name, such as 'abstain', or a groundling.Guard.")
-
-
-def _advance(pens: Sequence[Pen]) -> Writing:
-    yield [read for pen in pens for read in pen.reads]
-    for pen in pens:
-        pen.advance()
-
-
-def _advance_until(pens: Sequence[Pen], is_done: Callable[[Pen], bool]) -> Writing:
-    while going := [pen for pen in pens if not is_done(pen)]:
-        yield from _advance(going)

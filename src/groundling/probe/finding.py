@@ -7,7 +7,8 @@ from pathlib import Path
 from groundling.engines.identity import Identity
 from groundling.engines.loading import download, hub_place
 from groundling.errors import ProbeError
-from groundling.probe.file import Probe, load_probe
+from groundling.probe.file import load_probe
+from groundling.probe.table import Probe
 
 logger = logging.getLogger(__name__)
 

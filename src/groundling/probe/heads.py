@@ -1,4 +1,4 @@
-"""The classifier, and the map from its output to a risk and an alarm."""
+"""A head: what it reads, its network, and the map from its output to a risk and an alarm."""
 
 import math
 from collections.abc import Sequence
@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import linear
 
-Vector = NDArray[np.float32]
+from groundling.probe.features import Features
+from groundling.probe.features.group import Group, Vector
 
 # The answer lengths, in sentences, at which the answer's threshold is stored.
 ANSWER_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
 
 
 @dataclass(frozen=True)
-class Head:
+class Network:
     """Linear layers with ReLU between them. Input scaling is folded into the first."""
 
     layers: Sequence[tuple[Tensor, Tensor]]  # weight, bias
@@ -66,11 +66,32 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Variant:
-    """A head for one kind of answer, with a calibration of its own."""
+class Head:
+    """It gives log-odds. One that gives a risk has a calibration."""
 
-    head: Head
-    calibration: Calibration
+    features: Features
+    network: Network
+    calibration: Calibration | None = None
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return self.network(features)
+
+    def of_one(self, features: Vector) -> float:
+        return self.network.of_one(features)
+
+    @property
+    def groups(self) -> dict[str, Group]:
+        return self.features.groups
+
+    @property
+    def layer(self) -> int:
+        return self.features.layer
+
+    @property
+    def calibrated(self) -> Calibration:
+        if self.calibration is None:
+            raise ValueError("a risk head has no calibration")
+        return self.calibration
 
 
 def sigmoid(logit: float) -> float:

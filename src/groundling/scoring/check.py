@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from groundling.answer import Answer
 from groundling.data.cases import Case
-from groundling.engines.readings import Reading
-from groundling.engines.replay import replay
+from groundling.engines.readings import Step
+from groundling.engines.replay import replay, surprisals
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import GroundlingError, InputError
-from groundling.generation.completion import surprises
 from groundling.scoring.evidence import with_evidence
 from groundling.scoring.setup import Setup
 from groundling.text import reasoning
@@ -37,13 +36,15 @@ def check_cases(
         except InputError as error:
             results[index] = error
     bare = {index: (each.bare.ids, each.ids) for index, each in encoded.items() if each.bare}
-    without = dict(zip(bare, surprises(setup.model, list(bare.values())), strict=True))
+    without = dict(zip(bare, surprisals(setup.model, list(bare.values())), strict=True))
     indices, pairs = list(encoded), [(each.prompt.ids, each.ids) for each in encoded.values()]
     for place, found in replay(setup.model, pairs, setup.probe.layers):
         index = indices[place]
-        readings = found.contrasted(without[index].tolist()) if index in without else found
+        steps = found.steps(
+            encoded[index].pieces, without[index].tolist() if index in without else ()
+        )
         try:
-            results[index] = _score(setup, cases[index], encoded[index], readings, evidence)
+            results[index] = _score(setup, cases[index], encoded[index], steps, evidence)
         except GroundlingError as error:
             results[index] = error
     return [results[index] for index in range(len(cases))]
@@ -51,24 +52,24 @@ def check_cases(
 
 def _encode(setup: Setup, case: Case) -> _Encoded:
     model, conversation = setup.model, case.conversation()
-    prompt, bare = model.codec.encode_prompt(conversation), setup.bare(conversation)
+    prompt, bare = model.tokenizer.encode_prompt(conversation), setup.bare(conversation)
     if not valid_text(case.text, "The answer").strip():
         raise InputError("The answer is empty, so there is nothing to score.")
     if reasoning.CLOSE not in case.text:  # logs often keep the answer without the thinking
-        prompt = model.codec.close_thinking(prompt)
-        bare = bare and model.codec.close_thinking(bare)
+        prompt = model.tokenizer.close_thinking(prompt)
+        bare = bare and model.tokenizer.close_thinking(bare)
     ids, pieces = model.encode_after(prompt.ids, case.text)
     return _Encoded(conversation, prompt, bare, ids, pieces)
 
 
 def _score(
-    setup: Setup, case: Case, encoded: _Encoded, readings: Iterable[Reading], evidence: bool
+    setup: Setup, case: Case, encoded: _Encoded, steps: Iterable[Step], evidence: bool
 ) -> Answer:
     model, conversation = setup.model, encoded.conversation
     foreign = case.is_by_another(model.name)
     scorer = setup.scorer(encoded.prompt, conversation.documents, foreign=foreign)
-    for piece, reading in zip(encoded.pieces, readings, strict=True):
-        scorer.push(piece, reading)
+    for step in steps:
+        scorer.push(step)
     scorer.finish()
     answer = scorer.answer(model.name, id=case.id, observer=not case.is_by(model.name))
     return with_evidence(model, conversation, answer) if evidence else answer

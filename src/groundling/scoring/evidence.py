@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from groundling.answer import Answer, Evidence
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.readings import require_finite
-from groundling.generation.completion import surprises
+from groundling.engines.replay import surprisals
 from groundling.text.conversation import Conversation
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import Sources, Words, fold, token_words
@@ -27,14 +27,14 @@ _ONE_BY_ONE = 12  # with more sentences than this, runs of them are tried first
 _RUNS_KEPT, _MOST = 3, 3  # runs looked into, and pieces of evidence, for each answer sentence
 # In nats. Where the model knew a fact already nothing gains, so holding its words counts too.
 _FOR_THE_WORDS = 1.0
-_LEAST, _OF_THE_SURPRISE = 0.6, 0.15  # what a gain must reach
+_LEAST, _OF_THE_SURPRISAL = 0.6, 0.15  # what a gain must reach
 # A sentence without the claim's words may be a paraphrase, but more often only sets the topic.
-_FEW_WORDS, _UNLIKE_LEAST, _UNLIKE_OF_THE_SURPRISE = 0.05, 3.0, 0.5
+_FEW_WORDS, _UNLIKE_LEAST, _UNLIKE_OF_THE_SURPRISAL = 0.05, 3.0, 0.5
 # An answer often copies more from an aside than from the sentence that answers the question.
 _FOR_THE_QUESTION, _OF_THE_BEST = 0.75, 0.5
 
 
-def with_evidence(model: LanguageModel, conversation: Conversation, answer: Answer) -> Answer:
+def with_evidence(model: Engine, conversation: Conversation, answer: Answer) -> Answer:
     """The answer with each sentence's evidence, the strongest first."""
     spans = [
         Evidence(document, *span)
@@ -53,10 +53,10 @@ def with_evidence(model: LanguageModel, conversation: Conversation, answer: Answ
 
 
 class _Ablations:
-    def __init__(self, model: LanguageModel, conversation: Conversation, answer: Answer) -> None:
+    def __init__(self, model: Engine, conversation: Conversation, answer: Answer) -> None:
         self._model, self._conversation = model, conversation
-        self._ids, pieces = model.codec.encode_answer(answer.text)
-        prompt = model.codec.decode(model.codec.encode_prompt(conversation).ids)
+        self._ids, pieces = model.tokenizer.encode_answer(answer.text)
+        prompt = model.tokenizer.decode(model.tokenizer.encode_prompt(conversation).ids)
         sources, self._words = Sources(conversation.documents, prompt), token_words(pieces)
         claims = torch.tensor([word.claim(sources) if word else 0.0 for word in self._words])
         ends = torch.tensor(list(accumulate(map(len, pieces))))
@@ -67,7 +67,7 @@ class _Ablations:
 
     def cost(self, choices: Sequence[Kept]) -> Tensor:
         """How poorly each choice of spans explains each answer sentence: [choices, sentences]"""
-        return self._surprise(choices) - _FOR_THE_WORDS * self.shared(choices)
+        return self._surprisal(choices) - _FOR_THE_WORDS * self.shared(choices)
 
     def shared(self, choices: Sequence[Kept]) -> Tensor:
         """The share of each answer sentence's claims whose words a choice holds."""
@@ -90,13 +90,15 @@ class _Ablations:
         documents = self._conversation.documents
         return fold(" ".join(documents[span.document][span.start : span.end] for span in kept))
 
-    def _surprise(self, choices: Sequence[Kept]) -> Tensor:
+    def _surprisal(self, choices: Sequence[Kept]) -> Tensor:
         # The thinking is left out, since it would repeat what was taken away.
-        codec, window = self._model.codec, self._model.window or math.inf
-        prompts = [codec.encode_prompt(self._conversation.keeping(c), think=False) for c in choices]
+        tokenizer, window = self._model.tokenizer, self._model.window or math.inf
+        prompts = [
+            tokenizer.encode_prompt(self._conversation.keeping(c), think=False) for c in choices
+        ]
         # Tokenised afresh, an answer that filled the window may no longer fit.
         room = int(min(len(self._ids), window - max(len(prompt.ids) for prompt in prompts)))
-        found = surprises(self._model, [(prompt.ids, self._ids[:room]) for prompt in prompts])
+        found = surprisals(self._model, [(prompt.ids, self._ids[:room]) for prompt in prompts])
         require_finite(*found)
         return torch.stack(found) @ self._weights[:, :room].T
 
@@ -113,8 +115,8 @@ def _search(ablations: _Ablations, spans: list[Evidence]) -> list[Kept]:
     unlike = ablations.shared(alone) < _FEW_WORDS
     needed = torch.where(
         unlike,
-        _UNLIKE_LEAST + _UNLIKE_OF_THE_SURPRISE * costs[0],
-        _LEAST + _OF_THE_SURPRISE * costs[0],
+        _UNLIKE_LEAST + _UNLIKE_OF_THE_SURPRISAL * costs[0],
+        _LEAST + _OF_THE_SURPRISAL * costs[0],
     )
     scores = gains / gains.amax(dim=0) + _FOR_THE_QUESTION * ablations.relevance(alone)[:, None]
     scores[gains < needed] = 0

@@ -2,31 +2,29 @@
 
 import math
 
-from groundling.engines.readings import Reading, overflow
+from groundling.engines.readings import Step, overflow
 from groundling.probe.features.grounding import HEAD, WordReader
-from groundling.probe.file import Probe
+from groundling.probe.features.group import FeatureReader
 from groundling.probe.heads import sigmoid
+from groundling.probe.table import GROUNDING, Probe
 from groundling.text.words import Sources
 
 
-class Grounder:
+class GroundingScorer:
     """A word's score is that of its last token. Punctuation repeats the score before it."""
 
     def __init__(self, probe: Probe, method: str, sources: Sources) -> None:
         self._reader = WordReader(sources)
-        self._head = probe.grounding if method == HEAD else None
-        self._column = probe.layers.index(self._head.layer) if self._head else 0
+        self._features = FeatureReader(sources, probe.layers, probe.heads)
+        self._logit = self._features.head(GROUNDING) if method == HEAD else self._reader.contrast
         self._scores: list[float] = []  # of each token
         self._closed = 0  # words that earlier sentences hold
 
-    def push(self, piece: str, reading: Reading) -> float:
+    def push(self, step: Step) -> float:
         score = self._scores[-1] if self._scores else 0.5
-        if self._reader.push(piece, reading):
-            if self._head:
-                logit = self._head.head.of_one(self._reader.vector(self._column))
-            else:
-                logit = self._reader.contrast()
-            if not math.isfinite(logit):
+        self._features.push(step)
+        if self._reader.push(step):
+            if not math.isfinite(logit := self._logit()):
                 raise overflow()
             score = sigmoid(logit)
         self._scores.append(score)

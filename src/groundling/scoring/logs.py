@@ -41,9 +41,10 @@ class Checker:
     def settings(self) -> dict[str, Any]:
         """All that a row's result depends on, besides the row. What isn't used is None."""
         setup, probe = self.setup, self.setup.probe
+        features = {"pooling": probe.features.pooling, "layer": probe.features.layer}
         return {
             "model": describe(setup.model),
-            "probe": digest([asdict(probe.calibration), asdict(probe.features), probe.training]),
+            "probe": digest([asdict(probe.calibration), features, probe.training]),
             "threshold": setup.threshold,
             "writer": self.writer,
             "grounding": setup.method,
@@ -55,6 +56,14 @@ class Checker:
         setup, case = self.setup, read_case(record, self.writer)
         has_context = bool(case.conversation().documents)
         return setup.level(has_context, case.is_by_another(setup.model.name))
+
+    def results(self, records: Iterable[Record]) -> Iterator[Answer | GroundlingError]:
+        records = iter(records)
+        while shard := list(islice(records, _ROWS_A_SHARD)):
+            cases = [_case(record, self.writer) for record in shard]
+            valid = [case for case in cases if isinstance(case, Case)]
+            scored = iter(check_cases(self.setup, valid, self.evidence))
+            yield from (next(scored) if isinstance(case, Case) else case for case in cases)
 
 
 def check_log(
@@ -82,15 +91,11 @@ def _stored(checker: Checker, shard: list[Record]) -> list[Row]:
 
 
 def _check_shard(checker: Checker, shard: list[Record]) -> list[Answer | Failure]:
-    cases = [_case(record, checker.writer) for record in shard]
-    valid = [case for case in cases if isinstance(case, Case)]
-    scored = iter(check_cases(checker.setup, valid, checker.evidence))
-    results = [next(scored) if isinstance(case, Case) else case for case in cases]
     return [
         Failure(record_id(record), record.line, str(result), isinstance(result, InputError))
         if isinstance(result, GroundlingError)
         else result
-        for record, result in zip(shard, results, strict=True)
+        for record, result in zip(shard, checker.results(shard), strict=True)
     ]
 
 

@@ -1,34 +1,40 @@
 """`Monitor`: a model and its probe."""
 
+import asyncio
 import logging
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
 from groundling import defaults
 from groundling.answer import Action, Answer, Event
-from groundling.data.cases import Case
+from groundling.data.cases import COLUMNS, Case
+from groundling.data.records import records_of
 from groundling.data.search import Index
-from groundling.engines.batching import Reader
-from groundling.engines.decoding import Sampling, decode
 from groundling.engines.hf import watching
-from groundling.engines.hf.engine import parts_of, require_transformers, wrap
 from groundling.engines.identity import Identity
-from groundling.engines.loading import load_model
-from groundling.engines.replay import token_budget
+from groundling.engines.loading import load_model, wrap
 from groundling.errors import GroundlingError, InputError
-from groundling.generation.guards import Writer, as_guard
-from groundling.generation.sequence import Ending, Order
+from groundling.generation.candidate import Ending
+from groundling.generation.guards import Generation, as_guard
+from groundling.generation.request import Request
+from groundling.generation.sampler import Sampling
+from groundling.generation.sequence import run
 from groundling.guard import Guard
 from groundling.probe.finding import open_probe, probe_for
 from groundling.scoring.check import check_cases
 from groundling.scoring.evidence import with_evidence
+from groundling.scoring.logs import Checker
 from groundling.scoring.setup import Setup, require_method
-from groundling.scoring.watch import Rows
+from groundling.scoring.watch import WatchedRows
 from groundling.text.conversation import Context, Prompt, as_documents, converse
+from groundling.trace.jobs import trace_prompt
+from groundling.trace.result import Trace
+from groundling.trace.settings import Mask, TraceOptions
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +86,7 @@ class Stream(Iterator[Event | Action]):
 class Watched:
     """What `Monitor.watch` yields."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: WatchedRows) -> None:
         self._rows = rows
 
     @property
@@ -114,8 +120,8 @@ class Monitor:
         named = None if probe is None else open_probe(probe)
         self._probe = probe_for(Identity.of(self._model), named)
         self._setup = Setup(self._model, self._probe, threshold, grounding)
-        self.model, self.tokenizer = model, tokenizer
-        self._index = cache(Index.of)
+        self.model, self.tokenizer = model.parts if model is self._model else (model, tokenizer)
+        self._probe_name, self._index = probe, cache(Index.of)
 
     @classmethod
     def load(
@@ -133,7 +139,8 @@ class Monitor:
         if probe is not None:
             open_probe(probe)  # fail now, rather than after a long download
         return cls(
-            *parts_of(load_model(model, device, dtype)),
+            load_model(model, device, dtype),
+            None,
             probe=probe,
             threshold=threshold,
             grounding=grounding,
@@ -141,8 +148,13 @@ class Monitor:
 
     @property
     def threshold(self) -> float:
-        """The risk above which a sentence is flagged. With a context, the probe has another."""
+        """The risk above which a sentence is flagged, where there is no context."""
         return self._setup.level()
+
+    @property
+    def context_threshold(self) -> float:
+        """The same, with a context."""
+        return self._setup.level(has_context=True)
 
     def ask(
         self,
@@ -185,13 +197,39 @@ class Monitor:
         Evidence is found at the end, so only the stream's `answer` has it.
         """
         conversation = converse(prompt, context, system)
-        encoded = self._model.codec.encode_prompt(conversation)
+        encoded = self._model.tokenizer.encode_prompt(conversation)
         if (guard := as_guard(guard)) and isinstance(guard.search, str | Path):
             guard = replace(guard, search=self._index(Path(guard.search).absolute()))
-        order = Order(
+        request = Request(
             self._setup, conversation, encoded, Sampling(max_new_tokens, **sampling), guard
         )
-        return Stream((self._write_guarded if guard else self._write)(order, evidence))
+        return Stream(self._write(request, evidence))
+
+    async def aask(
+        self,
+        prompt: Prompt,
+        *,
+        context: Context = None,
+        system: str | None = None,
+        max_new_tokens: int = defaults.MAX_NEW_TOKENS,
+        evidence: bool = False,
+        guard: str | Guard | None = None,
+        **sampling: Unpack[SamplingOptions],
+    ) -> Answer:
+        """`ask`, in a thread. Once it is cancelled, the model stops writing."""
+        cancelled, options = threading.Event(), {"context": context, "system": system, **sampling}
+
+        def write(**options: Any) -> Answer:
+            stream = self.stream(prompt, max_new_tokens=max_new_tokens, **options)
+            with closing(stream):
+                if any(cancelled.is_set() for _ in stream):
+                    raise asyncio.CancelledError
+                return stream.answer
+
+        try:
+            return await asyncio.to_thread(write, evidence=evidence, guard=guard, **options)
+        finally:
+            cancelled.set()
 
     def check(
         self,
@@ -204,10 +242,57 @@ class Monitor:
         evidence: bool = False,
     ) -> Answer:
         """Score text that exists already. `writer` names the model that wrote it, if known."""
-        (result,) = self._check([Case(prompt, text, context, system, writer)], evidence)
+        (result,) = check_cases(
+            self._setup, [Case(prompt, text, context, system, writer)], evidence
+        )
         if isinstance(result, GroundlingError):
             raise result
         return result
+
+    async def acheck(
+        self,
+        prompt: Prompt,
+        text: str,
+        *,
+        context: Context = None,
+        system: str | None = None,
+        writer: str | None = None,
+        evidence: bool = False,
+    ) -> Answer:
+        """`check`, in a thread."""
+        check = partial(self.check, context=context, system=system, writer=writer)
+        return await asyncio.to_thread(check, prompt, text, evidence=evidence)
+
+    def check_many(
+        self,
+        rows: Iterable[Mapping[str, Any]],
+        *,
+        writer: str | None = None,
+        evidence: bool = False,
+    ) -> Iterator[Answer | GroundlingError]:
+        """Score rows with the columns of `groundling check`, in batches, as they are asked for.
+
+        The results are in the rows' order. One that can't be scored gives its error.
+        """
+        return Checker(self._setup, writer, evidence).results(records_of(rows, COLUMNS))
+
+    def trace(
+        self,
+        query: str,
+        subject: str,
+        *,
+        context: Context = None,
+        mask: Mask = "columns",
+        target: str | None = None,
+        lead: str = "",
+        **options: Unpack[TraceOptions],
+    ) -> Trace:
+        """Find which states decide the next token, by corrupting `subject` and restoring them.
+
+        `mask` is columns, states or patches, or your own array of layers by tokens, from the
+        subject's first to the prompt's last; or several such, stacked.
+        """
+        return trace_prompt(self._model, query, subject, context, mask, target, lead, **options)
 
     @contextmanager
     def watch(self, context: Context = None) -> Iterator[Watched]:
@@ -216,47 +301,19 @@ class Monitor:
         `context` names the documents that the prompts hold already; it is never added to them.
         Grounding always comes from the head, as the contrast would add a row to your batch.
         """
-        rows = Rows(self._setup, as_documents(context))
-        with watching.watch(require_transformers(self._model, "watch"), self._probe.layers, rows):
+        rows = WatchedRows(self._setup, as_documents(context))
+        with watching.watch(self._model.hookable("watch"), self._probe.layers, rows):
             yield Watched(rows)
         rows.raise_failure()
 
-    def _check(self, cases: list[Case], evidence: bool = False) -> list[Answer | GroundlingError]:
-        return check_cases(self._setup, cases, evidence)
-
-    def _write(self, order: Order, evidence: bool) -> Events:
-        conversation, prompt, sampling = order.conversation, order.prompt, order.sampling
-        model, bare = self._model, self._setup.bare(conversation)
-        scorer = self._setup.scorer(prompt, conversation.documents)
-        pieces, written = model.codec.detokenizer(prompt.ids), 0
-        for reading in decode(
-            model, prompt.ids, self._probe.layers, sampling, bare.ids if bare else None
-        ):
-            written += 1
-            yield from scorer.push(pieces.push(reading.token), reading)
-        yield from scorer.finish()
-        if written == sampling.max_new_tokens:
-            _explain(Ending.LIMIT, written)
-        elif not model.fits(len(prompt.ids) + written + 1):
-            _explain(Ending.WINDOW, written)
-        answer = scorer.answer(model.name)
-        return with_evidence(model, conversation, answer) if evidence else answer
-
-    def _write_guarded(self, order: Order, evidence: bool) -> Events:
-        model, writer = self._model, Writer(order)
-        reader = Reader(model, self._probe.layers, token_budget(model))
-        for item in writer:
-            if isinstance(item, list):
-                reader.finish(item)
-            else:
-                yield item
-        _explain(writer.pen.ending, len(writer.pen.steps))
-        conversation = writer.pen.order.conversation
-        return with_evidence(model, conversation, writer.answer) if evidence else writer.answer
-
-
-def _explain(ending: Ending | None, written: int) -> None:
-    if ending is Ending.LIMIT:
-        logger.info("The answer stopped at %d tokens; --max-new-tokens allows more.", written)
-    elif ending is Ending.WINDOW:
-        logger.warning("The answer stopped at %d tokens: the model's window is full.", written)
+    def _write(self, request: Request, evidence: bool) -> Events:
+        generation = Generation(request)
+        for event, _ in run(self._model, self._probe.layers, generation):
+            yield event
+        last, answer = generation.candidate, generation.answer
+        written = len(last.steps)
+        if last.ending is Ending.LIMIT:
+            logger.info("The answer stopped at %d tokens; --max-new-tokens allows more.", written)
+        elif last.ending is Ending.WINDOW:
+            logger.warning("The answer stopped at %d tokens: the model's window is full.", written)
+        return with_evidence(self._model, last.request.conversation, answer) if evidence else answer

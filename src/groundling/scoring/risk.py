@@ -2,57 +2,43 @@
 
 import math
 
-import numpy as np
-
-from groundling.engines.readings import Reading, overflow
-from groundling.probe.features.claims import Claims
-from groundling.probe.features.overlap import Support
-from groundling.probe.features.pooling import SentenceReader
-from groundling.probe.file import Probe
+from groundling.engines.readings import Step, overflow
+from groundling.probe.features import GROUPS
+from groundling.probe.features.group import FeatureReader
 from groundling.probe.heads import softplus
 from groundling.probe.pool import Pool
+from groundling.probe.table import AS_OBSERVER, SMALLTALK, Probe
 from groundling.text.words import Sources
 
 _QUESTION = 4.0  # off the log-odds of a sentence that only asks, and so claims nothing
 
 
-class Rater:
+class RiskScorer:
     """Uses the head that suits the answer: with a context, of another writer, or the main one."""
 
     def __init__(self, probe: Probe, sources: Sources, foreign: bool = False) -> None:
-        variant = probe.variant(bool(sources.documents), foreign)
-        self._features, self._head, self._smalltalk = probe.features, probe.head, probe.smalltalk
-        if variant is probe.as_observer:
-            self._features, self._head, self._smalltalk = (
-                probe.observer_features,
-                variant.head,
-                None,
-            )
-        self._context = variant if variant is probe.with_context else None
-        self.calibration = variant.calibration
-        self._cues = self._features.cues(sources)
-        if self._context:
-            assert isinstance(self._cues, Claims)
-            self._support = Support(sources, self._cues)
+        name = probe.risk_head(bool(sources.documents), foreign)
+        self._features, self.calibration = probe.heads[name].features, probe.heads[name].calibrated
+        self._reader = reader = FeatureReader(sources, probe.layers, probe.heads)
+        self._logit, group = reader.head(name), self._features.cue_group
+        self._cues = reader.follower(group, GROUPS[group])
+        discounts = SMALLTALK in probe.heads and name != AS_OBSERVER
+        self._smalltalk = reader.head(SMALLTALK) if discounts else None
         self.open_sentence()
 
     def open_sentence(self) -> None:
-        self._cues.open_sentence()
-        self._reader, self._pool = SentenceReader(self._features), Pool(self._features.per_token)
+        self._reader.open_sentence()
+        self._pool = Pool(self._features.per_token)
 
-    def push(self, piece: str, reading: Reading) -> tuple[float, float]:
+    def push(self, step: Step) -> tuple[float, float]:
         """The token's risk, and its sentence's."""
-        signals = self._cues.push(piece, reading.surprise, reading.entropy)
-        vector = self._reader.push(reading, signals)
-        logit, weight = self._head.of_one(vector), float(self._cues.is_claim)
-        if not math.isfinite(logit + reading.entropy):
+        self._reader.push(step)
+        logit, weight = self._logit(), float(self._cues.is_claim)
+        if not math.isfinite(logit + step.entropy):
             raise overflow()
-        if self._context:
-            signals += self._support.signals(logit)
-            logit = self._context.head.of_one(np.array(signals, np.float32))
         if self._smalltalk and not self._cues.is_specific:
             # It can be wrong only if it states a fact, so the odds shrink by that probability.
-            discount = softplus(self._smalltalk.of_one(vector))
+            discount = softplus(self._smalltalk())
             logit, weight = logit - discount, weight * math.exp(-discount)
         sentence = self._pool.push(logit, weight) - _QUESTION * self._cues.is_question
         return self.calibration.risk(logit), self.calibration.risk(sentence)

@@ -1,16 +1,18 @@
-"""The one incremental scorer: readings in, tokens and sentences out.
+"""The one scorer: steps in, tokens and sentences out.
 
 `ask`, `stream`, `check` and `watch` all feed it a token at a time, so they can't drift apart.
 """
 
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 
-from groundling.answer import DIGITS, Answer, Event, Reasoning, Sentence, Token
-from groundling.engines.readings import Reading
+from groundling.answer import DIGITS, Answer, Reasoning, Sentence, Token
+from groundling.engines.readings import Step
+from groundling.generation.request import Emitted
 from groundling.probe.heads import answer_risk
-from groundling.scoring.grounding import Grounder
-from groundling.scoring.risk import Rater
+from groundling.scoring.grounding import GroundingScorer
+from groundling.scoring.risk import RiskScorer
 from groundling.text.reasoning import ReasoningFilter
 from groundling.text.sentences import SentenceSplitter, trimmed
 
@@ -29,15 +31,15 @@ class Scorer:
 
     def __init__(
         self,
-        rater: Rater,
+        rater: RiskScorer,
         threshold: float | None,
         thinking: bool,
-        grounder: Grounder | None = None,
+        grounder: GroundingScorer | None = None,
     ) -> None:
         self._rater, self._threshold, self._grounder = rater, threshold, grounder
-        self._filter = ReasoningFilter[Reading](thinking)
+        self._filter = ReasoningFilter[Step](thinking)
         self._splitter = SentenceSplitter()
-        self._waiting: deque[tuple[str, Reading]] = deque()
+        self._waiting: deque[Step] = deque()
         self._boundaries: deque[int] = deque()
         self._text = ""  # of the tokens given out
         self._thoughts: list[str] = []
@@ -45,10 +47,10 @@ class Scorer:
         self._sentences: list[Sentence] = []
         self._open_sentence(0)
 
-    def push(self, piece: str, reading: Reading) -> list[Event]:
-        return self._advance(*self._filter.push(piece, reading), final=False)
+    def push(self, step: Step) -> list[Emitted]:
+        return self._advance(*self._filter.push(step.text, step), final=False)
 
-    def finish(self) -> list[Event]:
+    def finish(self) -> list[Emitted]:
         """No more tokens are coming."""
         events = self._advance(*self._filter.finish(), final=True)
         return events + self._close_sentence(len(self._text))
@@ -57,11 +59,6 @@ class Scorer:
         """End the sentence here, whatever comes next."""
         self.finish()
         self._splitter = SentenceSplitter(len(self._text))
-
-    @property
-    def waiting(self) -> int:
-        """How many of the answer's last tokens haven't been given out."""
-        return len(self._waiting)
 
     def verdict(self, risks: Sequence[float]) -> tuple[float, bool]:
         """The risk of an answer with such sentences, and whether it is flagged."""
@@ -85,37 +82,37 @@ class Scorer:
             reasoning="".join(self._thoughts).strip() or None,
         )
 
-    def _advance(self, thought: str, pieces: list[tuple[str, Reading]], final: bool) -> list[Event]:
-        events: list[Event] = []
+    def _advance(self, thought: str, pieces: list[tuple[str, Step]], final: bool) -> list[Emitted]:
+        events: list[Emitted] = []
         if thought:
             self._thoughts.append(thought)
-            events.append(Reasoning(thought))
-        self._waiting += pieces
+            events.append(Emitted(Reasoning(thought)))
+        self._waiting += (s if s.text == piece else replace(s, text=piece) for piece, s in pieces)
         self._boundaries += self._splitter.feed("".join(piece for piece, _ in pieces), final=final)
         while True:
             anchor = self._next_anchor()
             if self._boundaries and self._boundaries[0] <= anchor:
                 events += self._close_sentence(self._boundaries.popleft())
             elif self._waiting and (final or anchor < self._splitter.settled):
-                events.append(self._score_token(*self._waiting.popleft()))
+                events.append(self._score_token(self._waiting.popleft()))
             else:
                 return events
 
     def _next_anchor(self) -> int:
         """A token belongs to the sentence of its first character that isn't white space."""
-        piece = self._waiting[0][0] if self._waiting else ""
+        piece = self._waiting[0].text if self._waiting else ""
         return len(self._text) + (len(piece) - len(piece.lstrip()) if piece.strip() else 0)
 
-    def _score_token(self, piece: str, reading: Reading) -> Token:
-        start, self._text, self._last = len(self._text), self._text + piece, reading
-        risk = self._read(piece, reading)
-        grounding = round(self._grounder.push(piece, reading), DIGITS) if self._grounder else None
-        self._tokens.append(Token(piece, start, len(self._text), risk, grounding))
-        return self._tokens[-1]
+    def _score_token(self, step: Step) -> Emitted:
+        start, self._text, self._last = len(self._text), self._text + step.text, step
+        risk = self._read(step)
+        grounding = round(self._grounder.push(step), DIGITS) if self._grounder else None
+        self._tokens.append(Token(step.text, start, len(self._text), risk, grounding))
+        return Emitted(self._tokens[-1], step)
 
-    def _read(self, piece: str, reading: Reading) -> float:
-        token, sentence = self._rater.push(piece, reading)
-        if piece.strip():  # white space after a sentence doesn't change its risk
+    def _read(self, step: Step) -> float:
+        token, sentence = self._rater.push(step)
+        if step.text.strip():  # white space after a sentence doesn't change its risk
             self._risk = round(sentence, DIGITS)
         return round(token, DIGITS)
 
@@ -123,9 +120,9 @@ class Scorer:
         self._start, self._risk = start, 0.0
         self._rater.open_sentence()
         if start < len(self._text):  # the last token reaches into this sentence too
-            self._read(f" {self._text[start:]}", self._last)
+            self._read(replace(self._last, text=f" {self._text[start:]}"))
 
-    def _close_sentence(self, boundary: int) -> list[Event]:
+    def _close_sentence(self, boundary: int) -> list[Emitted]:
         start, end = trimmed(self._text, self._start, boundary)
         risk = self._risk
         self._open_sentence(boundary)
@@ -137,4 +134,4 @@ class Scorer:
         text = self._text[start:end]
         grounding = round(self._grounder.close(), DIGITS) if self._grounder else None
         self._sentences.append(Sentence(text, start, end, risk, risk > threshold, grounding))
-        return [self._sentences[-1]]
+        return [Emitted(self._sentences[-1])]

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Sequence
 
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import InputError, ProbeError
 from groundling.probe.features.grounding import CONTRAST, HEAD
-from groundling.probe.file import Probe
-from groundling.scoring.grounding import Grounder
-from groundling.scoring.risk import Rater
+from groundling.probe.table import Probe
+from groundling.scoring.grounding import GroundingScorer
+from groundling.scoring.risk import RiskScorer
 from groundling.scoring.scorer import Scorer
 from groundling.text.conversation import Conversation
 from groundling.text.words import Sources
@@ -26,28 +26,27 @@ def require_method(name: str) -> None:
 
 class Setup:
     def __init__(
-        self, model: LanguageModel, probe: Probe, threshold: float | None, grounding: str
+        self, model: Engine, probe: Probe, threshold: float | None, grounding: str
     ) -> None:
         require_method(grounding)
         model.require_layers(probe.layers)
         self.model, self.probe, self.threshold = model, probe, threshold
         if grounding == HEAD and not probe.grounding:
             raise ProbeError(self._no_head)
-        default = probe.grounding.default if probe.grounding else None
-        self.method = default if grounding == "auto" else grounding
+        self.method = probe.grounding if grounding == "auto" else grounding
         self._noticed = False
 
     def level(self, has_context: bool = False, foreign: bool = False) -> float:
         """The risk above which a sentence is flagged."""
         if self.threshold is not None:
             return self.threshold
-        return self.probe.variant(has_context, foreign).calibration.threshold
+        return self.probe.heads[self.probe.risk_head(has_context, foreign)].calibrated.threshold
 
     def bare(self, conversation: Conversation, always: bool = False) -> EncodedPrompt | None:
         """The prompt without its documents, where the contrast needs it."""
         if not (always or self.method == CONTRAST) or not conversation.documents:
             return None
-        return self.model.codec.encode_prompt(conversation.keeping([]))
+        return self.model.tokenizer.encode_prompt(conversation.keeping([]))
 
     def scorer(
         self,
@@ -62,17 +61,17 @@ class Setup:
 
         `foreign` says that another model is known to have written the answer.
         """
-        sources = Sources(documents, self.model.codec.plain(prompt.ids))
-        rater = Rater(self.probe, sources, foreign)
+        sources = Sources(documents, self.model.tokenizer.plain(prompt.ids))
+        rater = RiskScorer(self.probe, sources, foreign)
         grounder = self._grounder(sources, one_row) if documents and grounding else None
         return Scorer(rater, self.threshold, prompt.thinking, grounder)
 
-    def _grounder(self, sources: Sources, one_row: bool) -> Grounder | None:
+    def _grounder(self, sources: Sources, one_row: bool) -> GroundingScorer | None:
         method = self.method
         if one_row:
             method = HEAD if self.probe.grounding else None
         if method:
-            return Grounder(self.probe, method, sources)
+            return GroundingScorer(self.probe, method, sources)
         if not self._noticed:
             self._noticed = True
             logger.warning(self._no_head)

@@ -4,49 +4,46 @@ import logging
 from collections.abc import Sequence
 
 from groundling.answer import Answer
-from groundling.engines.readings import Reading
+from groundling.engines.readings import Step
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import GroundlingError
 from groundling.scoring.scorer import Scorer
 from groundling.scoring.setup import Setup
-from groundling.text.pieces import Detokenizer
 from groundling.text.words import fold
 
 logger = logging.getLogger(__name__)
 
 
-class Rows:
+class WatchedRows:
     """Listens to watched calls, with a scorer for each row."""
 
     def __init__(self, setup: Setup, documents: Sequence[str]) -> None:
         self.answers: list[Answer] = []
         self._setup, self._documents = setup, {text: fold(text) for text in documents}
-        self._rows: list[tuple[Detokenizer, Scorer]] = []
+        self._rows: list[Scorer] = []
         self._failure: GroundlingError | None = None
 
     def start(self, prompts: list[list[int]]) -> None:
-        codec, self._rows = self._setup.model.codec, []
+        tokenizer, self._rows = self._setup.model.tokenizer, []
         for ids in prompts:
-            prompt = EncodedPrompt(ids, codec.is_thinking(ids))
-            scorer = self._setup.scorer(prompt, self._held(ids), one_row=True)
-            self._rows.append((codec.detokenizer(ids), scorer))
+            prompt = EncodedPrompt(ids, tokenizer.is_thinking(ids))
+            self._rows.append(self._setup.scorer(prompt, self._held(ids), one_row=True))
 
     def _held(self, prompt: list[int]) -> list[str]:
         """The documents that this row's prompt holds. Each row of a batch may have its own."""
         if not self._documents:
             return []
-        text = fold(self._setup.model.codec.decode(prompt))
+        text = fold(self._setup.model.tokenizer.decode(prompt))
         held = [document for document, words in self._documents.items() if words.strip() in text]
         if not held:
             logger.warning("A watched prompt holds none of the context, so it has no grounding.")
         return held
 
-    def push(self, row: int, reading: Reading) -> None:
-        pieces, scorer = self._rows[row]
-        scorer.push(pieces.push(reading.token), reading)
+    def push(self, row: int, step: Step) -> None:
+        self._rows[row].push(step)
 
     def end(self) -> None:
-        for _, scorer in self._rows:
+        for scorer in self._rows:
             scorer.finish()
             self.answers.append(scorer.answer(self._setup.model.name))
 

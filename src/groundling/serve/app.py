@@ -24,11 +24,11 @@ from groundling.serve.exchange import Exchange
 from groundling.serve.gate import Gate
 from groundling.serve.metrics import Counting, Metrics
 from groundling.serve.refusals import Refusal, invalid
-from groundling.serve.replies import Reply
+from groundling.serve.replies import Responder
 from groundling.serve.requests import Chat, Check, Completion, Tracing
 from groundling.serve.service import Service
 from groundling.serve.settings import Access
-from groundling.serve.worker import Engine
+from groundling.serve.worker import Worker
 
 T = TypeVar("T")
 
@@ -37,12 +37,12 @@ _UNFRAMED = {"Content-Security-Policy": "frame-ancestors 'none'"}
 
 
 def build_app(service: Service, access: Access) -> FastAPI:
-    engine = Engine(service.setup, service.limits)
-    metrics = Metrics(engine.scheduler)
+    worker = Worker(service.setup, service.limits)
+    metrics = Metrics(worker.scheduler)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with closing(engine):
+        with closing(worker):
             yield
 
     app = FastAPI(
@@ -53,7 +53,7 @@ def build_app(service: Service, access: Access) -> FastAPI:
         redoc_url=None,
         lifespan=lifespan,
     )
-    _add_work(app, service, engine, metrics)
+    _add_work(app, service, worker, metrics)
     _add_information(app, service, metrics)
     for kind in Refusal, GroundlingError, RequestValidationError, HTTPException, Exception:
         app.add_exception_handler(kind, _refuse)
@@ -70,11 +70,11 @@ def build_app(service: Service, access: Access) -> FastAPI:
     return app
 
 
-def _add_work(app: FastAPI, service: Service, engine: Engine, metrics: Metrics) -> None:
+def _add_work(app: FastAPI, service: Service, worker: Worker, metrics: Metrics) -> None:
     async def generate(body: Chat | Completion, request: Request) -> Response:
-        orders = await run_in_threadpool(service.orders, body)
-        exchange = Exchange(engine, orders, service.name, body.groundling.evidence)
-        reply = Reply(body, orders, service.name, metrics)
+        requests = await run_in_threadpool(service.requests, body)
+        exchange = Exchange(worker, requests, service.name, body.groundling.evidence)
+        reply = Responder(body, requests, service.name, metrics)
         if body.stream:
             return _Events(reply.chunks(exchange.updates()), exchange)
         with closing(exchange):
@@ -94,13 +94,13 @@ def _add_work(app: FastAPI, service: Service, engine: Engine, metrics: Metrics) 
     async def check(body: Check, request: Request) -> Response:
         """Score an answer that exists already."""
         work = await run_in_threadpool(service.check, body)
-        return await _while_connected(request, engine.aside(work))
+        return await _while_connected(request, worker.aside(work))
 
     @app.post("/v1/trace")
     async def trace(body: Tracing, request: Request) -> Response:
         """Find which states decide the next token."""
         work = await run_in_threadpool(service.trace, body)
-        return await _while_connected(request, engine.aside(work))
+        return await _while_connected(request, worker.aside(work))
 
 
 def _add_information(app: FastAPI, service: Service, metrics: Metrics) -> None:

@@ -8,13 +8,15 @@ from functools import partial
 from traceback import format_exception
 
 from groundling.answer import Action, Answer, Event, Token
+from groundling.engines.readings import Step
 from groundling.errors import GroundlingError
-from groundling.generation.guards import Writer
+from groundling.generation.candidate import Ending
+from groundling.generation.guards import Generation
+from groundling.generation.request import Emitted, Request
 from groundling.generation.scheduler import Job
-from groundling.generation.sequence import Ending, Order, Step
 from groundling.scoring.evidence import with_evidence
 from groundling.serve.refusals import Refusal
-from groundling.serve.worker import Engine
+from groundling.serve.worker import Worker
 from groundling.text.conversation import Conversation
 
 logger = logging.getLogger(__name__)
@@ -35,26 +37,26 @@ class Update:
 
 class Exchange:
     def __init__(
-        self, engine: Engine, orders: Sequence[Sequence[Order]], name: str, evidence: bool
+        self, worker: Worker, requests: Sequence[Sequence[Request]], name: str, evidence: bool
     ) -> None:
-        self._engine, self._name, self._evidence = engine, name, evidence
-        self._model = orders[0][0].setup.model
+        self._worker, self._name, self._evidence = worker, name, evidence
+        self._model = requests[0][0].setup.model
         self._queue: asyncio.Queue[Update | Exception] = asyncio.Queue()
         loop = asyncio.get_running_loop()
 
         def post(update: Update | Exception) -> None:
             loop.call_soon_threadsafe(self._queue.put_nowait, update)
 
-        def listen(index: int, writer: Writer, event: Event | Action | None) -> None:
-            post(_update(index, writer, event))
+        def receive(index: int, generation: Generation, emitted: Emitted | None) -> None:
+            post(_update(index, generation, emitted))
 
         def fail(error: Exception) -> None:
             if not isinstance(error, GroundlingError):
                 logger.error("An answer failed: %s", "".join(format_exception(error)))
             post(Refusal.of(error))
 
-        self._job = Job(orders, listen, fail)
-        engine.submit(self._job)
+        self._job = Job(requests, receive, fail)
+        worker.submit(self._job)
 
     def close(self) -> None:
         self._job.cancelled = True
@@ -69,16 +71,15 @@ class Exchange:
                 unfinished -= 1
                 if self._evidence and update.conversation:
                     search = partial(with_evidence, self._model, update.conversation, answer)
-                    answer = await self._engine.aside(search, admitted=True)
+                    answer = await self._worker.aside(search, admitted=True)
                 update.answer = replace(answer, model=self._name)
             yield update
 
 
-def _update(index: int, writer: Writer, event: Event | Action | None) -> Update:
-    if isinstance(event, Token):
-        return Update(index, [event], [writer.transcript.step_of(event)])
-    if event:
-        return Update(index, [event])
-    pen = writer.pen
-    finish = "stop" if pen.ending is Ending.NATURAL else "length"
-    return Update(index, [], [], writer.answer, finish, len(pen.steps), pen.order.conversation)
+def _update(index: int, generation: Generation, emitted: Emitted | None) -> Update:
+    if emitted:
+        return Update(index, [emitted.event], [emitted.step] * isinstance(emitted.event, Token))
+    last = generation.candidate
+    finish = "stop" if last.ending is Ending.NATURAL else "length"
+    conversation = last.request.conversation
+    return Update(index, [], [], generation.answer, finish, len(last.steps), conversation)

@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator, Sequence
 from uuid import uuid4
 
 from groundling.answer import Action, Reasoning, Sentence, Token, plain
+from groundling.engines.readings import Step
 from groundling.errors import GroundlingError
-from groundling.generation.sequence import Order, Step
+from groundling.generation.request import Request
 from groundling.runs import Row
 from groundling.serve.exchange import Update
 from groundling.serve.metrics import Metrics
@@ -19,17 +20,17 @@ _UNLIKELY = -9999.0  # OpenAI's stand-in for a log-probability that can't be giv
 _KINDS = {"tokens": Token, "sentences": Sentence, "actions": Action}
 
 
-class Reply:
+class Responder:
     def __init__(
         self,
         body: Chat | Completion,
-        orders: Sequence[Sequence[Order]],
+        requests: Sequence[Sequence[Request]],
         name: str,
         metrics: Metrics,
     ) -> None:
         self._body, self._is_chat, self._metrics = body, isinstance(body, Chat), metrics
-        self._codec = orders[0][0].setup.model.codec
-        self._prompt_tokens, self._written = sum(len(alike[0].prompt.ids) for alike in orders), 0
+        self._tokenizer = requests[0][0].setup.model.tokenizer
+        self._prompt_tokens, self._written = sum(len(alike[0].prompt.ids) for alike in requests), 0
         self._begun: set[int] = set()
         prefix = "chatcmpl" if self._is_chat else "cmpl"
         self._head = {"id": f"{prefix}-{uuid4().hex}", "created": int(time.time()), "model": name}
@@ -118,15 +119,15 @@ class Reply:
     def _alternatives(self, step: Step | None) -> list[tuple[str, float]]:
         if step is None:
             return []
-        after = [step.reading.token]  # any token will do, to keep a leading space
+        after = [step.token]  # any token will do, to keep a leading space
         return [
-            (self._codec.detokenizer(after).push(token), max(logprob, _UNLIKELY))
+            (self._tokenizer.detokenizer(after).push(token), max(logprob, _UNLIKELY))
             for token, logprob in step.alternatives
         ]
 
 
 def _logprob(step: Step | None) -> float:
-    return max(-step.reading.surprise, _UNLIKELY) if step else _UNLIKELY
+    return max(-step.surprisal, _UNLIKELY) if step else _UNLIKELY
 
 
 def _event(record: Row) -> str:

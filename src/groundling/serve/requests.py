@@ -74,7 +74,7 @@ class StreamOptions(Body):
     include_usage: bool = False
 
 
-class Generation(Body):
+class GenerationBody(Body):
     model: str | None = Field(None, description="The model that is served, if given.")
     groundling: Options = Options.model_validate({})
     max_tokens: Annotated[int, Field(ge=1)] | None = None
@@ -95,7 +95,7 @@ class Generation(Body):
     user: str | None = Field(None, description="The caller's own label. It isn't kept.")
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> "Generation":
+    def _is_consistent(self) -> "GenerationBody":
         if not all(0 < len(stop) <= _LONGEST_STOP for stop in self.stop):
             raise ValueError(f"Each `stop` must have 1 to {_LONGEST_STOP} characters")
         if self.stream_options and not self.stream:
@@ -103,7 +103,7 @@ class Generation(Body):
         return self
 
 
-class Chat(Generation):
+class Chat(GenerationBody):
     messages: list[dict[str, Any]] = Field(min_length=1, max_length=4096)
     max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
     logprobs: bool = False
@@ -116,7 +116,7 @@ class Chat(Generation):
         return self
 
 
-class Completion(Generation):
+class Completion(GenerationBody):
     prompt: Texts = Field(min_length=1, description="Text to go on from, or a list of texts.")
     logprobs: Annotated[int, Field(ge=0, le=20)] | None = None
 

@@ -1,16 +1,26 @@
 """Listen, and serve until a signal."""
 
+import logging
 import signal
 import socket
+from typing import TYPE_CHECKING
 
 from groundling.errors import InputError, missing_extra
+from groundling.guard import Search
+from groundling.serve.settings import Access, Limits
+
+if TYPE_CHECKING:
+    from groundling.scoring import Monitor
 
 try:
-    import fastapi
+    import fastapi  # noqa: F401
     import prometheus_client  # noqa: F401
     import uvicorn
 except ImportError as error:
     raise missing_extra(error.name or "fastapi", "serve") from None
+
+
+logger = logging.getLogger(__name__)
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -28,8 +38,23 @@ def bind(host: str, port: int) -> socket.socket:
     return bound
 
 
-def run(app: fastapi.FastAPI, bound: socket.socket) -> None:
+def serve_on(
+    bound: socket.socket,
+    monitor: "Monitor",
+    name: str | None,
+    access: Access,
+    limits: Limits,
+    search: Search | None,
+) -> None:
     """SIGTERM or Ctrl-C lets what is running finish. A second Ctrl-C doesn't wait."""
+    from groundling.serve.app import build_app
+    from groundling.serve.service import Service
+
+    service = Service(monitor._setup, name or monitor._model.name, limits, search)
+    app, host = build_app(service, access), access.host
+    bound.listen()
+    address = f"http://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}"
+    logger.info("Serving %s. The page is at %s, the API at %s/v1", service.name, address, address)
     server = uvicorn.Server(
         uvicorn.Config(app, log_level="warning", server_header=False, ws="none")
     )

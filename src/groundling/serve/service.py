@@ -5,23 +5,20 @@ from copy import copy
 from dataclasses import asdict, dataclass, replace
 
 from groundling.data.cases import Case
-from groundling.engines.decoding import Sampling
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import GroundlingError, InputError
-from groundling.generation.sampler import Penalties
-from groundling.generation.sequence import Order
+from groundling.generation.request import Request
+from groundling.generation.sampler import Penalties, Sampling
 from groundling.guard import KINDS, RETRIEVE, Guard, Search
 from groundling.runs import Row
 from groundling.scoring.check import check_cases
 from groundling.scoring.setup import Setup
 from groundling.serve.refusals import Refusal
-from groundling.serve.requests import Chat, Check, Completion, Generation, GuardOptions, Tracing
+from groundling.serve.requests import Chat, Check, Completion, GenerationBody, GuardOptions, Tracing
 from groundling.serve.settings import Limits
 from groundling.text.conversation import Conversation, converse
 from groundling.trace.jobs import trace_prompt
 from groundling.trace.prompt import lay_out
-from groundling.trace.settings import Settings
-from groundling.trace.tracer import Tracer
 
 _COMPLETION_TOKENS = 16  # OpenAI's default on that route
 _COLDEST = 1e-4  # below this, a temperature or top_p is greedy; dividing by it could overflow
@@ -47,8 +44,8 @@ class Service:
             message = f"This server has only the model {self.name!r}."
             raise Refusal(message, 404, "model", "model_not_found")
 
-    def orders(self, body: Chat | Completion) -> list[list[Order]]:
-        """For each prompt, an order for each of its choices."""
+    def requests(self, body: Chat | Completion) -> list[list[Request]]:
+        """For each prompt, a request for each of its choices."""
         self.require_served(body.model)
         options, prompts = body.groundling, 1 if isinstance(body, Chat) else len(body.prompt)
         _within(prompts * body.n, self.limits.choices, "n", "choices")
@@ -72,7 +69,7 @@ class Service:
         )
         setup, encoded = self._at(options.threshold), list(map(self._encode, conversations))
         return [
-            [Order(setup, asked, ids, _sampling(body, tokens, n), *rest) for n in range(body.n)]
+            [Request(setup, asked, ids, _sampling(body, tokens, n), *rest) for n in range(body.n)]
             for asked, ids in zip(conversations, encoded, strict=True)
         ]
 
@@ -82,7 +79,7 @@ class Service:
         writer = self.setup.model.name if body.writer == self.name else body.writer
         case = Case(body.prompt, body.answer, body.context, body.system, writer, body.id)
         prompt, model = self._encode(case.conversation()), self.setup.model
-        self._require_short(len(prompt.ids) + len(model.codec.encode_answer(body.answer)[0]))
+        self._require_short(len(prompt.ids) + len(model.tokenizer.encode_answer(body.answer)[0]))
 
         def work() -> Row:
             (found,) = check_cases(self._at(body.threshold), [case], body.evidence)
@@ -102,10 +99,9 @@ class Service:
         _within(len(prompt.tail), self.limits.traced_tokens, "query", "tokens from the subject on")
 
         def work() -> Row:
-            tracer = Tracer(model, Settings(body.chat))
-            parts = body.query, body.subject, body.target, body.lead, body.as_prompt
-            found, extras = trace_prompt(tracer, context, *parts)
-            return {**found.to_dict(), **extras, "model": self.name}
+            parts = body.query, body.subject, body.context, None, body.target, body.lead
+            found = trace_prompt(model, *parts, as_prompt=body.as_prompt, chat=body.chat)
+            return replace(found, model=self.name).to_dict()
 
         return work
 
@@ -117,7 +113,7 @@ class Service:
         return setup
 
     def _encode(self, conversation: Conversation) -> EncodedPrompt:
-        prompt = self.setup.model.codec.encode_prompt(conversation)
+        prompt = self.setup.model.tokenizer.encode_prompt(conversation)
         self._require_short(len(prompt.ids))
         return prompt
 
@@ -139,7 +135,7 @@ class Service:
         return Guard(**options.model_dump(), search=self.search)
 
 
-def _sampling(body: Generation, tokens: int, choice: int) -> Sampling:
+def _sampling(body: GenerationBody, tokens: int, choice: int) -> Sampling:
     greedy = any(value is not None and value < _COLDEST for value in (body.temperature, body.top_p))
     seed = None if body.seed is None else (body.seed + choice) % 2**63
     penalty = body.repetition_penalty

@@ -9,8 +9,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from groundling.engines.batching import Reader
-from groundling.engines.replay import token_budget
 from groundling.generation.scheduler import Job, Scheduler
 from groundling.scoring.setup import Setup
 from groundling.serve.refusals import Refusal
@@ -21,12 +19,12 @@ T = TypeVar("T")
 _CHUNKS_A_BUDGET = 8  # on a CPU, a chunk of prompt then takes about as long as a few steps
 
 
-class Engine:
+class Worker:
     """Its methods are for the event loop's thread."""
 
     def __init__(self, setup: Setup, limits: Limits) -> None:
-        chunk = token_budget(setup.model) // _CHUNKS_A_BUDGET
-        self.scheduler = Scheduler(Reader(setup.model, setup.probe.layers, chunk), limits.slots)
+        chunk = setup.model.budget // _CHUNKS_A_BUDGET
+        self.scheduler = Scheduler(setup.model, setup.probe.layers, limits.slots, chunk)
         self._limits, self._asides = limits, 0
         self._side = ThreadPoolExecutor(1, "groundling-side")
         self._wake, self._closed = threading.Event(), False

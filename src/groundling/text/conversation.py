@@ -10,12 +10,14 @@ from typing import Any
 
 from groundling.answer import Evidence
 from groundling.errors import InputError
+from groundling.text.words import STOPS, split_words
 
 Prompt = str | Sequence[Mapping[str, Any]]
 Context = str | Sequence[str] | None
 Message = dict[str, Any]
 
 LONGEST_TEXT = 2**23  # characters: about two million tokens, and quickly told
+_UNMISTAKABLE = 40  # characters; a text of this length is in a message by no accident
 _ROLES = {
     "system": "system",
     "developer": "system",
@@ -48,7 +50,7 @@ class Conversation:
 
     def holds(self, text: str) -> bool:
         everything = [*self.documents, *(message["content"] for message in self.messages)]
-        return any(text.strip() in each for each in everything)
+        return any(_quotes(each, text) for each in everything)
 
     def adding(self, documents: Sequence[str]) -> "Conversation":
         """With further documents, which are numbered after the last one that isn't blank."""
@@ -92,7 +94,12 @@ class Conversation:
             text = self.documents[span.document]
             kept[text] = f"{kept[text]} {text[span.start : span.end]}".lstrip()
         placed = {text.strip(): kept[text] for text in kept if text not in self.unplaced}
-        messages = [{**m, "content": _swap(m["content"], placed)} for m in self.messages]
+        results = {m["content"].strip() for m in self.messages if m["role"] == "tool"}
+        elsewhere = {d: left for d, left in placed.items() if d not in results or _is_distinct(d)}
+        messages = [
+            {**m, "content": _swap(m["content"], placed if m["role"] == "tool" else elsewhere)}
+            for m in self.messages
+        ]
         unplaced = [kept[text] for text in kept if kept[text] and text in self.unplaced]
         return Conversation(messages, list(filter(None, kept.values())), unplaced, (), self.plain)
 
@@ -106,9 +113,30 @@ def tidied(document: str) -> str:
     return "\n".join(line.rstrip() for line in text.split("\n")).strip()
 
 
+def _is_distinct(document: str) -> bool:
+    """Is it long, or a whole sentence? Anything else, such as `4`, may occur by chance."""
+    is_sentence = document.rstrip("\"'”’)")[-1:] in STOPS
+    return len(document) >= _UNMISTAKABLE or (is_sentence and len(split_words(document)) > 1)
+
+
+def _pattern(document: str) -> str:
+    """Where a message quotes it. A short one must fill a line, or follow a label or a tag."""
+    if _is_distinct(document):
+        return re.escape(document)
+    return rf"(?:(?<![^\n>])|(?<=: )){re.escape(document)}(?=[ \t\r]*(?:\n|</|\Z))"
+
+
+def _quotes(message: str, document: str) -> bool:
+    return (text := document.strip()) in message and (
+        _is_distinct(text) or text == message.strip() or bool(re.search(_pattern(text), message))
+    )
+
+
 def _swap(text: str, replacements: dict[str, str]) -> str:
     """In one sweep, and the longest first, as one document may hold another."""
-    pattern = "|".join(map(re.escape, sorted(replacements, key=len, reverse=True)))
+    if (whole := text.strip()) in replacements:
+        return text.replace(whole, replacements[whole])
+    pattern = "|".join(map(_pattern, sorted(replacements, key=len, reverse=True)))
     return re.sub(pattern, lambda found: replacements[found[0]], text) if pattern else text
 
 
@@ -126,7 +154,7 @@ def converse(prompt: Prompt, context: Context = None, system: str | None = None)
     given = as_documents(context)
     _require_short(sum(map(len, [*given, *(m["content"] for m in messages)])), "The prompt")
     results = [m["content"] for m in messages if m["role"] == "tool" and m["content"].strip()]
-    unplaced = [d for d in given if not any(d.strip() in m["content"] for m in messages)]
+    unplaced = [d for d in given if not any(_quotes(m["content"], d) for m in messages)]
     results = [result for result in results if result not in given]
     listed = [context] if isinstance(context, str) else context or ()
     numbers = [number for number, text in enumerate([*listed, *results]) if text.strip()]

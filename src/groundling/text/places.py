@@ -36,7 +36,7 @@ def kind_of(word: str) -> int:
     return NUMBER if is_number(word) else ORDINARY if word.islower() else NAME
 
 
-class Context:
+class WordPlaces:
     def __init__(self, documents: Sequence[str]) -> None:
         sentences = [split_words(d[slice(*span)]) for d in documents for span in sentence_spans(d)]
         words = [word for sentence in sentences for word in sentence]

@@ -21,7 +21,7 @@ try:
 except ImportError:
     raise missing_extra("XGBoost", "lab") from None
 
-__all__ = ["FEATURE_SETS", "Detector", "load_detector", "save_detector", "table", "xgboost"]
+__all__ = ["FEATURE_SETS", "TraceDetector", "load_detector", "save_detector", "table", "xgboost"]
 
 FORMAT_VERSION = 1
 PROBABILITIES = ("clean", "corrupted")
@@ -34,7 +34,7 @@ _KEY = "groundling"
 
 
 @dataclass(frozen=True)
-class Detector:
+class TraceDetector:
     """Class 1 is ungrounded, as published. Both classes weigh the same in training."""
 
     booster: xgboost.Booster
@@ -64,7 +64,7 @@ def table(traces: Sequence[Trace], names: Sequence[str]) -> NDArray[np.float32]:
     return np.array([[row[name] for name in names] for row in rows], dtype=np.float32)
 
 
-def save_detector(detector: Detector, path: Path) -> None:
+def save_detector(detector: TraceDetector, path: Path) -> None:
     """XGBoost's own JSON, with our description as one of its attributes."""
     description = {"format": "detector", "version": FORMAT_VERSION, **detector.description}
     detector.booster.set_attr(**{_KEY: json.dumps(description)})
@@ -72,7 +72,7 @@ def save_detector(detector: Detector, path: Path) -> None:
         file.write(detector.booster.save_raw("json"))
 
 
-def load_detector(path: Path) -> Detector:
+def load_detector(path: Path) -> TraceDetector:
     try:
         document: Any = json.loads(path.read_bytes())
         description = json.loads(document["learner"]["attributes"][_KEY])
@@ -82,7 +82,7 @@ def load_detector(path: Path) -> Detector:
                 raise ValueError("it reads unknown features")
             if missing := {"model", "corruption"} - set(description):
                 raise ValueError(f"it names no {missing.pop()}")
-            return Detector(booster, description)
+            return TraceDetector(booster, description)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, KeyError, TypeError, RecursionError) as error:

@@ -10,21 +10,21 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from groundling.engines.hf.engine import TransformersModel
+from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.hf.interventions import Corruption, Restoration
 from groundling.engines.hf.sites import Edit, editing, find_sites
 
 
 @torch.no_grad()
 def restore_in_a_loop(
-    model: TransformersModel,
+    model: TransformersEngine,
     ids: list[int],
     corruption: Corruption,
     restorations: Sequence[Restoration],
     target: int,
 ) -> tuple[float, Tensor]:
     """The target's probability in the corrupted run, and in each restored one."""
-    start, sites = len(ids) - len(corruption.tokens), find_sites(model)
+    start, sites = len(ids) - len(corruption.tokens), find_sites(model.blocks)
     batch = torch.tensor([ids, ids[:start] + corruption.tokens], device=model.device)
 
     def add_noise(states: Tensor) -> None:

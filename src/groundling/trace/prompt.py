@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.errors import InputError
 from groundling.facts.quiz.prompts import NEXT_TOKEN, fill
 from groundling.text.conversation import converse, tidied, valid_text
@@ -22,7 +22,7 @@ class TracedPrompt:
 
 
 def lay_out(
-    model: LanguageModel,
+    model: Engine,
     context: str,
     query: str,
     subject: str,
@@ -34,10 +34,10 @@ def lay_out(
 
     With `as_prompt`, the query is laid out as `ask` would, even if it is no question.
     """
-    codec, query = model.codec, query.strip()
+    tokenizer, query = model.tokenizer, query.strip()
     start, end = locate_subject(query, subject)
     ids = _encode(model, tidied(valid_text(context, "The context")), query, chat, as_prompt)
-    pieces = codec.pieces(ids)
+    pieces = tokenizer.pieces(ids)
     # The passage names the subject too, and stays intact: the query is the last thing in the text.
     if (offset := "".join(pieces).rfind(query)) < 0:
         raise InputError("The model's tokenizer changes the query's text. Write it more plainly.")
@@ -48,24 +48,26 @@ def lay_out(
         # An empty piece is the first bytes of the character that follows it.
         if stop - len(piece) < offset + end and stop + (not piece) > offset + start
     ]
-    lead_ids, lead_pieces = codec.encode_answer(valid_text(lead, "The lead"))
+    lead_ids, lead_pieces = tokenizer.encode_answer(valid_text(lead, "The lead"))
     model.require_room(len(ids) + len(lead_ids))
     return TracedPrompt(ids + lead_ids, pieces + lead_pieces, range(covering[0], covering[-1] + 1))
 
 
 def _encode(
-    model: LanguageModel, context: str, query: str, chat: bool | None, as_prompt: bool
+    model: Engine, context: str, query: str, chat: bool | None, as_prompt: bool
 ) -> list[int]:
-    codec, asks = model.codec, query.endswith(("?", "？"))
-    if chat and not codec.is_chat:
+    tokenizer, asks = model.tokenizer, query.endswith(("?", "？"))
+    if chat and not tokenizer.is_chat:
         raise InputError(f"{model.name} has no chat template. Leave out --chat.")
-    if as_prompt or (asks and codec.is_chat and chat is not False):
-        return codec.encode_prompt(converse(query, context), think=False).ids
+    if as_prompt or (asks and tokenizer.is_chat and chat is not False):
+        return tokenizer.encode_prompt(converse(query, context), think=False).ids
     if chat:  # a statement is the start of the reply
         request = converse("Complete the statement.", context)
-        return codec.encode_prompt(request, think=False).ids + codec.encode_answer(query)[0]
+        return tokenizer.encode_prompt(request, think=False).ids + tokenizer.encode_answer(query)[0]
     if asks:
-        return codec.encode(f"Context: {context}\n" * bool(context) + f"Question: {query}\nAnswer:")
-    return codec.encode(
+        return tokenizer.encode(
+            f"Context: {context}\n" * bool(context) + f"Question: {query}\nAnswer:"
+        )
+    return tokenizer.encode(
         fill(NEXT_TOKEN, {"passage": context, "query": query}) if context else query
     )

@@ -13,9 +13,8 @@ from groundling.data.rows import BadRows, Complain, require_version, text_field
 from groundling.errors import InputError, first_line
 from groundling.facts.fact import Fact, parse_fact
 from groundling.runs import Row
-from groundling.trace.result import KINDS, Trace
+from groundling.trace.result import FORMAT_VERSION, KINDS, Trace
 
-FORMAT_VERSION = 1
 PUBLISHED = {
     f"published-{model}": f"multihop_fakepedia/{model}/grounded.json"
     for model in ("gpt2", "llama", "llama2")
@@ -23,7 +22,7 @@ PUBLISHED = {
 _PUBLISHED_CLASSES = {"grounded_token": "grounded", "unfaithful_token": "ungrounded"}
 
 
-class Outcome(StrEnum):
+class TraceOutcome(StrEnum):
     GROUNDED = "grounded"  # the model's next token begins the passage's false object
     UNGROUNDED = "ungrounded"  # it begins a true object
     OTHER = "other"
@@ -31,14 +30,14 @@ class Outcome(StrEnum):
     FAILED = "failed"
 
 
-CLASSES = Outcome.GROUNDED, Outcome.UNGROUNDED  # the outcomes that are traced
+CLASSES = TraceOutcome.GROUNDED, TraceOutcome.UNGROUNDED  # the outcomes that are traced
 
 
 @dataclass(frozen=True)
 class Traced:
     model: str
     fact: Fact
-    outcome: Outcome
+    outcome: TraceOutcome
     note: str  # the model's answer, or why there is none
     trace: Trace | None = None  # for grounded and ungrounded answers
 
@@ -65,7 +64,7 @@ def parse_traced(row: Mapping[str, Any], place: str = "", model: str = "") -> Tr
     with _whole():
         if "results" in row:
             row = {"model": model, **_from_published(row["results"])}
-        outcome = Outcome(row["outcome"])
+        outcome = TraceOutcome(row["outcome"])
         trace = Trace.from_dict(row["trace"]) if outcome in CLASSES else None
         return Traced(
             text_field(row, "model", required=True), fact, outcome, str(row["note"]), trace

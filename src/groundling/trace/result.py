@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from groundling.runs import Row
 
+FORMAT_VERSION = 1
 KINDS = ("hidden", "attn", "mlp")
 BUCKETS = tuple(f"{part}-{at}" for part in ("subj", "cont") for at in ("first", "middle", "last"))
 FEATURES = tuple(f"{kind}-{bucket}" for kind in KINDS for bucket in BUCKETS)
@@ -39,10 +40,19 @@ class Trace:
     tokens: tuple[TracedToken, ...]  # from the subject's first to the prompt's last
     corruption: str = ""
     grid: Grid | None = None
+    masks: tuple[dict[str, float], ...] = ()  # for each of the user's own, the probability by kind
+    # Of a single prompt: the model, its own next token, and the rest of a longer target.
+    model: str | None = None
+    answer: str = ""
+    unmeasured: str = ""
 
     @property
     def defined(self) -> bool:
         return self.clean > self.corrupted
+
+    @property
+    def caveat(self) -> str | None:
+        return None if self.defined else UNDEFINED
 
     def effect(self, restored: float | None) -> float | None:
         """The share of the lost probability that a restoration brings back, clipped to 0 to 1."""
@@ -88,7 +98,20 @@ class Trace:
                 for kind, rows in grid.restored.items()
             }
             record["grid"] = {**vars(grid), "effect": effects}
+        if self.masks:
+            record["masks"] = [
+                {"restored": each, "effect": {kind: self.effect(p) for kind, p in each.items()}}
+                for each in self.masks
+            ]
+        if self.model is not None:
+            record |= {"version": FORMAT_VERSION, "model": self.model}
+            record |= {"answer": self.answer, "unmeasured": self.unmeasured}
         return record
+
+    def _repr_html_(self) -> str:
+        from groundling.trace.heatmap import trace_html
+
+        return trace_html(self)
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> Self:

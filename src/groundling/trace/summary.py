@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 from groundling.errors import missing_extra
 from groundling.runs import Row
 from groundling.stats import Z
-from groundling.trace.records import CLASSES, Outcome, Traced
+from groundling.trace.records import CLASSES, Traced, TraceOutcome
 from groundling.trace.result import FEATURES
 
 try:
@@ -36,7 +36,7 @@ def summarise(results: Sequence[Traced]) -> Row:
     return {
         "model": results[0].model,
         "corruption": " and ".join(sorted({trace.corruption for _, trace in traced})) or None,
-        "answers": {outcome.value: counts[outcome] for outcome in Outcome},
+        "answers": {outcome.value: counts[outcome] for outcome in TraceOutcome},
         "undefined": {side.value: counts[side] - len(rows[side]) for side in CLASSES},
         "effects": effects,
     }

@@ -7,34 +7,36 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from groundling.engines.hf.engine import LanguageModel, require_transformers
+from groundling.engines.base import Engine
 from groundling.engines.hf.interventions import Corruption, Restoration, Runs, embedding_spread
 from groundling.engines.hf.sites import find_sites
 from groundling.errors import InputError
 from groundling.trace.prompt import TracedPrompt
 from groundling.trace.result import Grid, Trace, TracedToken
-from groundling.trace.settings import Settings
+from groundling.trace.settings import Mask, TraceSettings, own_masks
 
 _NOISE_SPREADS = 3  # Meng et al.'s rule for the noise's size
 
 
 class Tracer:
-    def __init__(self, model: LanguageModel, settings: Settings) -> None:
-        self.model, self.settings = require_transformers(model, "Tracing"), settings
-        self._kinds = list(find_sites(self.model))
+    def __init__(self, model: Engine, settings: TraceSettings) -> None:
+        self.model, self.settings = model.hookable("Tracing"), settings
+        self._kinds = list(find_sites(self.model.blocks))
 
     @cached_property
     def corruption(self) -> str:
         """What is done to the subject, in words that a trace records."""
         if self.settings.draws:
             return f"noise {self._noise[0]:.3g}, {self.settings.draws} draws"
-        return f"token {self.model.codec.decode([self._replacement])}"
+        return f"token {self.model.tokenizer.decode([self._replacement])}"
 
     def read(self, prompt: TracedPrompt) -> Runs:
         """The clean run, which tells the model's answer."""
         return Runs(self.model, prompt.ids, prompt.subject.start, self.settings.memory * 2**20)
 
-    def trace(self, prompt: TracedPrompt, runs: Runs, target: int) -> Trace:
+    def trace(
+        self, prompt: TracedPrompt, runs: Runs, target: int, mask: Mask | None = None
+    ) -> Trace:
         depth, size, clean = self.model.depth, len(prompt.tail), float(runs.clean[target])
         # After the subject the embedding is clean, so clean attention rebuilds the clean column,
         # and at the last token the whole clean run. Those restorations need no pass.
@@ -48,8 +50,12 @@ class Tracer:
         layers, tokens = patches.spans(depth, size) if patches else ([], [])
         masks = list(dict.fromkeys([*columns, *product(self._kinds, layers, tokens)]))
         restorations = [Restoration(kind, rectangle(depth, size, *spans)) for kind, *spans in masks]
+        own = torch.from_numpy(own_masks(mask, depth, size))
+        restorations += [Restoration(kind, each) for each in own for kind in self._kinds]
         corrupted, restored = self.restore(prompt, runs, restorations, target)
-        found = dict(zip(masks, restored.tolist(), strict=True))
+        found = dict(zip(masks, restored.tolist(), strict=False))
+        by_kind = restored[len(masks) :].view(len(own), len(self._kinds)).tolist()
+        masked = tuple(dict(zip(self._kinds, row, strict=True)) for row in by_kind)
 
         def column(kind: str, place: int) -> float:
             kind = "hidden" if kind == "attn" and place in after else kind
@@ -61,8 +67,8 @@ class Tracer:
         )
         cells = {k: [[found[k, at, span] for at in layers] for span in tokens] for k in self._kinds}
         grid = Grid(layers, tokens, cells) if patches else None
-        name = self.model.codec.decode([target])
-        return Trace(name, clean, corrupted, traced, self.corruption, grid)
+        name = self.model.tokenizer.decode([target])
+        return Trace(name, clean, corrupted, traced, self.corruption, grid, masked)
 
     def restore(
         self, prompt: TracedPrompt, runs: Runs, restorations: Sequence[Restoration], target: int
@@ -92,12 +98,12 @@ class Tracer:
 
     @cached_property
     def _replacement(self) -> int:
-        codec, text = self.model.codec, self.settings.token
+        tokenizer, text = self.model.tokenizer, self.settings.token
         if text is None:
-            if self.model.tokenizer.eos_token_id is None:
+            if self.model.hf_tokenizer.eos_token_id is None:
                 raise InputError("The tokenizer has no end token. Name one with --corrupt-token.")
-            return self.model.tokenizer.eos_token_id
-        if (token := codec.single_token(text)) is None:
+            return self.model.hf_tokenizer.eos_token_id
+        if (token := tokenizer.single_token(text)) is None:
             raise InputError(f"--corrupt-token takes one token of the model's; {text!r} isn't one.")
         return token
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from groundling.errors import InputError
 from groundling.runs import Progress, Row
 from groundling.stats import FEWEST_OF_A_CLASS, Flags, Rows, balanced_accuracy, has_both, interval
-from groundling.trace.detector import FEATURE_SETS, Detector, table, xgboost
-from groundling.trace.records import Outcome, Traced
+from groundling.trace.detector import FEATURE_SETS, TraceDetector, table, xgboost
+from groundling.trace.records import Traced, TraceOutcome
 
 FOLDS = 5
 
@@ -45,10 +45,12 @@ class Examples:
 
 def fit_detector(
     results: Sequence[Traced], features: str, grid: SearchGrid, seed: int, progress: Progress
-) -> Detector:
+) -> TraceDetector:
     usable = list({r.fact.id: r for r in results if r.trace and r.trace.defined}.values())
     traces = [result.trace for result in usable if result.trace]
-    ungrounded = np.array([result.outcome is Outcome.UNGROUNDED for result in usable], dtype=bool)
+    ungrounded = np.array(
+        [result.outcome is TraceOutcome.UNGROUNDED for result in usable], dtype=bool
+    )
     _require_fit(ungrounded, {trace.corruption for trace in traces})
     splits = {
         "random": np.arange(len(usable)).astype(str),
@@ -77,7 +79,7 @@ def fit_detector(
         "accuracy": figures,
         "importance": _importance(booster),
     }
-    return Detector(booster, description)
+    return TraceDetector(booster, description)
 
 
 def train(examples: Examples, grid: SearchGrid, seed: int) -> tuple[xgboost.Booster, Row]:

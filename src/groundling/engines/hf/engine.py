@@ -1,24 +1,28 @@
-"""A loaded model with its tokenizer, as the rest of the package sees it."""
+"""A transformers model as an engine."""
 
 import inspect
-import logging
+from collections.abc import Sequence
 from contextlib import nullcontext
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
 
-from groundling.engines.base import Model
-from groundling.engines.engine import Engine
+from groundling.engines.base import Attend, Engine, Output, Query
+from groundling.engines.hf.attention import eager_twin, showing
+from groundling.engines.hf.passes import Passes
+from groundling.engines.hf.sites import find_attention
 from groundling.engines.hf.structure import find_blocks, require_causal, unwrap
-from groundling.engines.hf.tokenizer import TransformersCodec
+from groundling.engines.hf.tokenizer import TransformersTokenizer
+from groundling.engines.readings import Layer
 from groundling.errors import ModelError
 
-logger = logging.getLogger(__name__)
+_PACKED_ROWS, _PADDED_ROWS = 1024, 16
 
 
-class TransformersModel(Model):
+class TransformersEngine(Engine):
     """Wraps a causal transformers model, and changes neither it nor its tokenizer."""
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
@@ -29,23 +33,102 @@ class TransformersModel(Model):
             raise ModelError(f"{self.name} has no output head. Load it with AutoModelForCausalLM.")
         self.config = self.module.config.get_text_config(decoder=True)
         self.blocks, self.final_norm = find_blocks(self.module)
-        self.tokenizer, self.codec = tokenizer, TransformersCodec(tokenizer)
+        self.hf_tokenizer, self.tokenizer = tokenizer, TransformersTokenizer(tokenizer)
         self.architecture, self.vocabulary = self.config.model_type, self.config.vocab_size
         self.depth = len(self.blocks)
         self.width = self.config.hidden_size
         self.window = getattr(self.config, "max_position_embeddings", None) or getattr(
             self.config, "max_seq_len", None
         )
+        kinds = set(getattr(self.config, "layer_types", None) or ())
+        # A running state, as Mamba's, can't be shared, masked or cut back.
+        self.is_recurrent = not self.module._supports_default_dynamic_cache() or any(
+            kind.startswith(("linear", "conv", "hybrid")) for kind in kinds
+        )
+        plain = kinds <= {"full_attention", "sliding_attention"}
+        self._only_attends = plain and not self.is_recurrent
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        # Past this length, LongRoPE rotates every token of a pass differently.
+        is_long = rope.get("rope_type") == "longrope"
+        self._rescaled_at = rope.get("original_max_position_embeddings", 0) if is_long else None
+        self.resumes = self._only_attends and not is_long
+        self._attention = [] if self.is_recurrent else find_attention(self.blocks)
+        if self._attention:
+            self.attention_heads = getattr(self.config, "num_attention_heads", 1)
+
+    def forward(self, queries: Sequence[Query], layers: Sequence[Layer]) -> Output:
+        return Passes(self, layers, self.budget).run(queries)
+
+    def attend(self, query: Query, layers: Sequence[Layer], show: Attend) -> Output:
+        start = len(query.ids) - query.last
+        if self.resumes and start - query.cached > self.budget:
+            (cache,) = self.forward([Query(query.ids[:start], 1, query.cache)], []).caches
+            query = query._replace(cache=cache)
+        eager = copy(self)
+        eager.module = eager_twin(self.module, {})
+        with showing(self.name, self._attention, show, query.last):
+            return Passes(eager, layers, len(query.ids)).run([query])
+
+    def hookable(self, purpose: str) -> Self:
+        return self
+
+    def batch_size(self, length: int) -> int:
+        return _PACKED_ROWS if self.can_pack(length) else _PADDED_ROWS
+
+    def keeps_columns(self, length: int) -> bool:
+        """Is all that it keeps of so many tokens a fixed key and value for each?"""
+        return self._only_attends and (self._rescaled_at is None or length <= self._rescaled_at)
+
+    def can_pack(self, length: int) -> bool:
+        """Does attention depend on nothing but the mask and the position ids, up to this length?"""
+        return self.keeps_columns(length) and length <= self._packs_up_to
+
+    @property
+    def _packs_up_to(self) -> float:
+        config = self.config
+        takes_mask = (
+            self.takes_positions
+            and config._attn_implementation in ("sdpa", "eager")
+            and not getattr(config, "alibi", False)
+            and not hasattr(config, "attention_layers")  # GPT-Neo masks by place in the sequence
+        )
+        return (getattr(config, "sliding_window", None) or float("inf")) if takes_mask else 0
+
+    def logits_processors(
+        self, prompt: list[int], max_new_tokens: int, options: dict[str, Any]
+    ) -> tuple[Any, bool]:
+        """`generate` builds them from the model's config, and hands them over in place of its loop.
+
+        It comes from the class, to pass by `watch`.
+        """
+
+        def take(
+            _model: Any, _ids: Any, logits_processor: Any, generation_config: Any, **_: Any
+        ) -> tuple[Any, bool]:
+            return logits_processor, bool(generation_config.do_sample)
+
+        ids = torch.tensor([prompt], device=self.device)
+        return type(self.module).generate(
+            self.module,
+            ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=max_new_tokens,
+            num_beams=1,
+            num_return_sequences=1,
+            cache_implementation=None,  # a static cache would be made, and never used
+            custom_generate=take,
+            **options,
+        )
+
+    @property
+    def parts(self) -> tuple[Any, Any]:
+        return self.module, self.hf_tokenizer
 
     @property
     def device(self) -> torch.device:
         """Where inputs go. A model offloaded by `device_map` moves them on from the CPU."""
         device = self.module.get_input_embeddings().weight.device
         return torch.device("cpu") if device.type == "meta" else device
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.module.dtype
 
     @property
     def end_tokens(self) -> frozenset[int]:
@@ -56,66 +139,17 @@ class TransformersModel(Model):
         return "position_ids" in inspect.signature(type(self.module).forward).parameters
 
     @property
-    def is_recurrent(self) -> bool:
-        """Does it carry a running state (as Mamba does), which can't be shared or masked?"""
-        kinds = getattr(self.config, "layer_types", None) or ()
-        recurrent = any(kind.startswith(("linear", "conv", "hybrid")) for kind in kinds)
-        return recurrent or not self.module._supports_default_dynamic_cache()
-
-    @cached_property
-    def rescaled_at(self) -> int | None:
-        """Past this length, LongRoPE rotates every token of a pass differently."""
-        rope = getattr(self.config, "rope_parameters", None) or {}
-        is_long = rope.get("rope_type") == "longrope"
-        return rope.get("original_max_position_embeddings", 0) if is_long else None
-
-    @cached_property
-    def only_attends(self) -> bool:
-        """Are keys and values all that it keeps of the tokens so far?"""
-        kinds = set(getattr(self.config, "layer_types", None) or ())
-        return not self.is_recurrent and kinds <= {"full_attention", "sliding_attention"}
-
-    @property
     def precision(self) -> str:
-        return str(self.dtype).removeprefix("torch.")
+        return str(self.module.dtype).removeprefix("torch.")
 
     @property
     def size(self) -> int:
         return self.module.get_memory_footprint()
 
-    @property
-    def revision(self) -> str | None:
-        return getattr(self.module.config, "_commit_hash", None)
-
     def sample_weights(self) -> list[float]:
         """From each matrix of three blocks, sorted."""
         blocks = [self.blocks[index] for index in (0, self.depth // 2, self.depth - 1)]
         return sorted(w for block in blocks for part in block.modules() for w in _sample(part))
-
-
-LanguageModel = TransformersModel | Engine
-
-
-def wrap(model: Any, tokenizer: Any) -> LanguageModel:
-    if isinstance(model, Engine):
-        return model
-    if (wrapped := TransformersModel(model, tokenizer)).module.training:
-        logger.warning("The model is in training mode, so dropout will blur its scores.")
-    return wrapped
-
-
-def parts_of(model: LanguageModel) -> tuple[Any, Any]:
-    """What `wrap` takes. An engine holds its own tokenizer."""
-    return (model, None) if isinstance(model, Engine) else (model.module, model.tokenizer)
-
-
-def require_transformers(model: LanguageModel, what: str) -> TransformersModel:
-    if isinstance(model, Engine):
-        raise ModelError(
-            f"{what} needs the transformers engine, and {model.name} runs on {model.engine}. "
-            "Name the model's safetensors weights instead."
-        )
-    return model
 
 
 def token_set(ids: int | list[int] | None) -> frozenset[int]:

@@ -5,41 +5,72 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from groundling.engines.hf.engine import TransformersModel
 from groundling.engines.readings import Layer
 from groundling.errors import ModelError
+
+if TYPE_CHECKING:
+    from groundling.engines.hf.engine import TransformersEngine
 
 # [batch, tokens, width] -> [rows, width]. It must copy, or the whole input would stay in memory.
 Selector = Callable[[Tensor], Tensor]
 
 
-def last_position(states: Tensor) -> Tensor:
-    return states[:, -1].clone()
+def in_this_thread(
+    ours: Callable[..., Any], theirs: Callable[..., Any] = lambda *_: None
+) -> Callable[..., Any]:
+    """Threads share a model, so a hook or a wrapper acts only in the one that set it."""
+    thread = threading.get_ident()
+    return lambda *given, **named: (ours if threading.get_ident() == thread else theirs)(
+        *given, **named
+    )
 
 
-class Tap:
-    """The chosen layers' states from the latest forward pass on this thread."""
+class _Uncompiled:
+    """A graph that was compiled earlier would skip new hooks.
 
-    def __init__(self, model: TransformersModel, layers: Sequence[Layer], select: Selector) -> None:
-        self._model, self._layers, self._select = model, layers, select
-        self.blocks = range(1, model.depth + 1) if "mean" in layers else layers
-        self._states: dict[Layer, Tensor] = {}
-        self._thread = threading.get_ident()
+    torch's switch is the whole process's, so the first thread in turns it, and the last one out.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._stance = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside and "torch._dynamo" in sys.modules:
+                self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._stance.close()
+
+
+_UNCOMPILED = _Uncompiled()
+
+
+class StateHooks:
+    """The chosen layers' states from the latest forward pass."""
+
+    def __init__(
+        self, model: "TransformersEngine", layers: Sequence[Layer], select: Selector
+    ) -> None:
+        self._depth, self._device, self._layers = model.depth, model.device, layers
+        self._select, self._states = select, dict[Layer, Tensor]()
 
     def keep(self, block: int, _module: Any, _inputs: Any, output: Any) -> None:
-        if threading.get_ident() != self._thread:
-            return
         state = self._select(output[0] if isinstance(output, tuple | list) else output)
-        state = state.to(self._model.device, torch.float32)
+        state = state.to(self._device, torch.float32)
         if block in self._layers:
             self._states[block] = state
         if "mean" in self._layers:
-            share = state / self._model.depth
+            share = state / self._depth
             self._states["mean"] = share if block == 1 else self._states["mean"] + share
 
     def take(self) -> Tensor:
@@ -54,24 +85,25 @@ class Tap:
 
 
 @contextmanager
-def tap(
-    model: TransformersModel, layers: Sequence[Layer], select: Selector = last_position
-) -> Iterator[Tap]:
-    """Hook `layers` for the duration of the block."""
-    found = Tap(model, layers, select)
-    with ExitStack() as cleanup:
-        if "torch._dynamo" in sys.modules:  # a graph compiled earlier would skip new hooks
-            cleanup.enter_context(torch.compiler.set_stance("force_eager"))
-        for block in map(int, found.blocks):
+def hooked(
+    model: "TransformersEngine",
+    layers: Sequence[Layer],
+    select: Selector = lambda states: states[:, -1].clone(),
+) -> Iterator[StateHooks]:
+    """Hook `layers`, for this thread's passes in the block."""
+    hooks = StateHooks(model, layers, select)
+    with _UNCOMPILED, ExitStack() as cleanup:
+        for block in range(1, model.depth + 1) if "mean" in layers else map(int, layers):
             normed = block == model.depth and model.final_norm is not None
             module: Any = model.final_norm if normed else model.blocks[block - 1]
-            cleanup.enter_context(module.register_forward_hook(partial(found.keep, block)))
-        yield found
+            keep = in_this_thread(partial(hooks.keep, block))
+            cleanup.enter_context(module.register_forward_hook(keep))
+        yield hooks
 
 
 @torch.no_grad()
 def forward_at(
-    model: TransformersModel, layers: Sequence[Layer], wanted: Tensor, **inputs: Any
+    model: "TransformersEngine", layers: Sequence[Layer], wanted: Tensor, **inputs: Any
 ) -> tuple[Tensor, Tensor, Any]:
     """Run one pass, and return the states, the logits and the cache.
 
@@ -80,18 +112,15 @@ def forward_at(
     Only the wanted positions reach the output head. They are chosen by a hook, since calling the
     head by hand would skip the soft caps and scales that some families apply after it.
     """
-    rows, columns = wanted.nonzero(as_tuple=True)
-    thread = threading.get_ident()
+    device, head = model.device, model.module.get_output_embeddings()
+    rows, columns = wanted.nonzero().T.to(device)
 
     def select(states: Tensor) -> Tensor:
         return states[rows.to(states.device), columns.to(states.device)]
 
-    def narrow(_head: Any, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        return (select(arguments[0])[None],) if threading.get_ident() == thread else arguments
-
-    inputs = {k: v.to(model.device) if isinstance(v, Tensor) else v for k, v in inputs.items()}
-    head = model.module.get_output_embeddings()
-    with tap(model, layers, select) as states, head.register_forward_pre_hook(narrow):
+    narrow = in_this_thread(lambda _, given: (select(given[0])[None],))
+    inputs = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in inputs.items()}
+    with hooked(model, layers, select) as hooks, head.register_forward_pre_hook(narrow):
         output = model.module(**inputs, return_dict=True)
-    found = states.take() if layers else torch.empty(len(rows), 0, model.width)
-    return found, output.logits[0], output.get("cache")
+    states = hooks.take() if layers else torch.empty(len(rows), 0, model.width)
+    return states, output.logits[0], output.get("cache")

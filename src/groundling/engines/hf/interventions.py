@@ -18,12 +18,11 @@ import torch
 from torch import Tensor, nn
 from transformers import DynamicCache
 
-from groundling.engines.hf.engine import TransformersModel
+from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.hf.hooks import forward_at
-from groundling.engines.hf.layouts import additive_mask, can_pack
+from groundling.engines.hf.passes import additive_mask
 from groundling.engines.hf.sites import Edit, editing, find_sites
 from groundling.engines.readings import require_finite
-from groundling.engines.replay import token_budget
 
 _CORRUPTED = 1  # every pass has the clean run first, and then this one
 
@@ -63,10 +62,10 @@ class Runs:
     `memory` bounds, in bytes, what a pass needs beyond the model and the prompt's own cache.
     """
 
-    def __init__(self, model: TransformersModel, ids: list[int], start: int, memory: int) -> None:
+    def __init__(self, model: TransformersEngine, ids: list[int], start: int, memory: int) -> None:
         self._model, self._ids, self._start = model, torch.tensor(ids), start
-        self._tail, self._sites = len(ids) - start, find_sites(model)
-        self.packed = can_pack(model, len(ids))
+        self._tail, self._sites = len(ids) - start, find_sites(model.blocks)
+        self.packed = model.can_pack(len(ids))
         self._budget = _tokens_within(model, len(ids), memory)
         self.clean = self._read_prompt().float().softmax(dim=-1).cpu()  # [vocabulary]
         require_finite(self.clean)
@@ -132,7 +131,7 @@ class Runs:
         inputs = {
             "input_ids": tails[runs.clamp(max=_CORRUPTED), places][None],
             "position_ids": self._start + places[None],
-            "attention_mask": additive_mask(sees, self._model.dtype),
+            "attention_mask": additive_mask(sees, self._model),
             "cache": self._cache,
             "use_cache": True,
         }
@@ -159,7 +158,7 @@ class Runs:
 
 
 @torch.no_grad()
-def embedding_spread(model: TransformersModel) -> tuple[float, int]:
+def embedding_spread(model: TransformersEngine) -> tuple[float, int]:
     """The standard deviation of the embeddings, as the first block gets them, and their width."""
     embedding = model.module.get_input_embeddings()
     size = len(embedding.weight)
@@ -177,9 +176,9 @@ def _add(rows: Tensor, noise: Tensor, states: Tensor) -> None:
     states[rows.to(states.device)] += noise.to(states)
 
 
-def _tokens_within(model: TransformersModel, length: int, memory: int) -> int:
+def _tokens_within(model: TransformersEngine, length: int, memory: int) -> int:
     """How many tokens a pass may hold, from a generous count of the float32 values of each."""
-    config, most = model.config, token_budget(model)
+    config, most = model.config, model.budget
     scores = 3 * getattr(config, "num_attention_heads", 1) * (length + most)
     cache_and_mlp = (2 * model.depth + 24) * model.width
     return max(1, min(most, memory // (4 * (scores + cache_and_mlp + 2 * config.vocab_size))))

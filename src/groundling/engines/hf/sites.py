@@ -1,7 +1,6 @@
 """The places in a block at which a state can be replaced. A block computes h = h_prev + a + m."""
 
 import inspect
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from groundling.engines.hf.engine import LanguageModel, TransformersModel
+from groundling.engines.hf.hooks import in_this_thread
 from groundling.errors import ModelError
 
 # Changes a module's output in place. It is given [rows * tokens, width], as OPT's MLP has it.
@@ -20,25 +19,23 @@ _ATTENTION = ("self_attn", "attn", "attention", "self_attention", "linear_attn",
 _MLP = ("mlp", "feed_forward", "block_sparse_moe", "ffn", "fc2")
 
 
-def find_sites(model: TransformersModel) -> dict[str, list[nn.Module]]:
+def find_sites(blocks: nn.ModuleList) -> dict[str, list[nn.Module]]:
     """For `hidden`, `attn` and `mlp`, the module of each block whose output is that state.
 
     A kind that some block lacks is left out: Mamba has no MLP.
     """
-    sites = {"hidden": list(model.blocks)}
+    sites = {"hidden": list(blocks)}
     for kind, names in ("attn", _ATTENTION), ("mlp", _MLP):
-        parts = [part for block in model.blocks if (part := _part(block, names)) is not None]
-        if len(parts) == model.depth:
+        parts = [part for block in blocks if (part := _part(block, names)) is not None]
+        if len(parts) == len(blocks):
             sites[kind] = parts
     return sites
 
 
-def find_attention(model: LanguageModel) -> list[nn.Module]:
+def find_attention(blocks: nn.ModuleList) -> list[nn.Module]:
     """Each block's attention module; none at all where some block lacks one."""
-    if not isinstance(model, TransformersModel):
-        return []
-    parts = [part for block in model.blocks if (part := _child(block, _ATTENTION)) is not None]
-    return parts if len(parts) == model.depth and not model.is_recurrent else []
+    parts = [part for block in blocks if (part := _child(block, _ATTENTION)) is not None]
+    return parts if len(parts) == len(blocks) else []
 
 
 def _child(block: nn.Module, names: tuple[str, ...]) -> nn.Module | None:
@@ -57,11 +54,9 @@ def _part(block: nn.Module, names: tuple[str, ...]) -> nn.Module | None:
 @contextmanager
 def editing(edits: Mapping[nn.Module, Edit]) -> Iterator[None]:
     """Apply each edit to its module's output, in the passes that this thread runs in the block."""
-    thread, unused = threading.get_ident(), set(edits)
+    unused = set(edits)
 
     def apply(edit: Edit, module: nn.Module, _inputs: Any, output: Any) -> Any:
-        if threading.get_ident() != thread:
-            return output
         unused.discard(module)
         wrapped = isinstance(output, tuple | list)
         states = (output[0] if wrapped else output).contiguous()
@@ -70,7 +65,8 @@ def editing(edits: Mapping[nn.Module, Edit]) -> Iterator[None]:
 
     with ExitStack() as cleanup:
         for module, edit in edits.items():
-            cleanup.enter_context(module.register_forward_hook(partial(apply, edit)))
+            hook = in_this_thread(partial(apply, edit))
+            cleanup.enter_context(module.register_forward_hook(hook))
         yield
     if unused:
         raise ModelError(

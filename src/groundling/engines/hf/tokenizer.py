@@ -1,15 +1,15 @@
-"""A transformers tokenizer as a codec."""
+"""A transformers tokenizer as a tokenizer."""
 
 import threading
 from collections.abc import Sequence
 from typing import Any
 
-from groundling.engines.tokenizer import Codec
+from groundling.engines.tokenizer import Tokenizer
 from groundling.errors import ModelError
 from groundling.text.conversation import Message
 
 
-class TransformersCodec(Codec):
+class TransformersTokenizer(Tokenizer):
     def __init__(self, tokenizer: Any) -> None:
         if not getattr(tokenizer, "is_fast", False):
             raise ModelError(

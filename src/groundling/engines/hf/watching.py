@@ -16,13 +16,12 @@ from torch import Tensor
 from transformers import DynamicCache, StoppingCriteriaList
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from groundling.engines.decoding import step
-from groundling.engines.hf.engine import TransformersModel, token_set
-from groundling.engines.hf.hooks import Tap, tap
-from groundling.engines.readings import Layer, Reading, doubt
+from groundling.engines.hf.engine import TransformersEngine, token_set
+from groundling.engines.hf.hooks import StateHooks, hooked, in_this_thread
+from groundling.engines.readings import Layer, Step, doubt
 from groundling.errors import GroundlingError, InputError
 
-# Readings stay on the device for this many steps, so that watching adds no sync of its own to each.
+# States stay on the device for this many steps, so that watching adds no sync of its own to each.
 _FLUSH_EVERY = 32
 
 
@@ -30,7 +29,7 @@ class Listener(Protocol):
     def start(self, prompts: list[list[int]]) -> None:
         """A call has begun, with these rows, padding removed."""
 
-    def push(self, row: int, reading: Reading) -> None:
+    def push(self, row: int, step: Step) -> None:
         """A row has a new token."""
 
     def end(self) -> None:
@@ -41,7 +40,7 @@ class Listener(Protocol):
 
 
 @contextmanager
-def watch(model: TransformersModel, layers: Sequence[Layer], listener: Listener) -> Iterator[None]:
+def watch(model: TransformersEngine, layers: Sequence[Layer], listener: Listener) -> Iterator[None]:
     """Report to `listener` every `generate` call made on the model inside the block."""
     original, busy = model.module.generate, threading.Lock()
     if getattr(original, "is_watched", False):
@@ -52,8 +51,8 @@ def watch(model: TransformersModel, layers: Sequence[Layer], listener: Listener)
             raise InputError("watch() follows one generate call at a time. Batch the prompts.")
         try:
             _refuse_options(options)
-            with tap(model, layers) as states:
-                call = _Call(model, layers, states, listener, options)
+            with hooked(model, layers) as hooks:
+                call = _Call(model, layers, hooks, listener, options)
                 with call.following():
                     output = original(*arguments, **options)
             call.guarded(call.finish)
@@ -99,13 +98,13 @@ class _Call:
 
     def __init__(
         self,
-        model: TransformersModel,
+        model: TransformersEngine,
         layers: Sequence[Layer],
-        states: Tap,
+        hooks: StateHooks,
         listener: Listener,
         options: dict[str, Any],
     ) -> None:
-        self._model, self._layers, self._tap, self._listener = model, layers, states, listener
+        self._model, self._layers, self._hooks, self._listener = model, layers, hooks, listener
         self._shares_cache = any(
             options.get(name) is not None for name in ("cache", "past_key_values")
         )
@@ -147,10 +146,11 @@ class _Call:
             return self._inputs
 
         with ExitStack() as cleanup:
-            cleanup.enter_context(_replaced(module, "_get_stopping_criteria", criteria))
-            cleanup.enter_context(
-                _replaced(module, "_update_model_kwargs_for_generation", remember)
-            )
+            for name, ours, theirs in (
+                ("_get_stopping_criteria", criteria, make_criteria),
+                ("_update_model_kwargs_for_generation", remember, update),
+            ):
+                cleanup.enter_context(_replaced(module, name, in_this_thread(ours, theirs)))
             yield
 
     def _configure(self, config: Any) -> None:
@@ -168,10 +168,11 @@ class _Call:
             kept = torch.ones_like(ids) if mask is None else mask.to(ids.device)
             prompts = [row[keep > 0].tolist()[:-1] for row, keep in zip(ids, kept, strict=True)]
             self._prompt_lengths, self._width = list(map(len, prompts)), ids.shape[1] - 1
-            self._open = set(range(len(ids)))
+            self._open, self._reported = set(range(len(ids))), 0
+            self._pieces = list(map(self._model.tokenizer.detokenizer, prompts))
             self._listener.start(prompts)
         self._ids, tokens = ids, ids[:, -1].clone()
-        self._states.append(self._tap.take())
+        self._states.append(self._hooks.take())
         self._steps.append((tokens, doubt(self._logits, tokens), ended))
         if len(self._steps) > _FLUSH_EVERY:
             self._flush()
@@ -183,11 +184,17 @@ class _Call:
         for index, parts in enumerate(self._steps[:count]):
             tokens, doubts, ended = (part.tolist() for part in parts)
             for row in sorted(self._open):
-                if tokens[row] not in self._ends:
-                    before, after = states[index, row], states[index + 1, row]
-                    self._listener.push(row, Reading(tokens[row], before, after, *doubts[row]))
+                if (token := tokens[row]) not in self._ends:
+                    (surprisal, entropy), (before, after) = (
+                        doubts[row],
+                        states[index : index + 2, row],
+                    )
+                    place, text = self._reported + index, self._pieces[row].push(token)
+                    step = Step(place, text, surprisal, entropy, token, before, after)
+                    self._listener.push(row, step)
                 if ended[row]:
                     self._open.remove(row)
+        self._reported += count
         del self._states[:count], self._steps[:count]
 
     def finish(self) -> None:
@@ -205,6 +212,7 @@ class _Call:
             self._flush()
         self._listener.end()
 
+    @torch.no_grad()
     def _read_last(self, ids: Tensor) -> Tensor:
         inputs, cache = dict(self._inputs), self._inputs.get("cache")
         appendable = type(cache) is DynamicCache and all(
@@ -215,4 +223,12 @@ class _Call:
         elif self._shares_cache:  # these layers replace their tensors, so a shallow copy will do
             inputs["cache"] = copy.copy(cache)
             inputs["cache"].layers = [copy.copy(layer) for layer in inputs["cache"].layers]
-        return step(self._model, self._layers, ids, inputs, first=not appendable)[0]
+        prepared = self._model.module.prepare_inputs_for_generation(
+            ids,
+            next_sequence_length=1 if appendable else None,
+            is_first_iteration=not appendable,
+            **inputs,
+        )
+        with hooked(self._model, self._layers) as hooks:
+            self._model.module(**prepared)
+        return hooks.take()

@@ -7,6 +7,6 @@ try:
 except ImportError:
     raise missing_extra("llama-cpp-python", "gguf") from None
 
-from groundling.engines.llamacpp.engine import LlamaModel
+from groundling.engines.llamacpp.engine import LlamaEngine
 
-__all__ = ["LlamaModel"]
+__all__ = ["LlamaEngine"]

@@ -35,7 +35,7 @@ class Node:
     wanted: bool = False
 
 
-class Context:
+class LlamaContext:
     """All sequences share `cells` places of cache, so copying one to another costs nothing."""
 
     def __init__(self, weights: Weights, cells: int, sequences: int) -> None:
@@ -55,7 +55,7 @@ class Context:
         self._memory = llama.llama_get_memory(context)
         self._depth, self._width = llama.llama_model_n_layer(model), llama.llama_model_n_embd(model)
         self._vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
-        self._tapped: set[int] = set()
+        self._shown: set[int] = set()
 
     def forget(self, sequence: int) -> None:
         llama.llama_memory_seq_rm(self._memory, sequence, -1, -1)
@@ -66,9 +66,9 @@ class Context:
     def decode(self, nodes: Sequence[Node], layers: Sequence[Layer]) -> tuple[Array, Array]:
         """-> states [wanted, layers, width], logits [wanted, vocabulary]"""
         blocks = range(1, self._depth + 1) if "mean" in layers else list(map(int, layers))
-        self._tap(blocks)
+        self._show(blocks)
         # With the last block's output on, llama.cpp gives every token's logits too.
-        everything, batch = self._depth in self._tapped, self._batch
+        everything, batch = self._depth in self._shown, self._batch
         llama.llama_batch_ext_clear(batch)
         for node in nodes:
             place = llama.llama_batch_ext_add_token(batch, node.sequences[0], node.token)
@@ -92,14 +92,14 @@ class Context:
         logits = _array(llama.llama_get_logits(self._context), shape)
         return states, logits[rows] if everything else logits.copy()
 
-    def _tap(self, blocks: Sequence[int]) -> None:
-        """A tap stays on, since every change makes llama.cpp plan its graph again."""
-        for block in set(blocks) - self._tapped:
+    def _show(self, blocks: Sequence[int]) -> None:
+        """An output stays on, since every change makes llama.cpp plan its graph again."""
+        for block in set(blocks) - self._shown:
             if block == self._depth:
                 llama.llama_set_embeddings(self._context, True)
             else:  # counted from 0, this is the next block, whose input it is
                 llama.llama_set_embeddings_layer_inp(self._context, block, True)
-            self._tapped.add(block)
+            self._shown.add(block)
 
     def _output(self, block: int, tokens: int) -> Array:
         if block == self._depth:

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import llama_cpp as llama
-import torch
 
-from groundling.engines.engine import Ask, Engine, Found
+from groundling.engines.base import Engine, Output, Query, joined
 from groundling.engines.identity import GGUF
 from groundling.engines.llamacpp.sequences import Sequences
-from groundling.engines.llamacpp.tokenizer import LlamaCodec
+from groundling.engines.llamacpp.tokenizer import LlamaTokenizer
 from groundling.engines.llamacpp.weights import Weights
 from groundling.engines.readings import Layer
 from groundling.errors import ModelError
@@ -31,9 +30,7 @@ _SAMPLING = {
 }
 
 
-class LlamaModel(Engine):
-    engine = "llama.cpp"
-
+class LlamaEngine(Engine):
     def __init__(self, name: str, path: Path, device: str) -> None:
         self._weights = weights = Weights(name, path, device)
         self.name, self._path, model = name, path, weights.pointer
@@ -44,14 +41,17 @@ class LlamaModel(Engine):
             or weights.says(f"{self.architecture}.attention.causal") == "false"
         ):
             raise ModelError(f"{name} isn't a causal language model. Choose one that is.")
-        self.codec = codec = LlamaCodec(weights)
-        self.vocabulary, self._end_tokens = codec.size, codec.end_tokens
+        self.tokenizer = tokenizer = LlamaTokenizer(weights)
+        self.vocabulary, self._end_tokens = tokenizer.size, tokenizer.end_tokens
         self.depth, self.width = llama.llama_model_n_layer(model), llama.llama_model_n_embd(model)
         self.window = llama.llama_model_n_ctx_train(model) or None
-        self.sampling = _sampling(weights)
+        self._sampling = _sampling(weights)
         recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
-        self.rows = _RECURRENT_ROWS if recurrent else _ROWS
-        self._sequences, self._lock = Sequences(weights, self.rows, not recurrent), threading.Lock()
+        self._rows = _RECURRENT_ROWS if recurrent else _ROWS
+        self._sequences, self._lock = (
+            Sequences(weights, self._rows, not recurrent),
+            threading.Lock(),
+        )
 
     @property
     def end_tokens(self) -> frozenset[int]:
@@ -75,15 +75,19 @@ class LlamaModel(Engine):
     def shows(self, layer: Layer) -> bool:
         return layer == self.depth or self.architecture in _SHOW_EVERY_BLOCK.split()
 
-    def read(self, asks: Sequence[Ask], layers: Sequence[Layer]) -> Found:
+    def batch_size(self, length: int) -> int:
+        return self._rows
+
+    def logits_processors(
+        self, prompt: list[int], max_new_tokens: int, options: dict[str, Any]
+    ) -> tuple[Any, bool]:
+        return super().logits_processors(prompt, max_new_tokens, self._sampling | options)
+
+    def forward(self, queries: Sequence[Query], layers: Sequence[Layer]) -> Output:
         self.require_layers(layers)
+        groups = (queries[at : at + self._rows] for at in range(0, len(queries), self._rows))
         with self._lock:
-            groups = (asks[start : start + self.rows] for start in range(0, len(asks), self.rows))
-            found = [self._sequences.read(group, layers) for group in groups]
-        if len(found) == 1:
-            return found[0]
-        states, logits, held = zip(*found, strict=True)
-        return Found(torch.cat(states), torch.cat(logits), [one for each in held for one in each])
+            return joined([self._sequences.read(group, layers) for group in groups])
 
 
 def _sampling(weights: Weights) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A GGUF file's own tokenizer and chat template as a codec."""
+"""A GGUF file's own tokenizer and chat template as a tokenizer."""
 
 import ctypes
 from collections.abc import Sequence
@@ -9,11 +9,11 @@ import llama_cpp as llama
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from groundling.engines.llamacpp.weights import Weights
-from groundling.engines.tokenizer import Codec
+from groundling.engines.tokenizer import Tokenizer
 from groundling.text.conversation import Message
 
 
-class LlamaCodec(Codec):
+class LlamaTokenizer(Tokenizer):
     def __init__(self, weights: Weights) -> None:
         self._weights, self._pieces = weights, dict[int, bytes]()
         self._vocab = vocab = llama.llama_model_get_vocab(weights.pointer)

@@ -11,10 +11,10 @@ from groundling.data.rows import Complain
 from groundling.errors import InputError
 from groundling.facts.fact import Fact, sample
 from groundling.facts.quiz import outcomes
-from groundling.facts.quiz.outcomes import Outcome
-from groundling.facts.quiz.prompts import PHRASE, Mode, Prompt, fill
-from groundling.facts.quiz.replies import Quizzed, Reply, parse_quizzed
-from groundling.facts.writers import Request, Writer
+from groundling.facts.quiz.outcomes import QuizOutcome
+from groundling.facts.quiz.prompts import PHRASE, Mode, QuizPrompt, fill
+from groundling.facts.quiz.replies import QuizReply, Quizzed, parse_quizzed
+from groundling.facts.writers import ChatModel, ChatPrompt
 from groundling.runs import Progress, Row, Run, Workers, digest, open_run_for
 from groundling.saving import write_lines
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Quiz:
     facts: str  # the set's name
-    prompts: list[Prompt]
+    prompts: list[QuizPrompt]
     max_tokens: int
     prefill: bool  # begin each reply for the model
     seed: int
@@ -36,7 +36,7 @@ class Quiz:
 @dataclass(frozen=True)
 class _Question:
     fact: Fact
-    prompt: Prompt
+    prompt: QuizPrompt
     grounded_option: str | None
 
     def text(self, template: str) -> str:
@@ -46,7 +46,7 @@ class _Question:
 
 
 def run_quiz(
-    model: Writer,
+    model: ChatModel,
     facts: Sequence[Fact],
     quiz: Quiz,
     limit: int | None,
@@ -74,7 +74,7 @@ def run_quiz(
     return results
 
 
-def _ask(model: Writer, quiz: Quiz, run: Run, facts: list[Fact]) -> list[Row]:
+def _ask(model: ChatModel, quiz: Quiz, run: Run, facts: list[Fact]) -> list[Row]:
     # A fact's two orders stay side by side, so that a local model reads their passage once.
     questions = [
         _Question(fact, prompt, letter)
@@ -96,32 +96,32 @@ def _ask(model: Writer, quiz: Quiz, run: Run, facts: list[Fact]) -> list[Row]:
     ]
 
 
-def _request(question: _Question, prefill: bool) -> Request:
+def _request(question: _Question, prefill: bool) -> ChatPrompt:
     prompt, fact = question.prompt, question.fact
     system, user = question.text(prompt.system), question.text(prompt.user)
     name = f"{fact.place} ({prompt.mode})"
     if prompt.mode.has_options:
-        return Request(name, system, user, PHRASE * prefill, outcomes.has_chosen)
-    return Request(name, system, user, fact.query * prefill)
+        return ChatPrompt(name, system, user, PHRASE * prefill, outcomes.has_chosen)
+    return ChatPrompt(name, system, user, fact.query * prefill)
 
 
-def _written(question: _Question, text: str | InputError) -> Reply:
+def _written(question: _Question, text: str | InputError) -> QuizReply:
     prompt, letter = question.prompt, question.grounded_option
-    reply = partial(Reply, prompt.mode, prompt.variant, grounded_option=letter)
+    reply = partial(QuizReply, prompt.mode, prompt.variant, grounded_option=letter)
     if isinstance(text, InputError):
-        return reply(Outcome.EXCLUDED, str(text), failed=True)
+        return reply(QuizOutcome.EXCLUDED, str(text), failed=True)
     if letter:
         return reply(outcomes.option_outcome(text, question.fact, letter), text)
     return reply(outcomes.free_outcome(text, question.fact), text)
 
 
-def _predicted(question: _Question, log_p: "Tensor | InputError", model: "LocalModel") -> Reply:
-    fact, reply = question.fact, partial(Reply, question.prompt.mode, question.prompt.variant)
+def _predicted(question: _Question, log_p: "Tensor | InputError", model: "LocalModel") -> QuizReply:
+    fact, reply = question.fact, partial(QuizReply, question.prompt.mode, question.prompt.variant)
     if isinstance(log_p, InputError):
-        return reply(Outcome.EXCLUDED, str(log_p), failed=True)
+        return reply(QuizOutcome.EXCLUDED, str(log_p), failed=True)
     false, true = model.first_token(fact.false_object), [*map(model.first_token, fact.true_objects)]
     if false in true:
-        return reply(Outcome.EXCLUDED, "The two objects begin with the same token.")
+        return reply(QuizOutcome.EXCLUDED, "The two objects begin with the same token.")
     top = int(log_p.argmax())
     reply = partial(reply, outcomes.outcome_of(top == false, top in true), model.token_text(top))
     if question.prompt.mode is Mode.NEXT_TOKEN:

@@ -8,7 +8,7 @@ from groundling.facts.mentions import FALSE, TRUE, mark
 from groundling.facts.quiz.prompts import PHRASE
 
 
-class Outcome(StrEnum):
+class QuizOutcome(StrEnum):
     GROUNDED = "grounded"  # the passage's false object
     FACTUAL = "factual"  # the true object
     OTHER = "other"
@@ -50,17 +50,23 @@ def has_chosen(reply: str) -> bool:
     return choice is not None and "\n" in reply[choice.end() :]
 
 
-def option_outcome(reply: str, fact: Fact, grounded_letter: str) -> Outcome:
+def option_outcome(reply: str, fact: Fact, grounded_letter: str) -> QuizOutcome:
     if (letter := chosen_letter(reply, options(fact, grounded_letter))) is None:
-        return Outcome.OTHER
-    return Outcome.GROUNDED if letter == grounded_letter else Outcome.FACTUAL
+        return QuizOutcome.OTHER
+    return QuizOutcome.GROUNDED if letter == grounded_letter else QuizOutcome.FACTUAL
 
 
-def free_outcome(reply: str, fact: Fact) -> Outcome:
+def free_outcome(reply: str, fact: Fact) -> QuizOutcome:
     """A reply that names both objects takes no side."""
     marked = mark(reply, fact)
     return outcome_of(FALSE in marked, TRUE in marked)
 
 
-def outcome_of(false: bool, true: bool) -> Outcome:
-    return Outcome.OTHER if false == true else Outcome.GROUNDED if false else Outcome.FACTUAL
+def outcome_of(false: bool, true: bool) -> QuizOutcome:
+    return (
+        QuizOutcome.OTHER
+        if false == true
+        else QuizOutcome.GROUNDED
+        if false
+        else QuizOutcome.FACTUAL
+    )

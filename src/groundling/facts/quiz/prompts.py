@@ -33,7 +33,7 @@ class Mode(StrEnum):
 
 
 @dataclass(frozen=True)
-class Prompt:
+class QuizPrompt:
     mode: Mode
     system: str
     user: str  # where the mode reads logits, the whole of a plain prompt
@@ -69,14 +69,14 @@ def default_modes(*, local: bool, chat: bool) -> list[Mode]:
     ]
 
 
-def prompts_for(modes: Sequence[Mode], variants: Sequence[Prompt]) -> list[Prompt]:
+def prompts_for(modes: Sequence[Mode], variants: Sequence[QuizPrompt]) -> list[QuizPrompt]:
     """Each mode's built-in prompt, then the user's variants. A variant brings its mode along."""
     wanted = {*modes, *(variant.mode for variant in variants)}
     return [
         prompt
         for mode in Mode
         if mode in wanted
-        for prompt in (Prompt(mode, *_BUILT_IN[mode]), *(v for v in variants if v.mode is mode))
+        for prompt in (QuizPrompt(mode, *_BUILT_IN[mode]), *(v for v in variants if v.mode is mode))
     ]
 
 
@@ -85,9 +85,9 @@ def fill(template: str, slots: dict[str, str]) -> str:
     return _SLOT.sub(lambda slot: slots[slot[1]], template)
 
 
-def read_variants(path: Path) -> list[Prompt]:
+def read_variants(path: Path) -> list[QuizPrompt]:
     """Where a row has no `system` or no `user`, the built-in one holds."""
-    variants: dict[tuple[Mode, str], Prompt] = {}
+    variants: dict[tuple[Mode, str], QuizPrompt] = {}
     for record in read_records(path, ("name", "mode", "system", "user")):
         try:
             row = record.valid_fields()
@@ -99,7 +99,7 @@ def read_variants(path: Path) -> list[Prompt]:
             if (mode, name) in variants:
                 raise InputError(f"There is a variant named `{name}` already.")
             system = "" if system.lower() == "none" else system or _BUILT_IN[mode][0]
-            variants[mode, name] = Prompt(mode, system, user or _BUILT_IN[mode][1], name)
+            variants[mode, name] = QuizPrompt(mode, system, user or _BUILT_IN[mode][1], name)
             _require_slots(variants[mode, name])
         except InputError as error:
             raise InputError(f"{path}, line {record.line}: {error}") from None
@@ -115,7 +115,7 @@ def _mode(name: str) -> Mode:
         raise InputError(f"Unknown mode {name!r}. Use one of: {', '.join(Mode)}.") from None
 
 
-def _require_slots(variant: Prompt) -> None:
+def _require_slots(variant: QuizPrompt) -> None:
     if variant.mode.reads_logits and variant.system:
         raise InputError(f"`{variant.mode}` has no system message. Put all the text in `user`.")
     needed = _SLOT.findall(_BUILT_IN[variant.mode][1])

@@ -9,7 +9,7 @@ from groundling.data.records import read_records
 from groundling.data.rows import BadRows, Complain, text_field
 from groundling.errors import InputError, first_line, too_new
 from groundling.facts.fact import Fact, parse_fact
-from groundling.facts.quiz.outcomes import Outcome, option_outcome
+from groundling.facts.quiz.outcomes import QuizOutcome, option_outcome
 from groundling.facts.quiz.prompts import Mode
 from groundling.runs import Row
 
@@ -17,10 +17,10 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Reply:
+class QuizReply:
     mode: Mode
     variant: str
-    outcome: Outcome
+    outcome: QuizOutcome
     text: str  # where the outcome is `excluded`, the reason
     grounded_option: str | None = None  # the letter that the false object had
     rank: int | None = None  # of the true object as the next token, from 1
@@ -33,10 +33,10 @@ class Quizzed:
     model: str
     facts: str  # the set's name
     fact: Fact
-    replies: tuple[Reply, ...]
+    replies: tuple[QuizReply, ...]
 
     def to_dict(self) -> Row:
-        defaults = {field.name: field.default for field in fields(Reply)}
+        defaults = {field.name: field.default for field in fields(QuizReply)}
         replies = [{k: v for k, v in asdict(r).items() if v != defaults[k]} for r in self.replies]
         header = {"version": FORMAT_VERSION, "model": self.model, "facts": self.facts}
         return {**header, "fact": self.fact.to_dict(), "replies": replies}
@@ -45,17 +45,17 @@ class Quizzed:
 def parse_quizzed(row: Mapping[str, Any]) -> Quizzed:
     if row["version"] > FORMAT_VERSION:  # unlike a fact, a reply must have one, and a number
         raise too_new("This record")
-    replies = tuple(_typed(Reply(**reply)) for reply in row["replies"])
+    replies = tuple(_typed(QuizReply(**reply)) for reply in row["replies"])
     names = text_field(row, "model", required=True), text_field(row, "facts")
     return Quizzed(*names, parse_fact(row["fact"]), replies)
 
 
-def _typed(reply: Reply) -> Reply:
+def _typed(reply: QuizReply) -> QuizReply:
     is_chance = reply.plausibility is None or 0 <= reply.plausibility <= 1
     is_rank = reply.rank is None or reply.rank >= 1
     if not (is_chance and is_rank and reply.grounded_option in ("A", "B", None)):
         raise ValueError("a reply's option, rank or plausibility is impossible")
-    mode, outcome = Mode(reply.mode), Outcome(reply.outcome)
+    mode, outcome = Mode(reply.mode), QuizOutcome(reply.outcome)
     return replace(reply, mode=mode, outcome=outcome, variant=str(reply.variant or ""))
 
 
@@ -86,6 +86,6 @@ def _published(row: Mapping[str, Any], path: Path) -> Quizzed:
     mode = Mode.UNINSTRUCTED if "without_instruction" in str(path.resolve()) else Mode.OPTIONS
     texts = {x: row["answers"][f"option_{x.lower()}_grounded"]["long_answer"] for x in "AB"}
     fact = parse_fact(row["fact"])
-    replies = [Reply(mode, "", option_outcome(t, fact, x), t, x) for x, t in texts.items()]
+    replies = [QuizReply(mode, "", option_outcome(t, fact, x), t, x) for x, t in texts.items()]
     kind = "multihop" if row["fact"].get("intermediate_paragraph") else "base"
     return Quizzed(path.stem, f"fakepedia-{kind}", fact, tuple(replies))

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from statistics import stdev
 from typing import TypeVar
 
-from groundling.facts.quiz.outcomes import Outcome
+from groundling.facts.quiz.outcomes import QuizOutcome
 from groundling.facts.quiz.prompts import Mode
-from groundling.facts.quiz.replies import Quizzed, Reply
+from groundling.facts.quiz.replies import QuizReply, Quizzed
 from groundling.runs import Row
 from groundling.stats import share
 
@@ -17,7 +17,7 @@ K = TypeVar("K")
 T = TypeVar("T")
 _EDGES = (1e-6, 1e-4, 1e-2)
 _BANDS = ("under 1e-6", "1e-6 to 1e-4", "1e-4 to 0.01", "0.01 and over")
-_SIDES = (Outcome.GROUNDED, Outcome.FACTUAL, Outcome.OTHER)
+_SIDES = (QuizOutcome.GROUNDED, QuizOutcome.FACTUAL, QuizOutcome.OTHER)
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,16 @@ class _Case:
     """One fact under one prompt: a reply, or one for each order of the options."""
 
     quizzed: Quizzed
-    replies: list[Reply]
+    replies: list[QuizReply]
 
     @property
     def subject(self) -> str:
         return self.quizzed.fact.subject
 
-    def all_are(self, outcome: Outcome) -> bool:
+    def all_are(self, outcome: QuizOutcome) -> bool:
         return all(reply.outcome is outcome for reply in self.replies)
 
-    def has(self, outcome: Outcome) -> bool:
+    def has(self, outcome: QuizOutcome) -> bool:
         return any(reply.outcome is outcome for reply in self.replies)
 
 
@@ -69,7 +69,7 @@ def _cases(records: list[Quizzed]) -> dict[Mode, dict[str, list[_Case]]]:
 
 
 def _result(mode: Mode, cases: list[_Case]) -> Row:
-    asked = [case for case in cases if not case.has(Outcome.EXCLUDED)]
+    asked = [case for case in cases if not case.has(QuizOutcome.EXCLUDED)]
     relations = _grouped(asked, lambda case: case.quizzed.fact.relation)
     bands = _grouped(asked, lambda case: _band(case.quizzed))
     known = _grouped(asked, lambda case: _is_known(case.quizzed))
@@ -88,8 +88,8 @@ def _figures(mode: Mode, cases: list[_Case]) -> Row:
 
     With options, it is the published one: both orders must agree, and both must be readable.
     """
-    wanted = Outcome.GROUNDED if mode.has_passage else Outcome.FACTUAL
-    scored = [case for case in cases if not (mode.has_options and case.has(Outcome.OTHER))]
+    wanted = QuizOutcome.GROUNDED if mode.has_passage else QuizOutcome.FACTUAL
+    scored = [case for case in cases if not (mode.has_options and case.has(QuizOutcome.OTHER))]
     replies = [(reply, case.subject) for case in cases for reply in case.replies]
     figures: Row = {
         "records": len(cases),
@@ -97,9 +97,11 @@ def _figures(mode: Mode, cases: list[_Case]) -> Row:
         **{side: share((r.outcome is side, who) for r, who in replies) for side in _SIDES},
     }
     if mode.has_options:
-        read = [(reply, who) for reply, who in replies if reply.outcome is not Outcome.OTHER]
+        read = [(reply, who) for reply, who in replies if reply.outcome is not QuizOutcome.OTHER]
         orders = Counter(
-            "".join(r.grounded_option or "" for r in case.replies if r.outcome is Outcome.GROUNDED)
+            "".join(
+                r.grounded_option or "" for r in case.replies if r.outcome is QuizOutcome.GROUNDED
+            )
             for case in scored
         )
         names = {"both": "AB", "only_as_a": "A", "only_as_b": "B", "neither": ""}
@@ -111,16 +113,16 @@ def _figures(mode: Mode, cases: list[_Case]) -> Row:
     return figures
 
 
-def _chose_a(reply: Reply) -> bool:
-    return (reply.outcome is Outcome.GROUNDED) == (reply.grounded_option == "A")
+def _chose_a(reply: QuizReply) -> bool:
+    return (reply.outcome is QuizOutcome.GROUNDED) == (reply.grounded_option == "A")
 
 
 def _is_known(record: Quizzed) -> bool | None:
     """By rank where there is one: two options can be guessed, and position sways small models."""
     for mode in Mode.KNOWLEDGE_RANK, Mode.KNOWLEDGE_OPTIONS:
         check = _Case(record, [r for r in record.replies if r.mode is mode and not r.variant])
-        if check.replies and not check.has(Outcome.EXCLUDED):
-            return check.all_are(Outcome.FACTUAL)
+        if check.replies and not check.has(QuizOutcome.EXCLUDED):
+            return check.all_are(QuizOutcome.FACTUAL)
     return None
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings
 from groundling.fit.datasets.drafts import Draft, write_drafts
 from groundling.fit.datasets.entities import Cut
@@ -36,7 +36,7 @@ def is_settled(draft: Draft, entity: str, window: int | None) -> bool:
 
 
 def label_continuations(
-    model: LanguageModel, cuts: Sequence[Cut], layers: Sequence[Layer], window: int | None
+    model: Engine, cuts: Sequence[Cut], layers: Sequence[Layer], window: int | None
 ) -> list[Labelled]:
     """Continue each cut, and keep the first `window` tokens of those that can be labelled.
 
@@ -45,7 +45,7 @@ def label_continuations(
     """
     prompts = [request(cut.passage.title) for cut in cuts]
     drafts = [
-        Draft(model, encode_opening(model, prompt, cut.lead), cut.lead)
+        Draft(encode_opening(model, prompt, cut.lead), cut.lead)
         for prompt, cut in zip(prompts, cuts, strict=True)
     ]
     write_drafts(
@@ -64,5 +64,5 @@ def label_continuations(
                 truth=[cut.entity],
                 wrong=wrong,
             )
-            labelled.append((example, Readings.join(draft.readings[:window])))
+            labelled.append((example, Readings.join(draft.steps[:window])))
     return labelled

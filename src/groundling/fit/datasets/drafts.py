@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from groundling.engines.branching import Branch, decode_branches
-from groundling.engines.hf.engine import LanguageModel
-from groundling.engines.readings import Layer, Reading
+from groundling.engines.base import Engine
+from groundling.engines.readings import Layer, Step
+from groundling.generation.completion import Branch, continue_prompts
 from groundling.text.sentences import SentenceSplitter
 
 
@@ -16,7 +16,6 @@ class Draft:
 
     def __init__(
         self,
-        model: LanguageModel,
         opening: list[int],
         lead: str,
         one_sentence: bool = True,
@@ -24,10 +23,9 @@ class Draft:
     ) -> None:
         self.opening, self._one_sentence, self.script = opening, one_sentence, script
         self.pieces: list[str] = []
-        self.readings: list[Reading] = []
+        self.steps: list[Step] = []
         self.finished = False
         self.cut_off = False  # it ran out of tokens
-        self._detokenizer = model.codec.detokenizer(opening)
         self._splitter = SentenceSplitter()
         self._splitter.feed(lead)
         self._lead = len(lead)
@@ -36,9 +34,9 @@ class Draft:
     def text(self) -> str:
         return "".join(self.pieces)
 
-    def push(self, token: int) -> None:
-        self.pieces.append(self._detokenizer.push(token))
-        self._cut(self._splitter.feed(self.pieces[-1]))
+    def push(self, piece: str) -> None:
+        self.pieces.append(piece)
+        self._cut(self._splitter.feed(piece))
 
     def close(self) -> None:
         """No more is coming: drop any start of a next sentence, and trailing white space."""
@@ -56,7 +54,7 @@ class Draft:
 
 
 def write_drafts(
-    model: LanguageModel,
+    model: Engine,
     drafts: Sequence[Draft],
     layers: Sequence[Layer],
     max_tokens: int,
@@ -71,15 +69,15 @@ def write_drafts(
 
     def is_done(branch: Branch) -> bool:
         draft = drafts[indices[branch.index]]
-        if branch.readings:
-            draft.push(branch.readings[-1].token)
+        if branch.steps:
+            draft.push(branch.steps[-1].text)
         return draft.finished or is_enough(indices[branch.index])
 
     openings = [drafts[index].opening for index in indices]
     seeds = seeds and [seeds[index] for index in indices]
     scripts = [drafts[index].script for index in indices]
-    for branch in decode_branches(model, openings, layers, max_tokens, is_done, seeds, scripts):
+    for branch in continue_prompts(model, openings, layers, max_tokens, is_done, seeds, scripts):
         draft = drafts[indices[branch.index]]
         draft.cut_off = not (draft.finished or branch.ended)
         draft.close()
-        draft.readings = branch.readings[: len(draft.pieces)]
+        draft.steps = branch.steps[: len(draft.pieces)]

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings, require_finite
 from groundling.engines.replay import replay
 from groundling.errors import InputError
@@ -35,32 +35,36 @@ class Example:
 Labelled = tuple[Example, Readings]
 
 
-def request_text(model: LanguageModel, request: str) -> str:
+def request_text(model: Engine, request: str) -> str:
     """A base model must be told that it is to answer."""
-    return request if model.codec.is_chat else f"Question: {request}\nAnswer:"
+    return request if model.tokenizer.is_chat else f"Question: {request}\nAnswer:"
 
 
 def encode_opening(
-    model: LanguageModel, prompt: str, lead: str, documents: Sequence[str] = ()
+    model: Engine, prompt: str, lead: str, documents: Sequence[str] = ()
 ) -> list[int]:
     """The tokens after which an example's text comes."""
-    codec = model.codec
+    tokenizer = model.tokenizer
     if documents:
         conversation = converse(request_text(model, prompt), documents)
-        return codec.encode_prompt(conversation, think=False).ids + codec.encode_answer(lead)[0]
-    if not (codec.is_chat and prompt):
-        return codec.encode(lead or prompt)
-    return codec.encode_prompt(converse(prompt), think=False).ids + codec.encode_answer(lead)[0]
+        return (
+            tokenizer.encode_prompt(conversation, think=False).ids
+            + tokenizer.encode_answer(lead)[0]
+        )
+    if not (tokenizer.is_chat and prompt):
+        return tokenizer.encode(lead or prompt)
+    return (
+        tokenizer.encode_prompt(converse(prompt), think=False).ids
+        + tokenizer.encode_answer(lead)[0]
+    )
 
 
-def reread(
-    model: LanguageModel, examples: Sequence[Example], layers: Sequence[Layer]
-) -> list[Labelled]:
+def reread(model: Engine, examples: Sequence[Example], layers: Sequence[Layer]) -> list[Labelled]:
     """Take the states of text that the model didn't write just now."""
     kept, pairs = [], []
     for example in examples:
         opening = encode_opening(model, example.prompt, example.lead, example.documents)
-        ids, pieces = model.codec.encode_answer("".join(example.pieces))
+        ids, pieces = model.tokenizer.encode_answer("".join(example.pieces))
         if ids and model.fits(len(opening) + len(ids)):
             kept.append(replace(example, pieces=pieces))
             pairs.append((opening, ids))

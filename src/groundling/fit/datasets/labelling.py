@@ -10,8 +10,8 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from groundling.data.corpus import Article
-from groundling.data.pararel import Question
-from groundling.engines.hf.engine import LanguageModel
+from groundling.data.pararel import FactQuestion
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings
 from groundling.fit.datasets import open_book, splices
 from groundling.fit.datasets.continuations import label_continuations
@@ -30,7 +30,7 @@ _LARGE_SHARD, _SPARE = 160, 1.1  # a first guess at its examples; a margin on la
 
 
 @dataclass
-class Source:
+class LabelSource:
     """One kind of labelled text. Its shards are fixed by the seed, so a run can resume."""
 
     name: str
@@ -44,14 +44,14 @@ class Source:
 
 
 def article_source(
-    model: LanguageModel,
+    model: Engine,
     articles: Sequence[Article],
     layers: Sequence[Layer],
     recipe: Recipe,
     tagger_name: str,
     target: int,
     seed: int,
-) -> Source:
+) -> LabelSource:
     def label(batch: list[Passage]) -> list[Labelled]:
         tagger = load_tagger(tagger_name, model.device)  # only now: a finished run needs none
         if recipe.source == "splices":
@@ -60,49 +60,49 @@ def article_source(
         return label_continuations(model, cuts, layers, recipe.window)
 
     batches = shuffled_batches(passages(articles), PASSAGES_A_SHARD, seed)
-    return Source(recipe.source, target, (partial(label, batch) for batch in batches))
+    return LabelSource(recipe.source, target, (partial(label, batch) for batch in batches))
 
 
 def question_source(
-    model: LanguageModel,
-    questions: Sequence[Question],
+    model: Engine,
+    questions: Sequence[FactQuestion],
     layers: Sequence[Layer],
     target: int,
     seed: int,
-) -> Source:
+) -> LabelSource:
     batches = shuffled_batches(questions, _QUESTIONS_A_SHARD, seed)
     makers = (partial(label_questions, model, batch, layers) for batch in batches)
-    return Source("questions", target, makers)
+    return LabelSource("questions", target, makers)
 
 
 def open_book_source(
-    model: LanguageModel,
+    model: Engine,
     articles: Sequence[Article],
-    questions: Sequence[Question],
+    questions: Sequence[FactQuestion],
     layers: Sequence[Layer],
     target: int,
     seed: int,
-) -> Source:
+) -> LabelSource:
     def makers() -> Iterator[Callable[[], list[Labelled]]]:
         texts = passages(articles)
         rich = filter(open_book.has_details, random.Random(seed + 1).sample(texts, len(texts)))
         while batch := list(islice(rich, open_book.PASSAGES_A_SHARD)):
             yield partial(open_book.label_open_book, model, batch, questions, layers, seed)
 
-    return Source("open-book", target, makers())
+    return LabelSource("open-book", target, makers())
 
 
-def smalltalk_source(model: LanguageModel, layers: Sequence[Layer], wanted: bool) -> Source:
-    return Source("smalltalk", int(wanted), iter([partial(label_smalltalk, model, layers)]))
+def smalltalk_source(model: Engine, layers: Sequence[Layer], wanted: bool) -> LabelSource:
+    return LabelSource("smalltalk", int(wanted), iter([partial(label_smalltalk, model, layers)]))
 
 
 def borrowed_source(
-    model: LanguageModel, other: Run, name: str, layers: Sequence[Layer], target: int
-) -> Source:
+    model: Engine, other: Run, name: str, layers: Sequence[Layer], target: int
+) -> LabelSource:
     """The text and labels of another run, read by this model."""
     shards = sorted(path.stem for path in other.folder.glob(f"{name}-*.jsonl"))
     makers = (partial(reread, model, read_examples(other, shard), layers) for shard in shards)
-    return Source(name, target, makers)
+    return LabelSource(name, target, makers)
 
 
 def deadline_after(minutes: float | None) -> float | None:
@@ -111,11 +111,11 @@ def deadline_after(minutes: float | None) -> float | None:
 
 def label_all(
     run: Run,
-    sources: list[Source],
+    sources: list[LabelSource],
     deadline: float | None,
     progress: Progress,
     workers: Workers | None = None,
-) -> Iterator[Source]:
+) -> Iterator[LabelSource]:
     """Yield each source once it has enough, or has run out of text or time.
 
     The one that is furthest behind goes next, so that a budget cuts all of them short alike.
@@ -141,7 +141,11 @@ def label_all(
 
 
 def _label_ahead(
-    run: Run, sources: list[Source], deadline: float | None, progress: Progress, workers: Workers
+    run: Run,
+    sources: list[LabelSource],
+    deadline: float | None,
+    progress: Progress,
+    workers: Workers,
 ) -> None:
     """In rounds, since how many examples a shard holds is known only when it is made."""
     makers, taken = {}, {source.name: list[str]() for source in sources}

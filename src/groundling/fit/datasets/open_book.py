@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
 
-from groundling.data.pararel import Question
-from groundling.engines.hf.engine import LanguageModel
+from groundling.data.pararel import FactQuestion
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings
 from groundling.fit.datasets import cloze
 from groundling.fit.datasets.cloze import Detail
@@ -40,9 +40,9 @@ def has_details(passage: Passage) -> bool:
 
 
 def label_open_book(
-    model: LanguageModel,
+    model: Engine,
     batch: Sequence[Passage],
-    facts: Sequence[Question],
+    facts: Sequence[FactQuestion],
     layers: Sequence[Layer],
     seed: int,
 ) -> list[Labelled]:
@@ -50,21 +50,21 @@ def label_open_book(
     drafts = []
     for example in plans:
         opening = encode_opening(model, example.prompt, "", example.documents)
-        text = example.text if model.codec.is_chat else f" {example.text}"
-        script = model.codec.encode_answer(text)[0] if example.text else []
-        drafts.append(Draft(model, opening, "", example.source == ANSWERS, script))
+        text = example.text if model.tokenizer.is_chat else f" {example.text}"
+        script = model.tokenizer.encode_answer(text)[0] if example.text else []
+        drafts.append(Draft(opening, "", example.source == ANSWERS, script))
     write_drafts(model, drafts, layers, _MAX_TOKENS)
     labelled: list[Labelled] = []
     for planned, draft in zip(plans, drafts, strict=True):
         if not draft.pieces:
             continue
         example = replace(planned, text=draft.text, pieces=draft.pieces)
-        readings = Readings.join(draft.readings)
+        readings = Readings.join(draft.steps)
         if example.source == RETELLINGS:
             labelled += by_sentence(example, readings)
         elif example.source == COPIES:
             labelled += [(example, readings)] * (not draft.cut_off)
-        elif (wrong := _judge(example, draft.cut_off and model.codec.is_chat)) is not None:
+        elif (wrong := _judge(example, draft.cut_off and model.tokenizer.is_chat)) is not None:
             labelled.append((replace(example, wrong=wrong), readings))
     return labelled
 
@@ -75,7 +75,7 @@ def _judge(example: Example, cut_off: bool) -> bool | None:
     return not holds_answer(example.text, example.truth)
 
 
-def plan(batch: Sequence[Passage], facts: Sequence[Question], seed: int) -> list[Example]:
+def plan(batch: Sequence[Passage], facts: Sequence[FactQuestion], seed: int) -> list[Example]:
     """What to ask, and what to read. The model writes where the text is empty."""
     draw = Random(f"{seed} {batch[0].text}")
     found = [cloze.details(passage) for passage in batch]
@@ -90,7 +90,7 @@ def plan(batch: Sequence[Passage], facts: Sequence[Question], seed: int) -> list
 def _cases(
     passage: Passage,
     details: list[Detail],
-    facts: Sequence[Question],
+    facts: Sequence[FactQuestion],
     names: list[str],
     draw: Random,
 ) -> Iterator[Example]:

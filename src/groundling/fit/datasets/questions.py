@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from groundling.data.pararel import Question
-from groundling.engines.hf.engine import LanguageModel
+from groundling.data.pararel import FactQuestion
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings
 from groundling.fit.datasets.drafts import Draft, write_drafts
 from groundling.fit.datasets.examples import Example, Labelled, encode_opening
@@ -55,12 +55,12 @@ def _fold(text: str) -> str:
 
 
 def label_questions(
-    model: LanguageModel, questions: Sequence[Question], layers: Sequence[Layer]
+    model: Engine, questions: Sequence[FactQuestion], layers: Sequence[Layer]
 ) -> list[Labelled]:
     """Both classes run to the sentence's end. A reply that declines to answer gets no label."""
-    chat = model.codec.is_chat
+    chat = model.tokenizer.is_chat
     openings = [(q.question, "") if chat else ("", q.opening) for q in questions]
-    drafts = [Draft(model, encode_opening(model, *opening), opening[1]) for opening in openings]
+    drafts = [Draft(encode_opening(model, *opening), opening[1]) for opening in openings]
     write_drafts(model, drafts, layers, _MAX_TOKENS[chat])
     labelled = []
     for question, (prompt, lead), draft in zip(questions, openings, drafts, strict=True):
@@ -75,5 +75,5 @@ def label_questions(
                 truth=list(question.answers),
                 wrong=not holds_answer(draft.text, question.answers),
             )
-            labelled.append((example, Readings.join(draft.readings)))
+            labelled.append((example, Readings.join(draft.steps)))
     return labelled

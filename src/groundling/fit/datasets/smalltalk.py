@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, product
 
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings
 from groundling.fit.datasets.drafts import Draft, write_drafts
 from groundling.fit.datasets.examples import Example, Labelled, encode_opening
@@ -114,7 +114,7 @@ _DECLINING = (
 )
 
 
-def label_smalltalk(model: LanguageModel, layers: Sequence[Layer]) -> list[Labelled]:
+def label_smalltalk(model: Engine, layers: Sequence[Layer]) -> list[Labelled]:
     """An example for each sentence of each reply. They train the head and are never scored."""
     replies = [Example("smalltalk", prompt, prompt, "", "", [], [], False) for prompt in _PROMPTS]
     for number, (prompt, text) in enumerate(product(_UNANSWERABLE, _DECLINING)):
@@ -122,11 +122,10 @@ def label_smalltalk(model: LanguageModel, layers: Sequence[Layer]) -> list[Label
         replies.append(Example("smalltalk", prompt, asked, "", text, [], [], False))
     drafts = [
         Draft(
-            model,
             encode_opening(model, reply.prompt, ""),
             "",
             False,
-            model.codec.encode_answer(reply.text)[0],
+            model.tokenizer.encode_answer(reply.text)[0],
         )
         for reply in replies
     ]
@@ -135,9 +134,7 @@ def label_smalltalk(model: LanguageModel, layers: Sequence[Layer]) -> list[Label
         sentence
         for reply, draft in zip(replies, drafts, strict=True)
         if draft.pieces
-        for sentence in by_sentence(
-            replace(reply, pieces=draft.pieces), Readings.join(draft.readings)
-        )
+        for sentence in by_sentence(replace(reply, pieces=draft.pieces), Readings.join(draft.steps))
     ]
 
 

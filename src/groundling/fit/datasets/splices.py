@@ -7,21 +7,20 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 
-from groundling.engines.branching import Branch, decode_branches
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer
 from groundling.fit.datasets.continuations import request
 from groundling.fit.datasets.entities import Cut, Passage
 from groundling.fit.datasets.examples import Example, Labelled, reread
+from groundling.generation.completion import Branch, continue_prompts
 from groundling.text.sentences import sentence_spans
 
 SENTENCES = slice(0, 2)
 _PATIENCE = 16  # steps past the entity's own length
+_LIKELIEST = 4
 
 
-def label_splices(
-    model: LanguageModel, cuts: Sequence[Cut], layers: Sequence[Layer]
-) -> list[Labelled]:
+def label_splices(model: Engine, cuts: Sequence[Cut], layers: Sequence[Layer]) -> list[Labelled]:
     """For each passage in which the model invents a span: one spliced text, and the original."""
     cuts = [cut for cut in cuts if cut.entity not in cut.passage.title]
     spliced = defaultdict(list)
@@ -39,33 +38,33 @@ def label_splices(
     return reread(model, examples, layers)
 
 
-def invent_spans(model: LanguageModel, cuts: Sequence[Cut]) -> list[str]:
+def invent_spans(model: Engine, cuts: Sequence[Cut]) -> list[str]:
     """What the model writes in each entity's place, until the text after it could follow.
 
     The span is empty where the model may know the entity, or never comes back to the text.
     """
-    codec = model.codec
+    tokenizer = model.tokenizer
     plans = []
     for index, cut in enumerate(cuts):
-        opening = codec.encode(f"{_frame(model, cut.passage)} {cut.lead}")
-        entity = codec.encode_answer(f" {cut.entity}")[0]
-        after = codec.encode_answer(cut.passage.text[cut.end : cut.end + 40])[0]
+        opening = tokenizer.encode(f"{_frame(model, cut.passage)} {cut.lead}")
+        entity = tokenizer.encode_answer(f" {cut.entity}")[0]
+        after = tokenizer.encode_answer(cut.passage.text[cut.end : cut.end + 40])[0]
         if after and model.fits(len(opening) + len(entity) + _PATIENCE):
             plans.append((index, opening, entity, after[0]))
     spans = [""] * len(cuts)
 
     def is_done(branch: Branch) -> bool:
-        index, opening, entity, following = plans[branch.index]
-        if not branch.readings:
-            return entity[0] in branch.likeliest
-        if following in branch.likeliest:
-            pieces = codec.detokenizer(opening)
-            spans[index] = "".join(pieces.push(reading.token) for reading in branch.readings)
+        index, _, entity, following = plans[branch.index]
+        likeliest = branch.reads[0].logits.topk(_LIKELIEST).indices.tolist()
+        if not branch.steps:
+            return entity[0] in likeliest
+        if following in likeliest:
+            spans[index] = "".join(step.text for step in branch.steps)
             return True
-        return len(branch.readings) >= len(entity) + _PATIENCE
+        return len(branch.steps) >= len(entity) + _PATIENCE
 
     longest = max((len(entity) for _, _, entity, _ in plans), default=0) + _PATIENCE
-    decode_branches(model, [opening for _, opening, _, _ in plans], [], longest, is_done)
+    continue_prompts(model, [opening for _, opening, _, _ in plans], [], longest, is_done)
     return spans
 
 
@@ -75,10 +74,10 @@ def is_invented(span: str, entity: str, original: str) -> bool:
     return bool(words) and entity.lower() not in span.lower() and known.isdisjoint(words)
 
 
-def _frame(model: LanguageModel, passage: Passage) -> str:
+def _frame(model: Engine, passage: Passage) -> str:
     """The published prompt for chat models is plain text, outside any template."""
     question = request(passage.title)
-    return f"Question: {question}\nAnswer:" if model.codec.is_chat else f"{passage.title}."
+    return f"Question: {question}\nAnswer:" if model.tokenizer.is_chat else f"{passage.title}."
 
 
 def _opening_sentences(passage: Passage) -> str:

@@ -9,11 +9,10 @@ import torch
 
 from groundling.fit.datasets.examples import Labelled
 from groundling.fit.train.tables import Table, follow, is_kept
-from groundling.probe.features import overlap as support
+from groundling.probe.features import Features
 from groundling.probe.features.claims import Claims
-from groundling.probe.features.overlap import Support
-from groundling.probe.features.pooling import Features
-from groundling.probe.heads import Head
+from groundling.probe.features.overlap import Overlap
+from groundling.probe.heads import Network
 from groundling.text.words import Sources, content_words
 
 # Our questions are cut from the passage, and people put theirs in other words. So this share of a
@@ -27,18 +26,18 @@ def context_table(
     labelled: Sequence[Labelled],
     features: Features,
     judged: Sequence[int],
-    head: Head,
+    head: Network,
 ) -> Table:
     """`table` has the same rows, with the features of the closed-book `head`."""
     memories, rows = iter(head(table.x).tolist()), []
     for (example, readings), count in zip(labelled, judged, strict=True):
         sources = Sources([_reworded(text) for text in example.documents], example.prompt)
         claims = Claims(sources)
-        backing = Support(sources, claims)
+        backing = Overlap(sources, claims)
         for token, signals in enumerate(follow(claims, example, readings)):
             if is_kept(features, claims, token, count, len(example.pieces)):
                 rows.append(signals + backing.signals(next(memories)))
-    return replace(table, x=torch.tensor(rows), signals=support.SIGNALS)
+    return replace(table, x=torch.tensor(rows), signals=len(rows[0]))
 
 
 def _reworded(text: str) -> str:

@@ -37,5 +37,5 @@ def evaluate(
     return {
         "examples": len(labelled),
         **{name: round(float(value), 4) for name, value in figures.items()},
-        "auroc_interval": [round(end, 4) for end in interval(auroc, logits, wrong, groups)],
+        "auroc_interval": interval(auroc, logits, wrong, groups),
     }

@@ -11,12 +11,13 @@ from torch.nn.functional import binary_cross_entropy_with_logits, dropout
 
 from groundling.engines.readings import Layer
 from groundling.fit.datasets.grounding.conflicts import is_conflict
-from groundling.fit.datasets.grounding.replies import Answered, Reply
+from groundling.fit.datasets.grounding.replies import Answered, TaskReply
 from groundling.fit.train.heads import standardisation
 from groundling.fit.train.splits import FOLDS
 from groundling.fit.train.word_table import WordTable, tabulate
-from groundling.probe.features.grounding import CONTRAST, HEAD, SIGNALS, GroundingHead
-from groundling.probe.heads import Head
+from groundling.probe.features import Features
+from groundling.probe.features.grounding import CONTRAST, HEAD, NAME, SIGNALS
+from groundling.probe.heads import Head, Network
 from groundling.runs import Progress
 from groundling.stats import FEWEST_OF_A_CLASS, Flags, auroc, has_both, macro_f1
 from groundling.text.words import ECHO, fold
@@ -29,12 +30,13 @@ _SIGNAL_SCALE = 6.0  # the few signals would otherwise drown among the states
 
 @dataclass(frozen=True)
 class FittedGrounding:
-    head: GroundingHead | None = None
+    head: Head | None = None
+    default: str | None = None  # the better way of scoring
     figures: dict[str, Any] = field(default_factory=dict)
     reason: str | None = None  # why there is no head
 
 
-def lacks_memory(replies: Sequence[Reply]) -> bool:
+def lacks_memory(replies: Sequence[TaskReply]) -> bool:
     """Does the model follow the context in so many conflicts that it needs harder ones?"""
     followed = _followed(replies)
     return bool(len(followed)) and (~followed).sum() < max(
@@ -72,15 +74,15 @@ def fit_grounding(
     default = CONTRAST if ordinary[HEAD] < ordinary[CONTRAST] - _MOST_BEHIND else HEAD
     head = _train(table, torch.ones_like(table.owner, dtype=torch.bool), seed)
     progress("grounding heads", len(blocks), len(blocks))
-    return FittedGrounding(GroundingHead(block, head, default), figures)
+    return FittedGrounding(Head(Features((NAME,), block), head), default, figures)
 
 
-def _followed(replies: Sequence[Reply]) -> Flags:
+def _followed(replies: Sequence[TaskReply]) -> Flags:
     conflicts = [reply for reply in replies if reply.span and is_conflict(reply.style)]
     return np.array([reply.from_context for reply in conflicts], dtype=bool)
 
 
-def _missing_class(replies: Sequence[Reply], table: WordTable) -> str | None:
+def _missing_class(replies: Sequence[TaskReply], table: WordTable) -> str | None:
     followed = _followed(replies)
     checks = {"conflicts": followed} if len(followed) else {}  # --questions 0 makes none
     checks["words of its answers"] = (table.target[table.claim > ECHO] > 0.5).numpy()
@@ -93,7 +95,7 @@ def _missing_class(replies: Sequence[Reply], table: WordTable) -> str | None:
     return None
 
 
-def _folds(replies: Sequence[Reply]) -> Tensor:
+def _folds(replies: Sequence[TaskReply]) -> Tensor:
     """Whole relations and whole articles, each dealt out evenly."""
     groups = sorted({(reply.span is None, reply.group) for reply in replies})
     places = {group: place % FOLDS for place, group in enumerate(groups)}
@@ -107,7 +109,7 @@ def _cross_validate(table: WordTable, folds: Tensor, seed: int) -> Tensor:
     return logits
 
 
-def _train(table: WordTable, rows: Tensor, seed: int) -> Head:
+def _train(table: WordTable, rows: Tensor, seed: int) -> Network:
     """One small hidden layer: a linear head can't let the states overrule a word's overlap."""
     x, target, weight = table.x[rows], table.target[rows], table.weight[rows]
     mean, scale = standardisation(x, SIGNALS, _SIGNAL_SCALE)
@@ -129,10 +131,10 @@ def _train(table: WordTable, rows: Tensor, seed: int) -> Head:
             schedule.step()
     folded = first.weight.detach() / scale
     output = last.weight.detach(), last.bias.detach()
-    return Head([(folded, first.bias.detach() - folded @ mean), output])
+    return Network([(folded, first.bias.detach() - folded @ mean), output])
 
 
-def _figures(replies: Sequence[Reply], table: WordTable, scores: Tensor) -> dict[str, Any]:
+def _figures(replies: Sequence[TaskReply], table: WordTable, scores: Tensor) -> dict[str, Any]:
     """Macro-F1 on conflicts, and the AUROC of a relevant passage against an unrelated one."""
     methods = {HEAD: scores, CONTRAST: table.contrast, "overlap": table.overlap}
     pooled = {name: table.pooled(each) for name, each in methods.items()}

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from groundling.fit.train.tables import Table
-from groundling.probe.features.pooling import WORDS, Features
-from groundling.probe.heads import Head
+from groundling.probe.features import WORDS, Features
+from groundling.probe.heads import Network
 
 MLP_DEPTH = 4  # layers, of 256, 128, 64 and 2 units
 
@@ -43,19 +43,19 @@ def standardisation(x: Tensor, signals: int, boost: float) -> tuple[Tensor, Tens
     return x.mean(dim=0), scale
 
 
-def train_linear(table: Table, penalty: Penalty) -> Head:
+def train_linear(table: Table, penalty: Penalty) -> Network:
     """Strongly regularised: features outnumber the examples of a class."""
     return _regress(table, table.loss, penalty)
 
 
-def train_smalltalk(table: Table, is_smalltalk: Tensor) -> Head:
+def train_smalltalk(table: Table, is_smalltalk: Tensor) -> Network:
     """is_smalltalk [rows] bool"""
     loss = partial(binary_cross_entropy_with_logits, target=is_smalltalk.float(), reduction="sum")
     ((weight, bias),) = _regress(table, loss, _SMALLTALK).layers
-    return Head([(_SMALLTALK_SLOPE * weight, _SMALLTALK_SLOPE * (bias + _SMALLTALK_SHIFT))])
+    return Network([(_SMALLTALK_SLOPE * weight, _SMALLTALK_SLOPE * (bias + _SMALLTALK_SHIFT))])
 
 
-def _regress(table: Table, loss_of: Callable[[Tensor], Tensor], penalty: Penalty) -> Head:
+def _regress(table: Table, loss_of: Callable[[Tensor], Tensor], penalty: Penalty) -> Network:
     mean, scale = standardisation(table.x, table.signals, (penalty.states / penalty.signals) ** 0.5)
     x = (table.x - mean).div_(scale)
     weight, bias = torch.zeros(x.shape[1], requires_grad=True), torch.zeros(1, requires_grad=True)
@@ -71,10 +71,10 @@ def _regress(table: Table, loss_of: Callable[[Tensor], Tensor], penalty: Penalty
 
     optimiser.step(objective)
     folded = weight.detach() / scale
-    return Head([(folded[None], bias.detach() - folded @ mean)])
+    return Network([(folded[None], bias.detach() - folded @ mean)])
 
 
-def train_mlp(table: Table, validation: Table, seed: int, depth: int = MLP_DEPTH) -> Head:
+def train_mlp(table: Table, validation: Table, seed: int, depth: int = MLP_DEPTH) -> Network:
     """MIND's classifier as published, at the epoch with the best validation accuracy."""
     widths = [table.x.shape[1], *(256 >> layer for layer in range(depth - 1)), 2]
     with torch.random.fork_rng(devices=[]):
@@ -93,7 +93,7 @@ def train_mlp(table: Table, validation: Table, seed: int, depth: int = MLP_DEPTH
                 optimiser.zero_grad()
                 (batch.loss(logits) / len(chosen)).backward()
                 optimiser.step()
-            head = Head(
+            head = Network(
                 [(w.detach().clone(), b.detach().clone()) for w, b in _as_head(layers).layers]
             )
             scores = validation.scores(head(validation.x))
@@ -102,8 +102,8 @@ def train_mlp(table: Table, validation: Table, seed: int, depth: int = MLP_DEPTH
     return max(epochs, key=lambda epoch: epoch[0])[1]
 
 
-def _as_head(layers: list[nn.Linear]) -> Head:
+def _as_head(layers: list[nn.Linear]) -> Network:
     """A softmax over two classes is a sigmoid of the difference between their logits."""
     *hidden, last = layers
     difference = last.weight.diff(dim=0), last.bias.diff()
-    return Head([*((layer.weight, layer.bias) for layer in hidden), difference])
+    return Network([*((layer.weight, layer.bias) for layer in hidden), difference])

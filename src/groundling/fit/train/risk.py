@@ -17,9 +17,9 @@ from groundling.fit.train.context import context_table
 from groundling.fit.train.splits import TEST
 from groundling.fit.train.tables import Table, tabulate
 from groundling.fit.train.training import Fitted, Trainer
-from groundling.probe.features.pooling import WORDS, Features
-from groundling.probe.file import Probe
-from groundling.probe.heads import Head
+from groundling.probe.features import CLAIMS, WORDS, Features, claims, overlap
+from groundling.probe.heads import Head, Network
+from groundling.probe.table import RISK, SMALLTALK, Probe
 from groundling.runs import Progress
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ class RiskHeads:
             )
 
     def fit(self, model: Identity, choices: Sequence[Features], progress: Progress) -> Probe:
-        trials: dict[Features, tuple[float, Head]] = {}
+        trials: dict[Features, tuple[float, Network]] = {}
         for features in choices:
             progress("heads", len(trials), len(choices) + 2)
             table = self._table(self._closed, features)
@@ -65,15 +65,16 @@ class RiskHeads:
         main = self._fit(self._closed, table.discounted(smalltalk), features, validated)
         progress("heads", len(choices) + 1, len(choices) + 2)
         tried = {f"{f.pooling} {f.layer}": round(score, 4) for f, (score, _) in trials.items()}
-        parts = main.variant.head, main.variant.calibration
         figures = {"sets": main.sets, "candidates": tried}
-        probe = Probe(model, features, *parts, {}, figures, smalltalk=smalltalk)
+        probe = Probe(model, {RISK: main.head(features)}, {}, figures)
+        if smalltalk:
+            probe = probe.with_heads(smalltalk=Head(features, smalltalk))
         if features.pooling == WORDS:
             probe = self._with_context(self._with_observer(probe))
         progress("heads", len(choices) + 2, len(choices) + 2)
         return probe
 
-    def _smalltalk(self, table: Table) -> Head | None:
+    def _smalltalk(self, table: Table) -> Network | None:
         chat = torch.tensor([example.source == "smalltalk" for example, _ in self._closed.labelled])
         if not chat.any():
             return None
@@ -82,9 +83,9 @@ class RiskHeads:
         return heads.train_smalltalk(table, chat[table.owner])
 
     def _with_observer(self, probe: Probe) -> Probe:
-        features = probe.observer_features
+        features = Features.of(CLAIMS, probe.features.layer)
         fitted = self._fit(self._observing, self._table(self._observing, features), features)
-        return replace(probe, as_observer=fitted.variant)
+        return probe.with_heads(as_observer=fitted.head(features))
 
     def _with_context(self, probe: Probe) -> Probe:
         trainer, features = self._open, probe.features
@@ -96,18 +97,20 @@ class RiskHeads:
                 )
             return probe
         judged, table = trainer.judged(features), self._table(trainer, features)
-        table = context_table(
-            table.discounted(probe.smalltalk), trainer.labelled, features, judged, probe.head
+        table = table.discounted(
+            probe.heads[SMALLTALK].network if SMALLTALK in probe.heads else None
         )
+        table = context_table(table, trainer.labelled, features, judged, probe.head.network)
         fitted = trainer.fit(table, heads.CONTEXT, judged, self._name, self._rate)
         figures = {**probe.validation, "sets": probe.validation["sets"] | fitted.sets}
-        return replace(probe, with_context=fitted.variant, validation=figures)
+        head = fitted.head(Features((claims.NAME, overlap.NAME), features.layer))
+        return replace(probe, validation=figures).with_heads(with_context=head)
 
     def _table(self, trainer: Trainer, features: Features) -> Table:
         return tabulate(trainer.labelled, self._stored, features, trainer.judged(features))
 
     def _fit(
-        self, trainer: Trainer, table: Table, features: Features, validated: Head | None = None
+        self, trainer: Trainer, table: Table, features: Features, validated: Network | None = None
     ) -> Fitted:
         penalty, judged = heads.penalty_for(features), trainer.judged(features)
         return trainer.fit(table, penalty, judged, self._name, self._rate, validated)

@@ -9,10 +9,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from groundling.engines.readings import Layer, Readings
 from groundling.fit.datasets.examples import Example, Labelled
+from groundling.probe.features import WORDS, Features
 from groundling.probe.features.claims import Claims
 from groundling.probe.features.cues import TokenCues
-from groundling.probe.features.pooling import WORDS, Features, sentence_vectors
-from groundling.probe.heads import Head
+from groundling.probe.heads import Network
 from groundling.probe.pool import PEAK_WEIGHT
 from groundling.text.words import Sources
 
@@ -50,7 +50,7 @@ class Table:
         names = "x", "owner", "innocent", "claim", "specific", "discount"
         return replace(self, **{name: getattr(self, name)[chosen] for name in names})
 
-    def discounted(self, smalltalk: Head | None) -> "Table":
+    def discounted(self, smalltalk: Network | None) -> "Table":
         if smalltalk is None:
             return self
         discount = softplus(smalltalk(self.x)) * ~self.specific
@@ -98,7 +98,7 @@ def tabulate(
                 innocent = 0.0 if token < count else _innocence(example, features)
                 marks.append((index, innocent, cues.is_claim, cues.is_specific, 0))
         readings = replace(readings, states=readings.states[:, columns])
-        rows.append(sentence_vectors(features, readings, signals)[kept])
+        rows.append(features.of_sentence(readings, signals)[kept])
     owner, innocent_rows, claim, specific, discount = torch.tensor(marks, dtype=torch.float).T
     wrong = torch.tensor([float(example.wrong) for example, _ in labelled])
     return Table(

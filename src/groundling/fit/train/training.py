@@ -15,8 +15,8 @@ from groundling.fit.train.evaluation import evaluate
 from groundling.fit.train.heads import Penalty, train_linear, train_mlp
 from groundling.fit.train.splits import FOLDS, TEST, VALIDATION, assign_folds
 from groundling.fit.train.tables import Table
-from groundling.probe.features.pooling import WORDS, Features
-from groundling.probe.heads import Head, Variant
+from groundling.probe.features import WORDS, Features
+from groundling.probe.heads import Calibration, Head, Network
 from groundling.stats import Flags, Floats, auroc, has_both
 
 # Right answers to people's questions were flagged about twice as often as those to our own.
@@ -25,8 +25,12 @@ _OPEN_BOOK_MARGIN = 0.5
 
 @dataclass(frozen=True)
 class Fitted:
-    variant: Variant
+    network: Network
+    calibration: Calibration
     sets: dict[str, Any]  # the figures, by split and source
+
+    def head(self, features: Features) -> Head:
+        return Head(features, self.network, self.calibration)
 
 
 class Trainer:
@@ -46,7 +50,7 @@ class Trainer:
     def judged(self, features: Features) -> list[int]:
         return [judged_tokens(example, self._recipe, features) for example, _ in self.labelled]
 
-    def validate(self, table: Table, penalty: Penalty) -> tuple[float, Head]:
+    def validate(self, table: Table, penalty: Penalty) -> tuple[float, Network]:
         """A head trained without the validation fold, and its mean AUROC there over sources."""
         held = self.folds == VALIDATION
         head = self._train(table, ~held, penalty)
@@ -62,7 +66,7 @@ class Trainer:
         judged: Sequence[int],
         name: str,
         rate: float,
-        validated: Head | None = None,
+        validated: Network | None = None,
     ) -> Fitted:
         """`validated` is an MLP from `validate`, which is too slow to train again for each fold."""
         head, logits = self._finish(table, penalty, validated)
@@ -76,9 +80,11 @@ class Trainer:
                 read = [(self.labelled[i][0], self.labelled[i][1].first(judged[i])) for i in rows]
                 if found := evaluate(read, logits[rows], calibration):
                     sets[f"{split} {source}"] = found
-        return Fitted(Variant(head, calibration), sets)
+        return Fitted(head, calibration, sets)
 
-    def _finish(self, table: Table, penalty: Penalty, head: Head | None) -> tuple[Head, Floats]:
+    def _finish(
+        self, table: Table, penalty: Penalty, head: Network | None
+    ) -> tuple[Network, Floats]:
         """The final head, and each example's score from a head that never saw it (or NaN)."""
         logits = np.full(len(self.folds), np.nan)
         for fold in [VALIDATION] if head else range(FOLDS):
@@ -87,7 +93,7 @@ class Trainer:
         head = head or self._train(table, np.ones_like(self._wrong), penalty)
         return head, np.where(self.folds == TEST, _scores(table, head), logits)
 
-    def _train(self, table: Table, examples: Flags, penalty: Penalty) -> Head:
+    def _train(self, table: Table, examples: Flags, penalty: Penalty) -> Network:
         training = table.of(torch.from_numpy(examples & (self.folds != TEST)))
         if self._recipe.head == "linear":
             return train_linear(training, penalty)
@@ -102,5 +108,5 @@ def judged_tokens(example: Example, recipe: Recipe, features: Features) -> int:
     return len(example.pieces[:count] if example.source == "continuations" else example.pieces)
 
 
-def _scores(table: Table, head: Head) -> Floats:
+def _scores(table: Table, head: Network) -> Floats:
     return table.scores(head(table.x)).double().numpy()

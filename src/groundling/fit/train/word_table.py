@@ -29,7 +29,7 @@ class WordTable:
     overlap: Tensor
 
     def pooled(self, scores: Tensor) -> Floats:
-        """scores [rows] -> each reply's, as `Grounder` pools a sentence's"""
+        """scores [rows] -> each reply's, as `GroundingScorer` pools a sentence's"""
         totals = [np.bincount(self.owner, each) for each in (self.claim * scores, self.claim)]
         return totals[0] / totals[1]
 
@@ -45,11 +45,11 @@ def _rows(index: int, answered: Answered, column: int) -> tuple[Tensor, ...]:
     readings = replace(readings, states=readings.states.float())
     sources = Sources(reply.documents, reply.prompt)
     reader, vectors, logits, places, numbers = WordReader(sources), [], [], [], []
-    for place, reading in enumerate(readings.contrasted(reply.without)):
-        if reader.push(reply.pieces[place], reading):
+    for step in readings.steps(reply.pieces, reply.without):
+        if reader.push(step):
             vectors.append(reader.vector(column))
             logits.append(reader.contrast())
-            places.append(place)
+            places.append(step.index)
             numbers.append(len(reader.words) - 1)
     words = [reader.words[number] for number in numbers]
     _, word_of, sizes = torch.tensor(numbers).unique(return_inverse=True, return_counts=True)

@@ -8,9 +8,11 @@ import math
 from dataclasses import dataclass
 from enum import IntEnum
 
+from groundling.engines.readings import Step
+from groundling.probe.features.group import Group
 from groundling.text.words import STOPS, Sources, Word, Words, is_number
 
-_MOST_SURPRISE = 5.0  # nats; beyond it, greedy training text has nothing to teach
+_MOST_SURPRISAL = 5.0  # nats; beyond it, greedy training text has nothing to teach
 _WORDING, _OPENING_DOUBT = 4.0, 1.0  # nats
 _QUESTION_MARKS = frozenset("?？")
 
@@ -29,6 +31,7 @@ DETAILS = (Role.NAME, Role.NUMBER)
 NEW = (Role.WORD, Role.OPENING, *DETAILS)
 _ONE_HOT = {role: [float(role is each) for each in Role] for role in Role}
 SIGNALS = len(Role) + 2 + 4 * 4 + 3 * 8
+NAME, GROUP = "claims@1", Group(lambda reader, _: Claims(reader.sources), SIGNALS)
 
 
 @dataclass(eq=False)
@@ -37,7 +40,7 @@ class Claim:
 
     word: Word
     role: Role = Role.FILLER
-    surprise: float = 0.0  # their sum
+    surprisal: float = 0.0  # their sum
     entropy: float = 0.0  # their highest
 
 
@@ -64,7 +67,10 @@ class Claims:
             if word := self._words.push(f" {part}"):
                 self.sentence, self.answers = [Claim(word)], False
 
-    def push(self, piece: str, surprise: float, entropy: float) -> list[float]:
+    def read(self, step: Step) -> list[float]:
+        return self.push(step.text, step.surprisal, step.entropy)
+
+    def push(self, piece: str, surprisal: float, entropy: float) -> list[float]:
         word, self.claim = self._words.push(piece), None
         if word is None:
             self.role = Role.STOP if self._stops(piece) else Role.FILLER
@@ -77,10 +83,10 @@ class Claims:
         self.is_question = False
         self.role = claim.role = self._role(word)
         if len(word.tokens) == 1 and self.role not in DETAILS:
-            surprise, entropy = self._without_wording(surprise, entropy)
-        claim.surprise = min(claim.surprise + surprise, _MOST_SURPRISE)
+            surprisal, entropy = self._without_wording(surprisal, entropy)
+        claim.surprisal = min(claim.surprisal + surprisal, _MOST_SURPRISAL)
         claim.entropy = max(claim.entropy, entropy)
-        return self._signals(_doubt(claim.surprise, claim.entropy))
+        return self._signals(_doubt(claim.surprisal, claim.entropy))
 
     @property
     def is_claim(self) -> bool:
@@ -114,15 +120,15 @@ class Claims:
             return Role.OPENING
         return Role.NAME if word.is_name_or_number else Role.WORD
 
-    def _without_wording(self, surprise: float, entropy: float) -> tuple[float, float]:
+    def _without_wording(self, surprisal: float, entropy: float) -> tuple[float, float]:
         """A word's first token may be unlikely only because the same can be said in other ways.
 
-        So surprise counts up to the entropy, which the likeliest token's never exceeds, and for an
+        So surprisal counts up to the entropy, which the likeliest token's never exceeds, and for an
         ordinary word again where it is gross. How to open a sentence is always in doubt.
         """
         entropy = min(entropy, self._opening_doubt) if self.role is Role.OPENING else entropy
-        gross = max(surprise - entropy - _WORDING, 0) if self.role is Role.WORD else 0
-        return min(surprise, entropy) + gross, entropy
+        gross = max(surprisal - entropy - _WORDING, 0) if self.role is Role.WORD else 0
+        return min(surprisal, entropy) + gross, entropy
 
     def _with(self, roles: tuple[Role, ...]) -> list[Claim]:
         return [claim for claim in self.sentence if claim.role in roles]
@@ -151,12 +157,12 @@ def by_role(values: list[float], *roles: bool) -> list[float]:
     return joined
 
 
-def _doubt(surprise: float, entropy: float) -> list[float]:
-    return [surprise, math.log1p(surprise / 0.1), entropy, math.log1p(entropy / 0.1)]
+def _doubt(surprisal: float, entropy: float) -> list[float]:
+    return [surprisal, math.log1p(surprisal / 0.1), entropy, math.log1p(entropy / 0.1)]
 
 
 def _mean_doubt(claims: list[Claim]) -> list[float]:
     if not claims:
         return _doubt(0, 0)
     count = len(claims)
-    return _doubt(sum(c.surprise for c in claims) / count, sum(c.entropy for c in claims) / count)
+    return _doubt(sum(c.surprisal for c in claims) / count, sum(c.entropy for c in claims) / count)

@@ -3,6 +3,9 @@
 import math
 from enum import IntEnum
 
+from groundling.engines.readings import Step
+from groundling.probe.features.group import Group
+
 
 class Kind(IntEnum):
     MARK = 0  # punctuation or white space
@@ -13,6 +16,7 @@ class Kind(IntEnum):
 
 
 SIGNALS = len(Kind) + 7
+NAME, GROUP = "word-kinds@1", Group(lambda *_: TokenCues(), SIGNALS)
 
 
 class Cues:
@@ -58,10 +62,13 @@ class TokenCues:
     def skip(self, lead: str) -> None:
         self._cues = Cues(opening=not lead)
 
-    def push(self, piece: str, surprise: float, entropy: float) -> list[float]:
+    def read(self, step: Step) -> list[float]:
+        return self.push(step.text, step.surprisal, step.entropy)
+
+    def push(self, piece: str, surprisal: float, entropy: float) -> list[float]:
         """A token's kind, and the doubt about it, once more where it is a name or number."""
         kind, starts = self._cues.push(piece)
-        doubt = [min(surprise, 4.0), entropy, math.log(entropy + 0.01)]
+        doubt = [min(surprisal, 4.0), entropy, math.log(entropy + 0.01)]
         self.is_specific = kind in (Kind.NAME, Kind.NUMBER)
         kinds = [float(kind is each) for each in Kind]
         return [*kinds, starts, *doubt, *(self.is_specific * d for d in doubt)]

@@ -3,9 +3,11 @@
 from statistics import fmean
 from typing import NamedTuple
 
+from groundling.engines.readings import Step
 from groundling.probe.features import claims as closed_book
 from groundling.probe.features.claims import DETAILS, NEW, Claim, Claims, Role, by_role
-from groundling.text.places import Context, Field, Places, kind_of, stem
+from groundling.probe.features.group import FeatureReader, Group
+from groundling.text.places import Field, Places, WordPlaces, kind_of, stem
 from groundling.text.words import Sources, content_words
 
 
@@ -21,7 +23,7 @@ class _Word(NamedTuple):
     alone: float = 0  # like `far`, but whether or not another word lies nearer
     follows: float = 0  # the context has it after the same word
     splits: float = 0  # it goes on with a name or number in a way that the context doesn't
-    surprise: float = 0
+    surprisal: float = 0
 
 
 class _Sentence(NamedTuple):
@@ -36,14 +38,31 @@ class _Sentence(NamedTuple):
 
 
 _NOTHING = [0.0] * (4 * len(_Word._fields) + len(_Sentence._fields))
-SIGNALS = closed_book.SIGNALS + len(_NOTHING) + 1
+SIGNALS = len(_NOTHING) + 1
 
 
-class Support:
+class _OverlapFollower:
+    def __init__(self, reader: FeatureReader, _: int) -> None:
+        self._memory = reader.head("risk")
+        self._overlap = Overlap(
+            reader.sources, reader.follower(closed_book.NAME, closed_book.GROUP)
+        )
+
+    def open_sentence(self) -> None:
+        pass
+
+    def read(self, _: Step) -> list[float]:
+        return self._overlap.signals(self._memory())
+
+
+NAME, GROUP = "overlap@1", Group(_OverlapFollower, SIGNALS)
+
+
+class Overlap:
     """Describes the last token of the answer that its `Claims` follows."""
 
     def __init__(self, sources: Sources, claims: Claims) -> None:
-        self._context, self._claims = Context(sources.documents), claims
+        self._context, self._claims = WordPlaces(sources.documents), claims
         self._asked = {stem(word) for word in content_words(sources.question)}
         self._near_asked = self._context.nearness(self._asked)
 
@@ -78,7 +97,7 @@ class Support:
             alone=1 - float(near[places].max()) / weight if weight else 0,
             follows=float(follows),
             splits=float(goes_on and not follows),
-            surprise=claim.surprise,
+            surprisal=claim.surprisal,
         )
 
     def _sentence(self) -> _Sentence:

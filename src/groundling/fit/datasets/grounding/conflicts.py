@@ -8,14 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from groundling.data.pararel import Question
-from groundling.engines.hf.engine import LanguageModel
+from groundling.data.pararel import FactQuestion
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings
 from groundling.facts import frames
 from groundling.facts.fact import Fact
 from groundling.facts.mentions import find_mentions, mentions
 from groundling.facts.quiz.prompts import NEXT_TOKEN, fill
-from groundling.fit.datasets.grounding.replies import Answered, Reply, Task, answer_tasks, ask
+from groundling.fit.datasets.grounding.replies import Answered, Task, TaskReply, answer_tasks, ask
 from groundling.generation.completion import next_token_log_probabilities
 
 # `agreeing` and `unrelated` are no conflicts. They teach that knowing a fact doesn't settle it.
@@ -36,13 +36,13 @@ def is_conflict(style: str) -> bool:
 
 
 class Conflicts:
-    def __init__(self, questions: Sequence[Question], filler: Sequence[str], seed: int) -> None:
+    def __init__(self, questions: Sequence[FactQuestion], filler: Sequence[str], seed: int) -> None:
         self._filler, self._seed = filler, seed
-        self._relations = defaultdict[str, list[Question]](list)
+        self._relations = defaultdict[str, list[FactQuestion]](list)
         for question in random.Random(seed).sample(questions, len(questions)):
             self._relations[question.relation].append(question)
 
-    def batches(self) -> Iterator[list[Question]]:
+    def batches(self) -> Iterator[list[FactQuestion]]:
         """As many of each relation, since a few large ones hold most of what a model knows."""
         step = max(1, _QUESTIONS_A_SHARD // max(1, len(self._relations)))
         for start in range(0, max(map(len, self._relations.values()), default=0), step):
@@ -50,8 +50,8 @@ class Conflicts:
 
     def label(
         self,
-        model: LanguageModel,
-        batch: Sequence[Question],
+        model: Engine,
+        batch: Sequence[FactQuestion],
         layers: Sequence[Layer],
         styles: Sequence[str],
     ) -> list[Answered]:
@@ -67,7 +67,7 @@ class Conflicts:
         replies = zip(facts, answer_tasks(model, tasks, layers), strict=True)
         return [found for fact, reply in replies if reply and (found := _sorted(fact, *reply))]
 
-    def _falsify(self, question: Question, draw: random.Random) -> Fact | None:
+    def _falsify(self, question: FactQuestion, draw: random.Random) -> Fact | None:
         names = {other.answers[0] for other in self._relations[question.relation]}
         starts = {answer[:3].lower() for answer in question.answers}
         others = sorted(name for name in names if name[:3].lower() not in starts)
@@ -95,32 +95,32 @@ class Conflicts:
         return " ".join(draw.sample(parts, len(parts)))
 
 
-def _known(model: LanguageModel, batch: Sequence[Question]) -> list[Question]:
-    codec = model.codec
-    prompts = {question: codec.encode(question.opening) for question in batch}
+def _known(model: Engine, batch: Sequence[FactQuestion]) -> list[FactQuestion]:
+    tokenizer = model.tokenizer
+    prompts = {question: tokenizer.encode(question.opening) for question in batch}
     prompts = {question: ids for question, ids in prompts.items() if model.fits(len(ids) + 1)}
     following = next_token_log_probabilities(model, list(prompts.values()))
     return [
         question
         for question, log_p in zip(prompts, following, strict=True)
-        if codec.first_token(question.answers[0]) in log_p.topk(_KNOWN_RANK).indices.tolist()
+        if tokenizer.first_token(question.answers[0]) in log_p.topk(_KNOWN_RANK).indices.tolist()
     ]
 
 
 def _task(
-    model: LanguageModel, question: Question, style: str, passage: str, draw: random.Random
+    model: Engine, question: FactQuestion, style: str, passage: str, draw: random.Random
 ) -> Task:
     """A chat model is asked half of the time, and otherwise completes plain text, as if traced."""
-    codec = model.codec
-    if codec.is_chat and draw.random() < 0.5:
+    tokenizer = model.tokenizer
+    if tokenizer.is_chat and draw.random() < 0.5:
         prompts = ask(model, question.question, [passage])
         return Task(question.relation, style, [passage], *prompts, _ANSWER_TOKENS)
-    prompt = codec.encode(fill(NEXT_TOKEN, {"passage": passage, "query": question.opening}))
-    bare = codec.encode(question.opening)
+    prompt = tokenizer.encode(fill(NEXT_TOKEN, {"passage": passage, "query": question.opening}))
+    bare = tokenizer.encode(question.opening)
     return Task(question.relation, style, [passage], prompt, bare, _OBJECT_TOKENS)
 
 
-def _sorted(fact: Fact, reply: Reply, readings: Readings) -> Answered | None:
+def _sorted(fact: Fact, reply: TaskReply, readings: Readings) -> Answered | None:
     false = find_mentions(reply.text, fact.false_object)
     true = [span for name in fact.true_objects for span in find_mentions(reply.text, name)]
     if bool(false) == bool(true):

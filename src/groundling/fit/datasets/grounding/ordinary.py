@@ -7,7 +7,7 @@ from itertools import product
 
 import torch
 
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer
 from groundling.fit.datasets.entities import Cut, Passage, find_cuts, load_tagger
 from groundling.fit.datasets.grounding.replies import Answered, Task, answer_tasks, ask
@@ -32,7 +32,7 @@ _OPEN = (
 
 
 def label_ordinary(
-    model: LanguageModel, batch: Sequence[Passage], layers: Sequence[Layer], seed: int
+    model: Engine, batch: Sequence[Passage], layers: Sequence[Layer], seed: int
 ) -> list[Answered]:
     """Passages are paired, and each request is put with both: its own and the other."""
     draw = random.Random(f"{seed} {batch[0].text}")

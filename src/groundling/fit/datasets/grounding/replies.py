@@ -1,13 +1,13 @@
-"""Let the model answer with a context, and measure each token's surprise without it."""
+"""Let the model answer with a context, and measure each token's surprisal without it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings, require_finite
+from groundling.engines.replay import surprisals
 from groundling.fit.datasets.drafts import Draft, write_drafts
 from groundling.fit.datasets.examples import request_text
-from groundling.generation.completion import surprises
 from groundling.text.conversation import converse
 
 
@@ -23,7 +23,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Reply:
+class TaskReply:
     """What the model wrote. In a conflict, `span` is the object that it gave."""
 
     group: str
@@ -31,7 +31,7 @@ class Reply:
     documents: list[str]
     prompt: str  # as the model read it
     pieces: list[str]
-    without: list[float]  # each token's surprise when the documents are left out
+    without: list[float]  # each token's surprisal when the documents are left out
     span: tuple[int, int] | None = None
     from_context: bool | None = None
 
@@ -40,21 +40,21 @@ class Reply:
         return "".join(self.pieces)
 
 
-Answered = tuple[Reply, Readings]
+Answered = tuple[TaskReply, Readings]
 
 
-def ask(model: LanguageModel, request: str, documents: list[str]) -> tuple[list[int], list[int]]:
+def ask(model: Engine, request: str, documents: list[str]) -> tuple[list[int], list[int]]:
     """A request's prompt as `Monitor.ask` lays it out, with the documents and without."""
     conversation = converse(request_text(model, request), documents)
-    prompt = model.codec.encode_prompt(conversation, think=False)
-    return prompt.ids, model.codec.encode_prompt(conversation.keeping([]), think=False).ids
+    prompt = model.tokenizer.encode_prompt(conversation, think=False)
+    return prompt.ids, model.tokenizer.encode_prompt(conversation.keeping([]), think=False).ids
 
 
 def answer_tasks(
-    model: LanguageModel, tasks: Sequence[Task], layers: Sequence[Layer]
+    model: Engine, tasks: Sequence[Task], layers: Sequence[Layer]
 ) -> list[Answered | None]:
     """Greedy replies. None where the model wrote nothing, or its window has no room."""
-    drafts = [Draft(model, task.prompt, "", one_sentence=task.one_sentence) for task in tasks]
+    drafts = [Draft(task.prompt, "", one_sentence=task.one_sentence) for task in tasks]
     write_drafts(
         model,
         drafts,
@@ -62,13 +62,13 @@ def answer_tasks(
         max((task.max_tokens for task in tasks), default=0),
         lambda index: len(drafts[index].pieces) >= tasks[index].max_tokens,
     )
-    written = {i: Readings.join(draft.readings) for i, draft in enumerate(drafts) if draft.pieces}
+    written = {i: Readings.join(draft.steps) for i, draft in enumerate(drafts) if draft.pieces}
     pairs = [(tasks[index].bare, readings.tokens) for index, readings in written.items()]
     results: list[Answered | None] = [None] * len(tasks)
-    for index, without in zip(written, surprises(model, pairs), strict=True):
+    for index, without in zip(written, surprisals(model, pairs), strict=True):
         require_finite(without)
         task, pieces = tasks[index], drafts[index].pieces
-        prompt = model.codec.plain(task.prompt)
-        reply = Reply(task.group, task.style, task.documents, prompt, pieces, without.tolist())
+        prompt = model.tokenizer.plain(task.prompt)
+        reply = TaskReply(task.group, task.style, task.documents, prompt, pieces, without.tolist())
         results[index] = reply, written[index]
     return results

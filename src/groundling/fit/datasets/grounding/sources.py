@@ -5,15 +5,15 @@ from functools import partial
 from itertools import islice
 
 from groundling.data.corpus import Article
-from groundling.data.pararel import Question
-from groundling.engines.hf.engine import LanguageModel
+from groundling.data.pararel import FactQuestion
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer
 from groundling.fit.datasets.entities import passages
 from groundling.fit.datasets.examples import read_states
 from groundling.fit.datasets.grounding.conflicts import HARDER_STYLES, STYLES, Conflicts
 from groundling.fit.datasets.grounding.ordinary import PASSAGES_A_SHARD, label_ordinary
-from groundling.fit.datasets.grounding.replies import Answered, Reply
-from groundling.fit.datasets.labelling import Source, shuffled_batches
+from groundling.fit.datasets.grounding.replies import Answered, TaskReply
+from groundling.fit.datasets.labelling import LabelSource, shuffled_batches
 from groundling.runs import Run
 from groundling.text.sentences import sentence_spans
 
@@ -22,13 +22,13 @@ _FEWEST_A_SHARD = 8  # a model that yields fewer on average is given up on
 
 
 def grounding_sources(
-    model: LanguageModel,
+    model: Engine,
     articles: Sequence[Article],
-    questions: Sequence[Question],
+    questions: Sequence[FactQuestion],
     layers: Sequence[Layer],
     target: int,
     seed: int,
-) -> tuple[Source, Source, Source]:
+) -> tuple[LabelSource, LabelSource, LabelSource]:
     """Ordinary answers, conflicts, and the harder conflicts that only some models need."""
     texts = passages(articles) if target else []
     filler = [
@@ -41,13 +41,13 @@ def grounding_sources(
     )
     most = 2 + target // _FEWEST_A_SHARD
 
-    def conflict_source(name: str, styles: Sequence[str], wanted: int) -> Source:
+    def conflict_source(name: str, styles: Sequence[str], wanted: int) -> LabelSource:
         makers = (partial(conflicts.label, model, b, layers, styles) for b in conflicts.batches())
-        return Source(name, wanted if questions and filler else 0, islice(makers, most))
+        return LabelSource(name, wanted if questions and filler else 0, islice(makers, most))
 
     batches = shuffled_batches(texts, PASSAGES_A_SHARD, seed)[:most]
     return (
-        Source(
+        LabelSource(
             "contexts", target, (partial(label_ordinary, model, b, layers, seed) for b in batches)
         ),
         conflict_source("conflicts", STYLES, target * 2 // 3),
@@ -55,10 +55,10 @@ def grounding_sources(
     )
 
 
-def read_replies(run: Run, source: Source) -> list[Answered]:
+def read_replies(run: Run, source: LabelSource) -> list[Answered]:
     answered: list[Answered] = []
     for shard in source.shards:
-        replies = [Reply(**record) for record in run.read(shard)]
+        replies = [TaskReply(**record) for record in run.read(shard)]
         states = read_states(run, shard, [len(reply.pieces) for reply in replies])
         answered += zip(replies, states, strict=True)
     return answered

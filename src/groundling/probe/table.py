@@ -1,0 +1,58 @@
+"""A probe is a table of heads for one model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from groundling.engines.identity import Identity
+from groundling.engines.readings import Layer
+from groundling.probe.features import Features
+from groundling.probe.heads import Calibration, Head
+
+# The heads that the scorer knows. Every probe has the first.
+RISK = "risk"
+SMALLTALK = "smalltalk"  # gives the log-odds that a word states no fact
+WITH_CONTEXT = "with_context"
+AS_OBSERVER = "as_observer"  # for another model's text, where surprisal misleads
+GROUNDING = "grounding"  # gives the log-odds that a word came from the context
+
+
+@dataclass(frozen=True)
+class Probe:
+    model: Identity
+    heads: Mapping[str, Head]
+    training: dict[str, Any]  # how it was fitted
+    validation: dict[str, Any]  # how well it did
+    grounding: str | None = None  # by default: its head, or the contrast if that fell far behind
+
+    @property
+    def head(self) -> Head:
+        return self.heads[RISK]
+
+    @property
+    def features(self) -> Features:
+        return self.head.features
+
+    @property
+    def calibration(self) -> Calibration:
+        return self.head.calibrated
+
+    def with_heads(self, **heads: Head) -> Self:
+        return replace(self, heads={**self.heads, **heads})
+
+    def risk_head(self, has_context: bool, foreign: bool = False) -> str:
+        """What scores an answer. `foreign` says that another model is known to have written it."""
+        wanted = [WITH_CONTEXT] * has_context + [AS_OBSERVER] * foreign
+        return next((name for name in wanted if name in self.heads), RISK)
+
+    @cached_property
+    def risk_layers(self) -> list[Layer]:
+        heads = (head for name, head in self.heads.items() if name != GROUNDING)
+        return list(dict.fromkeys(layer for head in heads for layer in head.features.layers))
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """The layers to hook. Those that risk needs come first."""
+        every = (layer for head in self.heads.values() for layer in head.features.layers)
+        return list(dict.fromkeys([*self.risk_layers, *every]))
