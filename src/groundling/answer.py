@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Self
 
+from groundling.display import note, notebook_block, shaded
+
 DIGITS = 4  # to which every score is rounded
 
 
@@ -85,6 +87,15 @@ class Answer:
         """The answer as `--json` prints it."""
         return plain(self)
 
+    def _repr_html_(self) -> str:
+        """In a notebook: the words shaded by risk, and each sentence's scores after it."""
+        parts = [(token.start, shaded(token.text, token.risk)) for token in self.tokens]
+        marks = [(s.end - 0.5, note(f" ({_scores(s)})", s.flagged)) for s in self.sentences]
+        verdict = f"\nAnswer risk {self.risk:.2f}, {'flagged' if self.flagged else 'not flagged'}."
+        last = note(verdict if self.sentences else "There is no answer to score.", self.flagged)
+        ordered = sorted([*parts, *marks], key=lambda part: part[0])
+        return notebook_block([*(part for _, part in ordered), last])
+
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> Self:
         """Read back what `to_dict` or `--json` gave."""
@@ -96,6 +107,11 @@ class Answer:
             for action in record.get("actions", ())
         )
         return cls(**{**own, "sentences": sentences, "tokens": tokens, "actions": actions})
+
+
+def _scores(sentence: Sentence) -> str:
+    source = "" if sentence.grounding is None else f", {sentence.grounding:.0%} from the context"
+    return f"risk {sentence.risk:.2f}{', flagged' * sentence.flagged}{source}"
 
 
 def _sentence(record: dict[str, Any]) -> Sentence:

@@ -5,24 +5,33 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from groundling.annotate.labels import read_labels
 from groundling.annotate.scored import Logged, read_scored, scored_rows, tickets
 from groundling.annotate.sheet import ANSWERS, Ticket, is_ticket
-from groundling.bench import metrics
 from groundling.bench.marks import RIGHT, WRONG
 from groundling.data.rows import Complain
 from groundling.errors import InputError, ProbeError
 from groundling.fit.train.recalibration import Judged, Recalibration, recalibrate
-from groundling.probe.file import Probe, load_probe, save_probe
+from groundling.probe.file import load_probe, save_probe
 from groundling.probe.finding import open_probe, shipped_probes
 from groundling.probe.heads import Calibration, answer_risk
+from groundling.probe.table import Probe
 from groundling.runs import Row, digest
 from groundling.saving import write_lines
-from groundling.stats import FEWEST_OF_A_CLASS, Flags, Floats, calibration_errors, has_both
+from groundling.stats import (
+    FEWEST_OF_A_CLASS,
+    Figures,
+    Flags,
+    Floats,
+    aurocs,
+    calibration_errors,
+    estimate,
+    has_both,
+    resample,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -69,13 +78,11 @@ def calibrate_log(
         "after": _figures(*_cross_validate(old, judged), judged),
     }
     validation = {**probe.validation, "calibrate": report}
-    variants: dict[str, Any] = {
-        name: replace(each, calibration=final.of(each.calibration))
-        for name, each in probe.variants.items()
+    heads = {
+        name: replace(head, calibration=final.of(head.calibration)) if head.calibration else head
+        for name, head in probe.heads.items()
     }
-    save_probe(
-        replace(probe, calibration=final.calibration, validation=validation, **variants), out
-    )
+    save_probe(replace(probe, heads=heads, validation=validation), out)
     write_lines(scored, _rescored(scored, final))
     return {"probe": str(out), "calibration": name, **report}
 
@@ -134,7 +141,7 @@ def _columns(answers: list[tuple[float, bool]]) -> tuple[Floats, Flags]:
 def _figures(risks: Floats, flagged: Flags, judged: Judged) -> Row:
     wrong = judged.wrong
 
-    def measure(counts: Floats) -> metrics.Figures:
+    def measure(counts: Floats) -> Figures:
         weights, everything = counts * judged.weights, np.ones_like(wrong)
         shares = {
             "wrong": (wrong, everything),
@@ -145,11 +152,11 @@ def _figures(risks: Floats, flagged: Flags, judged: Judged) -> Row:
         }
         with np.errstate(invalid="ignore"):
             figures = {k: weights @ (hit & of) / (weights @ of) for k, (hit, of) in shares.items()}
-        figures["auroc"] = metrics.ranking(risks, wrong, weights)["auroc"]
+        figures["auroc"] = aurocs(risks, wrong, weights)
         return figures | {"calibration_error": calibration_errors(risks, wrong, weights)}
 
-    drawn = metrics.resample(measure, list(map(str, range(len(wrong)))))
-    return {name: metrics.estimate(values) for name, values in drawn.items()}
+    drawn = resample(measure, list(map(str, range(len(wrong)))))
+    return {name: estimate(values) for name, values in drawn.items()}
 
 
 def _rescored(scored: Path, new: Recalibration) -> Iterator[Row]:

@@ -20,12 +20,12 @@ from groundling.bench.items import Item
 from groundling.bench.passes import load_pass, save_pass
 from groundling.bench.sets.helm import MAX_TOKENS
 from groundling.bench.texts import Pass, Text, encode, encode_prompt
-from groundling.bench.writing import Order, write
+from groundling.bench.writing import SampleRequest, write
 from groundling.data.cases import Case
 from groundling.data.wikipedia import helm_prompts
-from groundling.engines.hf.engine import LanguageModel, require_transformers
+from groundling.engines.base import Engine
 from groundling.engines.identity import describe
-from groundling.engines.inspection import Inspector
+from groundling.engines.replay import Inspector
 from groundling.errors import InputError
 from groundling.fit.recipes import RECIPES, stored_layers
 from groundling.runs import Progress, Row, Run, open_run_for, require_disk
@@ -35,7 +35,7 @@ _PROMPTS_A_SHARD = 32
 
 
 def draw_continuations(
-    model: LanguageModel, out: Path, size: int, seed: int, attentions: bool, progress: Progress
+    model: Engine, out: Path, size: int, seed: int, attentions: bool, progress: Progress
 ) -> list[Row]:
     """A row for each sentence. The run folder beside `out` keeps the passages and their states."""
     prompts = helm_prompts()
@@ -57,13 +57,13 @@ def draw_continuations(
 
 
 def _continue(
-    model: LanguageModel, run: Run, prompts: list[str], progress: Progress
+    model: Engine, run: Run, prompts: list[str], progress: Progress
 ) -> Iterator[tuple[int, Text]]:
     cache = Cache(run)
     for start in range(0, len(prompts), _PROMPTS_A_SHARD):
         shard = prompts[start : start + _PROMPTS_A_SHARD]
         openings = [encode_prompt(model, Item(Case(prompt, ""))) for prompt in shard]
-        written = write(model, cache, [Order(ids, MAX_TOKENS, False) for ids in openings])
+        written = write(model, cache, [SampleRequest(ids, MAX_TOKENS, False) for ids in openings])
         for number, (prompt, each) in enumerate(zip(shard, written, strict=True), start + 1):
             if text := whole_sentences(each.value):
                 yield number, encode(model, Item(Case(prompt, text, writer=model.name)))
@@ -71,11 +71,10 @@ def _continue(
 
 
 def _store(
-    model: LanguageModel, run: Run, texts: dict[int, Text], attentions: bool, progress: Progress
+    model: Engine, run: Run, texts: dict[int, Text], attentions: bool, progress: Progress
 ) -> None:
     layers, inspector = stored_layers(RECIPES["default"], model, ()), Inspector(model)
-    config = require_transformers(model, "--attentions").config if attentions else None
-    heads = model.depth * getattr(config, "num_attention_heads", 0)
+    heads = model.depth * model.hookable("--attentions").attention_heads if attentions else 0
     values = (
         (len(text.ids) + 1) * (len(layers) * model.width + heads * len(text.prompt + text.ids))
         for text in texts.values()

@@ -18,9 +18,16 @@ from groundling.fit.train.heads import MLP_DEPTH, penalty_for, train_linear, tra
 from groundling.fit.train.splits import FOLDS, TEST, article_fold
 from groundling.fit.train.tables import tabulate
 from groundling.fit.train.training import judged_tokens
-from groundling.probe.features.pooling import POOLINGS, Features
-from groundling.runs import Progress, Row, Run, open_run_for, read_run
-from groundling.stats import FEWEST_OF_A_CLASS, Floats, has_both
+from groundling.probe.features import POOLINGS, Features
+from groundling.runs import Progress, Row, Run, agree, open_run_for, read_run
+from groundling.stats import (
+    FEWEST_OF_A_CLASS,
+    Floats,
+    auroc_difference,
+    estimate,
+    has_both,
+    resample,
+)
 
 FORMAT_VERSION = 1
 _SHARES = (0.2, 0.4, 0.6, 0.8, 1.0)
@@ -29,7 +36,7 @@ _STOPPING = 0.15  # of the training articles, by which an MLP's epoch is chosen
 
 
 @dataclass(frozen=True)
-class Variant:
+class Ablation:
     pooling: str
     layer: int
     depth: int
@@ -73,7 +80,7 @@ class _Study:
     def __init__(self, runs: Sequence[Run], seed: int) -> None:
         own, self._seed = runs[0].settings, seed
         for run in runs[1:]:
-            if any(run.settings[key] != own[key] for key in ("model", "recipe")):
+            if any(not agree(run.settings[key], own[key]) for key in ("model", "recipe")):
                 raise InputError(
                     f"{run.folder} holds another model's states, or another recipe's. Let the "
                     f"first run's model read that text: groundling fit {own['model']['name']} "
@@ -83,7 +90,7 @@ class _Study:
         self._texts = list(map(self._read, runs))
         self._blocks = [layer for layer in own["layers"] if layer != "mean"]
         layer = self._blocks[-1] * median_high(self._recipe.eighths) / 8
-        self.usual = Variant(
+        self.usual = Ablation(
             self._recipe.pooling,
             min(self._blocks, key=lambda block: abs(block - layer)),
             MLP_DEPTH if self._recipe.head == "mlp" else _LINEAR,
@@ -104,10 +111,10 @@ class _Study:
             )
         return labelled
 
-    def variants(self, names: Sequence[str]) -> Iterator[tuple[str, str, Variant]]:
+    def variants(self, names: Sequence[str]) -> Iterator[tuple[str, str, Ablation]]:
         vary = partial(replace, self.usual)
         stored = set(self._runs[0].settings["layers"])
-        poolings = [p for p in POOLINGS if stored >= {*Features(p, self.usual.layer).layers}]
+        poolings = [p for p in POOLINGS if stored >= {*Features.of(p, self.usual.layer).layers}]
         yield from (("pooling", pooling, vary(pooling=pooling)) for pooling in poolings)
         yield from (("block", str(block), vary(layer=block)) for block in self._blocks)
         size = len(self.wrong) * (FOLDS - 1) / FOLDS
@@ -118,9 +125,9 @@ class _Study:
             variant = vary(share=fewest / len(text), text=index)
             yield "text", names[index] if index else "its own", variant
 
-    def logits(self, variant: Variant) -> list[float]:
+    def logits(self, variant: Ablation) -> list[float]:
         """For each example of the model's own, from a head that saw nothing of its article."""
-        features, tables = Features(variant.pooling, variant.layer), {}
+        features, tables = Features.of(variant.pooling, variant.layer), {}
         for index in {0, variant.text}:
             text, layers = self._texts[index], self._runs[index].settings["layers"]
             judged = [judged_tokens(example, self._recipe, features) for example, _ in text]
@@ -144,6 +151,6 @@ class _Study:
         return logits.tolist()
 
     def figures(self, logits: Floats, reference: Floats) -> Row:
-        drawn = metrics.resample(partial(metrics.ranking, logits, self.wrong), self._groups)
-        difference = metrics.auroc_difference(logits, reference, self.wrong, self._groups)
-        return {"auroc": metrics.estimate(drawn["auroc"]), "difference": difference}
+        drawn = resample(partial(metrics.ranking, logits, self.wrong), self._groups)
+        difference = auroc_difference(logits, reference, self.wrong, self._groups)
+        return {"auroc": estimate(drawn["auroc"]), "difference": difference}

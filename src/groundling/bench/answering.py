@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from groundling.bench.harness import Workshop
+from groundling.bench.harness import Harness
 from groundling.bench.items import Item, Question
 from groundling.bench.sets import Set
 from groundling.bench.texts import Sample, Text, encode, encode_prompt
-from groundling.bench.writing import Order, write
-from groundling.engines.hf.engine import LanguageModel
+from groundling.bench.writing import SampleRequest, write
+from groundling.engines.base import Engine
 from groundling.errors import InputError
 from groundling.text.sentences import sentence_spans
 
@@ -17,7 +17,7 @@ _QUESTIONS_A_SHARD = 128
 
 
 @dataclass
-class Answered:
+class AnsweredSet:
     texts: list[Text] = field(default_factory=list)
     truths: dict[str, Sequence[str]] = field(default_factory=dict)  # by source
     unlabelled: Counter[str] = field(default_factory=Counter)  # by reason
@@ -25,27 +25,29 @@ class Answered:
     seconds: float = 0.0
 
 
-def answer_set(shop: Workshop, chosen: Set) -> Answered:
-    answered = Answered(problems=list(chosen.problems))
+def answer_set(harness: Harness, chosen: Set) -> AnsweredSet:
+    answered = AnsweredSet(problems=list(chosen.problems))
     items = [entry for entry in chosen.entries if isinstance(entry, Item)]
     shards = _shards(chosen)
     for number, shard in enumerate(shards):
-        shop.progress(f"{chosen.name}: answers", number * _QUESTIONS_A_SHARD, sum(map(len, shards)))
-        items += _ask(shop, shard, answered)
+        harness.progress(
+            f"{chosen.name}: answers", number * _QUESTIONS_A_SHARD, sum(map(len, shards))
+        )
+        items += _ask(harness, shard, answered)
     for item in items:
         if not item.pieces:
             answered.unlabelled["can't be verified"] += 1
             continue
         try:
-            answered.texts.append(encode(shop.model, item))
+            answered.texts.append(encode(harness.model, item))
         except InputError as error:
             answered.problems.append(f"{chosen.name}, {item.case.id}: {error}")
     return answered
 
 
-def order_shards(model: LanguageModel, chosen: Set) -> list[list[Order]]:
+def request_shards(model: Engine, chosen: Set) -> list[list[SampleRequest]]:
     """What `answer_set` will have written."""
-    return [_orders(model, shard)[1] for shard in _shards(chosen)]
+    return [_requests(model, shard)[1] for shard in _shards(chosen)]
 
 
 def _shards(chosen: Set) -> list[list[Question]]:
@@ -54,23 +56,25 @@ def _shards(chosen: Set) -> list[list[Question]]:
     return [questions[start : start + _QUESTIONS_A_SHARD] for start in starts]
 
 
-def _orders(model: LanguageModel, questions: list[Question]) -> tuple[list[Question], list[Order]]:
+def _requests(
+    model: Engine, questions: list[Question]
+) -> tuple[list[Question], list[SampleRequest]]:
     """Those that fit the window, as this model is to be asked them."""
-    asked, orders = [], []
+    asked, requests = [], []
     for question in questions:
-        prompt = question.item.case.prompt if model.codec.is_chat else question.completion
+        prompt = question.item.case.prompt if model.tokenizer.is_chat else question.completion
         case = replace(question.item.case, prompt=prompt, writer=model.name)
         ids = encode_prompt(model, item := replace(question.item, case=case))
         if model.fits(len(ids) + (room := item.room or 0)):
             asked.append(replace(question, item=item))
-            orders.append(Order(ids, room, item.brief))
-    return asked, orders
+            requests.append(SampleRequest(ids, room, item.brief))
+    return asked, requests
 
 
-def _ask(shop: Workshop, questions: list[Question], answered: Answered) -> list[Item]:
-    (asked, orders), items = _orders(shop.model, questions), []
+def _ask(harness: Harness, questions: list[Question], answered: AnsweredSet) -> list[Item]:
+    (asked, requests), items = _requests(harness.model, questions), []
     answered.unlabelled.update(["doesn't fit the model's window"] * (len(questions) - len(asked)))
-    for question, written in zip(asked, write(shop.model, shop.cache, orders), strict=True):
+    for question, written in zip(asked, write(harness.model, harness.cache, requests), strict=True):
         answered.seconds += written.seconds
         text = whole_sentences(written.value)
         pieces = question.mark(text) if text else "has no whole sentence"

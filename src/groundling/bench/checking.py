@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import islice
 
 from groundling.answer import DIGITS, Answer
-from groundling.bench.detectors import LEARNERS, Choice, build_detectors
-from groundling.bench.harness import Workshop
+from groundling.bench.detectors import LEARNERS, DetectorChoice, build_detectors
+from groundling.bench.harness import Harness
 from groundling.bench.items import SENTENCE, Item, Piece, whole
-from groundling.bench.scoring import TEXTS_A_SHARD, Outcome, score_texts
+from groundling.bench.scoring import TEXTS_A_SHARD, DetectorResult, score_texts
 from groundling.bench.texts import Text, encode
 from groundling.data.cases import read_case
 from groundling.data.records import Record
@@ -19,16 +19,16 @@ from groundling.scoring.logs import Failure
 Checked = tuple[Answer | Failure, Record]
 
 
-class Panel:
-    def __init__(self, shop: Workshop, choices: Sequence[Choice]) -> None:
-        for name, argument, named in choices:
+class DetectorPanel:
+    def __init__(self, harness: Harness, choices: Sequence[DetectorChoice]) -> None:
+        for name, argument, named, _ in choices:
             if name in LEARNERS and named and not argument:
                 raise InputError(
                     f"{name} learns from labels. Name a labelled file or a set to train it on, "
                     f"as in --detector {name}=xquad."
                 )
-        ready = [choice for choice in choices if choice[0] not in LEARNERS or choice[1]]
-        self._shop, self._detectors = shop, build_detectors(shop, ready)
+        ready = [each for each in choices if each.name not in LEARNERS or each.argument]
+        self._harness, self._detectors = harness, build_detectors(harness, ready)
 
     def judge(self, checked: Iterable[Checked]) -> Iterator[tuple[Answer | Failure, Record, Row]]:
         """Add each detector's scores: of the answer, and of each of its sentences."""
@@ -39,10 +39,10 @@ class Panel:
             for row, (result, record) in enumerate(shard):
                 try:
                     if isinstance(result, Answer):
-                        texts[row] = encode(self._shop.model, _item(result, record))
+                        texts[row] = encode(self._harness.model, _item(result, record))
                 except InputError as error:
                     found[row] = {each.name: {"error": str(error)} for each in self._detectors}
-            scored = score_texts(self._shop, list(texts.values()), self._detectors)
+            scored = score_texts(self._harness, list(texts.values()), self._detectors)
             for row, each in zip(texts, scored, strict=True):
                 found[row] = {d.name: _scores(each.outcomes.get(d.name)) for d in self._detectors}
             yield from ((*pair, scores) for pair, scores in zip(shard, found, strict=True))
@@ -56,7 +56,7 @@ def _item(answer: Answer, record: Record) -> Item:
     return Item(replace(read_case(record), text=answer.text), pieces, boundaries=spans)
 
 
-def _scores(outcome: Outcome | None) -> Row | None:
+def _scores(outcome: DetectorResult | None) -> Row | None:
     """None where the detector needs a context, and the row has none."""
     if outcome is None:
         return None

@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 
 from groundling import defaults
 from groundling.bench.cache import Cache
-from groundling.engines.hf.engine import LanguageModel
-from groundling.engines.inspection import Inspector
+from groundling.engines.base import Engine
+from groundling.engines.replay import Inspector
 from groundling.runs import Progress
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Options:
+class DetectorOptions:
     probe: str | None = None
     samples: int = defaults.SAMPLES
     seed: int = 0
@@ -24,10 +24,10 @@ class Options:
 
 
 @dataclass
-class Workshop:
-    model: LanguageModel
+class Harness:
+    model: Engine
     cache: Cache
-    options: Options
+    options: DetectorOptions
     progress: Progress
     keeps_passes: bool = False
     _helpers: dict[Any, Any] = field(default_factory=dict)

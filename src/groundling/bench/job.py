@@ -2,16 +2,16 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from groundling.bench.ahead import Stage, score_ahead, write_ahead
-from groundling.bench.answering import Answered, answer_set
+from groundling.bench.answering import AnsweredSet, answer_set
 from groundling.bench.cache import Cache
-from groundling.bench.detectors import CONTROLS, build_detectors, parse_detectors
+from groundling.bench.detectors import DetectorChoice, build_detectors
 from groundling.bench.detectors.base import Detector
-from groundling.bench.harness import Options, Workshop
+from groundling.bench.harness import DetectorOptions, Harness
 from groundling.bench.items import Item, first
 from groundling.bench.lines import Line, lines_of
 from groundling.bench.results import Assessor
@@ -19,8 +19,8 @@ from groundling.bench.scoring import Scored, needed_layers, score_texts
 from groundling.bench.sets import Set, load_set
 from groundling.bench.texts import Text
 from groundling.bench.writing import keep_pace
+from groundling.engines.base import Engine
 from groundling.engines.identity import describe
-from groundling.engines.loading import load_model
 from groundling.errors import InputError
 from groundling.runs import Progress, Row, Workers, open_run_for, require_disk
 
@@ -32,54 +32,55 @@ _TRIAL, _TRIAL_WRITTEN = 8, 32
 
 
 @dataclass(frozen=True)
-class Settings:
+class BenchSettings:
     sets: Sequence[str]
-    detectors: Sequence[str]
-    model: str
-    options: Options
+    detectors: Sequence[DetectorChoice]
+    options: DetectorOptions
     split: str | None = None
     limit: int | None = None
     subset: int | None = None
     published: bool = False
     writer: str | None = None
-    device: str = "auto"
-    dtype: str = "auto"
     out: Path | None = None
 
 
 @dataclass(frozen=True)
-class Finished:
+class BenchRun:
     report: Row
     scores: list[Row]  # for each labelled piece
     bad_rows: list[str]
     failures: Counter[tuple[str, str]]  # answers, by detector and reason
 
 
-def run_bench(settings: Settings, progress: Progress, workers: Workers | None = None) -> Finished:
-    choices = parse_detectors([*settings.detectors, *CONTROLS])
+def run_bench(
+    load: Callable[[], Engine],
+    settings: BenchSettings,
+    progress: Progress,
+    workers: Workers | None = None,
+) -> BenchRun:
     sets = [_load(name, settings) for name in dict.fromkeys(settings.sets)]
-    model = load_model(settings.model, settings.device, settings.dtype)
+    model = load()
     with open_run_for(settings.out, "bench", {"model": describe(model)}) as run:
-        shop = Workshop(
+        harness = Harness(
             model, Cache(run), settings.options, progress, bool(settings.out or workers)
         )
-        detectors = build_detectors(shop, choices)
+        detectors = build_detectors(harness, settings.detectors)
         if workers:
-            write_ahead(shop, workers, sets)
+            write_ahead(harness, workers, sets)
         else:
-            _estimate(shop, sets, detectors, settings.subset)
-        pace = keep_pace(model, shop.cache)
-        answers = {each.name: answer_set(shop, each) for each in sets}
-        if shop.keeps_passes:
+            _estimate(harness, sets, detectors, settings.subset)
+        pace = keep_pace(model, harness.cache)
+        answers = {each.name: answer_set(harness, each) for each in sets}
+        if harness.keeps_passes:
             tokens = sum(len(text.ids) + 1 for each in answers.values() for text in each.texts)
             require_disk(run.folder, tokens * (len(needed_layers(detectors)) + 1) * model.width * 2)
         if workers:
             stages = [_stages(a.texts, detectors, settings.subset) for a in answers.values()]
-            score_ahead(shop, workers, [stage for pair in stages for stage in pair])
+            score_ahead(harness, workers, [stage for pair in stages for stage in pair])
         lines = [
             line
             for name, answered in answers.items()
-            for line in _score(shop, name, answered, detectors, settings.subset)
+            for line in _score(harness, name, answered, detectors, settings.subset)
         ]
     report = {
         "format": "bench",
@@ -94,7 +95,7 @@ def run_bench(settings: Settings, progress: Progress, workers: Workers | None = 
         "results": Assessor(model.name, detectors, pace, settings.published).results(lines),
     }
     failed = {(id(x.scored), name, str(e)) for x in lines for name, e in x.failures.items()}
-    return Finished(
+    return BenchRun(
         report,
         [_row(line, answers[line.set]) for line in lines],
         [problem for each in answers.values() for problem in each.problems],
@@ -102,7 +103,7 @@ def run_bench(settings: Settings, progress: Progress, workers: Workers | None = 
     )
 
 
-def _load(name: str, settings: Settings) -> Set:
+def _load(name: str, settings: BenchSettings) -> Set:
     chosen = load_set(
         name, settings.split, settings.options.seed, settings.published, settings.writer
     ).first(settings.limit)
@@ -119,13 +120,17 @@ def _load(name: str, settings: Settings) -> Set:
 
 
 def _score(
-    shop: Workshop, name: str, answered: Answered, detectors: list[Detector], subset: int | None
+    harness: Harness,
+    name: str,
+    answered: AnsweredSet,
+    detectors: list[Detector],
+    subset: int | None,
 ) -> list[Line]:
     texts, scored = answered.texts, list[Scored]()
     for chosen, used in (stages := _stages(texts, detectors, subset)):
-        for each in score_texts(shop, chosen, used):
+        for each in score_texts(harness, chosen, used):
             scored.append(each)
-            shop.progress(f"{name}: scores", len(scored), len(texts))
+            harness.progress(f"{name}: scores", len(scored), len(texts))
     return lines_of(name, scored, len(stages[0][0]), detectors)
 
 
@@ -137,7 +142,7 @@ def _stages(texts: list[Text], detectors: list[Detector], subset: int | None) ->
 
 
 def _estimate(
-    shop: Workshop, sets: list[Set], detectors: list[Detector], subset: int | None
+    harness: Harness, sets: list[Set], detectors: list[Detector], subset: int | None
 ) -> None:
     """Time a few answers of each set. What they give is kept for the run itself."""
     total, slow = 0.0, {each.name for each in detectors if each.slow}
@@ -145,8 +150,8 @@ def _estimate(
         return
     for each in sets:
         trial = replace(each, entries=each.entries[:_TRIAL_WRITTEN])
-        answered = answer_set(replace(shop, progress=lambda *_: None), trial)
-        scored = list(score_texts(shop, answered.texts[:_TRIAL], detectors))
+        answered = answer_set(replace(harness, progress=lambda *_: None), trial)
+        scored = list(score_texts(harness, answered.texts[:_TRIAL], detectors))
         extra = sum(
             s.sampling + sum(s.outcomes[n].seconds for n in slow & {*s.outcomes}) for s in scored
         )
@@ -158,7 +163,7 @@ def _estimate(
     logger.info("The whole run takes about %s here, less what its run folder holds.", amount)
 
 
-def _about(chosen: Set, answered: Answered) -> Row:
+def _about(chosen: Set, answered: AnsweredSet) -> Row:
     return {
         "split": chosen.split,
         "answers": len(answered.texts),
@@ -167,7 +172,7 @@ def _about(chosen: Set, answered: Answered) -> Row:
     }
 
 
-def _row(line: Line, answered: Answered) -> Row:
+def _row(line: Line, answered: AnsweredSet) -> Row:
     case, (start, end) = line.item.case, line.piece.span
     return {
         "version": FORMAT_VERSION,

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from statistics import median
 from time import perf_counter
 
-from groundling.engines.batching import Past, Read, Reader
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine, KVCache, Query
 
 _PROMPT, _STEPS, _ROUNDS = 96, 5, 3
 
@@ -21,16 +20,14 @@ class Pace:
         return prompt * self.reading + answer * self.writing
 
 
-def measure_pace(model: LanguageModel) -> Pace:
+def measure_pace(model: Engine) -> Pace:
     prompt = min(_PROMPT, (model.window or 2 * _PROMPT) // 2)
     times: dict[int, list[float]] = {prompt: [], 1: []}
-    reader = Reader(model, [], prompt)
     for _ in range(_ROUNDS):
-        past = Past([])
+        cache = KVCache([])
         for count in [prompt] + [1] * _STEPS:
-            read, began = Read([*past.ids, *range(count)], past), perf_counter()
-            reader.finish([read])
-            past = read.past
-            int(read.logits.argmax())  # waits for the device, as choosing a token does
+            query, began = Query([*cache.ids, *range(count)], 1, cache), perf_counter()
+            _, logits, (cache,) = model.forward([query], [])
+            int(logits.argmax())  # waits for the device, as choosing a token does
             times[count].append((perf_counter() - began) / count)
     return Pace(median(times[prompt]), median(times[1]))

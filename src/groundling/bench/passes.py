@@ -13,8 +13,8 @@ from torch import Tensor
 
 from groundling.bench.cache import key_of
 from groundling.bench.texts import Pass, Text
-from groundling.engines.inspection import Inspector
 from groundling.engines.readings import Layer, Readings
+from groundling.engines.replay import Inspector
 from groundling.errors import GroundlingError
 from groundling.saving import atomic_write
 

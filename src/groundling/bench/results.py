@@ -11,7 +11,15 @@ from groundling.bench.detectors.base import BASELINE, Detector
 from groundling.bench.lines import Line
 from groundling.bench.pace import Pace
 from groundling.runs import Row
-from groundling.stats import Floats, calibration_errors, has_both
+from groundling.stats import (
+    Figures,
+    Floats,
+    auroc_difference,
+    calibration_errors,
+    estimate,
+    has_both,
+    resample,
+)
 
 TOGETHER = "together"
 _MOST = 0.9  # of the lines; a baseline that scored fewer can't be called the best
@@ -81,18 +89,18 @@ class Assessor:
         scores = np.array([line.scores[name] for line in scored])
         target = np.array([line.piece.share or line.piece.wrong for line in scored], dtype=float)
 
-        def measure(weights: Floats) -> metrics.Figures:
+        def measure(weights: Floats) -> Figures:
             figures = metrics.ranking(scores, wrong, weights, self.trapezoid)
             figures["pearson"] = metrics.pearson(scores, target, weights)
             if detector.probability:
                 figures["calibration_error"] = calibration_errors(scores, wrong, weights)
             return figures
 
-        drawn = metrics.resample(measure, [line.group for line in scored])
+        drawn = resample(measure, [line.group for line in scored])
         return {
             **counts,
             "calibration_error": None,
-            **{figure: metrics.estimate(values) for figure, values in drawn.items()},
+            **{figure: estimate(values) for figure, values in drawn.items()},
             "coverage": metrics.coverage(scores, wrong),
             "reliability": metrics.reliability(scores, wrong) if detector.probability else None,
             **self._cost(scored, name),
@@ -127,4 +135,4 @@ def _difference(lines: list[Line], name: str, best: str) -> Row | None:
         return None
     wrong = np.array([line.piece.wrong for line in both])
     ours, theirs = (np.array([line.scores[each] for line in both]) for each in (name, best))
-    return metrics.auroc_difference(ours, theirs, wrong, [line.group for line in both])
+    return auroc_difference(ours, theirs, wrong, [line.group for line in both])

@@ -8,10 +8,10 @@ from typing import Any
 
 from groundling.bench.cache import Timed, key_of, timed
 from groundling.bench.detectors.base import Detector, Values
-from groundling.bench.harness import Workshop
+from groundling.bench.harness import Harness
 from groundling.bench.passes import read_texts
 from groundling.bench.texts import Pass, Text
-from groundling.bench.writing import Order, write
+from groundling.bench.writing import SampleRequest, write
 from groundling.engines.readings import Layer
 from groundling.errors import GroundlingError
 
@@ -20,7 +20,7 @@ _ROOM_STEP = 32  # tokens; answers of about one length then share their samples
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DetectorResult:
     """One detector on one text."""
 
     values: Values | GroundlingError  # for each piece
@@ -31,7 +31,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Scored:
     text: Text
-    outcomes: dict[str, Outcome]  # of the detectors that apply to it
+    outcomes: dict[str, DetectorResult]  # of the detectors that apply to it
     reading: float  # seconds
     sampling: float
 
@@ -41,10 +41,10 @@ class Scored:
 
 
 def score_texts(
-    shop: Workshop, texts: Sequence[Text], detectors: Sequence[Detector]
+    harness: Harness, texts: Sequence[Text], detectors: Sequence[Detector]
 ) -> Iterator[Scored]:
     for start in range(0, len(texts), TEXTS_A_SHARD):
-        yield from _score_shard(shop, texts[start : start + TEXTS_A_SHARD], detectors)
+        yield from _score_shard(harness, texts[start : start + TEXTS_A_SHARD], detectors)
 
 
 def needed_layers(detectors: Sequence[Detector]) -> list[Layer]:
@@ -52,34 +52,34 @@ def needed_layers(detectors: Sequence[Detector]) -> list[Layer]:
 
 
 def _score_shard(
-    shop: Workshop, given: Sequence[Text], detectors: Sequence[Detector]
+    harness: Harness, given: Sequence[Text], detectors: Sequence[Detector]
 ) -> list[Scored]:
     texts = list(map(replace, given))  # copies, so that the states go when the shard is done
     detectors = [each for each in detectors if any(map(each.applies, texts))]
     if any(each.layers is not None for each in detectors):
-        folder = shop.cache.run.folder if shop.keeps_passes else None
+        folder = harness.cache.run.folder if harness.keeps_passes else None
         attention = any(each.attention for each in detectors)
-        read_texts(shop.inspector, texts, needed_layers(detectors), attention, folder)
+        read_texts(harness.inspector, texts, needed_layers(detectors), attention, folder)
     reading = [text.found.seconds if isinstance(text.found, Pass) else 0.0 for text in texts]
-    sampling = _sample(shop, texts) if any(d.samples for d in detectors) else [0.0] * len(texts)
-    outcomes: list[dict[str, Outcome]] = [{} for _ in texts]
+    sampling = _sample(harness, texts) if any(d.samples for d in detectors) else [0.0] * len(texts)
+    outcomes: list[dict[str, DetectorResult]] = [{} for _ in texts]
     for detector in detectors:
         rows = [row for row, text in enumerate(texts) if detector.applies(text)]
-        for row, found in zip(rows, _run(shop, detector, [texts[r] for r in rows]), strict=True):
+        for row, found in zip(rows, _run(harness, detector, [texts[r] for r in rows]), strict=True):
             observes = detector.layers is not None and not texts[row].item.case.is_by(
-                shop.model.name
+                harness.model.name
             )
             shared = observes * reading[row] + detector.samples * sampling[row]
-            outcomes[row][detector.name] = Outcome(found.value, found.seconds, shared)
+            outcomes[row][detector.name] = DetectorResult(found.value, found.seconds, shared)
     return list(map(Scored, given, outcomes, reading, sampling))
 
 
-def _run(shop: Workshop, detector: Detector, texts: list[Text]) -> list[Timed[Any]]:
-    if not detector.slow:
+def _run(harness: Harness, detector: Detector, texts: list[Text]) -> list[Timed[Any]]:
+    if detector.outside or not detector.slow:
         detector.prepare()
         return timed(detector.score_all, texts)
     key = partial(_key, detector)
-    return shop.cache.get("scores", texts, key, detector.score_all, detector.prepare)
+    return harness.cache.get("scores", texts, key, detector.score_all, detector.prepare)
 
 
 def _key(detector: Detector, text: Text) -> str:
@@ -88,14 +88,14 @@ def _key(detector: Detector, text: Text) -> str:
     return key_of(detector.settings, *what, samples)
 
 
-def _sample(shop: Workshop, texts: list[Text]) -> list[float]:
+def _sample(harness: Harness, texts: list[Text]) -> list[float]:
     """Give each text its samples, and return the seconds that they took."""
-    count, orders = shop.options.samples, []
+    count, requests = harness.options.samples, []
     for text in texts:
         room = text.item.room or _ROOM_STEP * math.ceil(1.25 * len(text.ids) / _ROOM_STEP)
-        draws = (f"{shop.options.seed}/{number}" for number in range(count))
-        orders += [Order(text.prompt, room, text.item.brief, draw) for draw in draws]
-    written, seconds = write(shop.model, shop.cache, orders), []
+        draws = (f"{harness.options.seed}/{number}" for number in range(count))
+        requests += [SampleRequest(text.prompt, room, text.item.brief, draw) for draw in draws]
+    written, seconds = write(harness.model, harness.cache, requests), []
     for row, text in enumerate(texts):
         own = written[row * count : (row + 1) * count]
         text.samples = [each.value for each in own]

@@ -9,7 +9,7 @@ from itertools import accumulate
 from torch import Tensor
 
 from groundling.bench.items import Item, Span
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings
 from groundling.errors import GroundlingError
 
@@ -37,6 +37,8 @@ class Sample:
 
 @dataclass
 class Text:
+    """An answer that a detector is to score."""
+
     item: Item
     prompt: list[int]
     ids: list[int]
@@ -61,12 +63,34 @@ class Text:
     def read(self) -> Pass:
         if isinstance(self.found, GroundlingError):
             raise self.found
-        assert self.found, "the detector must declare the layers that it needs"
+        if self.found is None:
+            raise GroundlingError("To read the model, set the detector's `layers`, if only to ().")
         return self.found
 
     @cached_property
     def documents(self) -> list[str]:
         return self.item.case.conversation().documents
+
+    @property
+    def question(self) -> str:
+        """The last user message, without any documents in it."""
+        return self.item.case.conversation().question
+
+    @property
+    def surprisal(self) -> Tensor:
+        """-log p of each token of the answer: [tokens]"""
+        return self.read.readings.doubt[:, 0]
+
+    @property
+    def entropy(self) -> Tensor:
+        """Of the distribution that each token came from, in nats: [tokens]"""
+        return self.read.readings.doubt[:, 1]
+
+    def states(self, layer: Layer) -> Tensor:
+        """The state after each token, at one of the detector's `layers`: [tokens, width]"""
+        if layer not in self.read.layers:
+            raise GroundlingError(f"To read layer {layer}, name it in the detector's `layers`.")
+        return self.read.at([layer]).states[1:, 0]
 
     def sample_texts(self) -> list[str]:
         if not (texts := [each.text.strip() for each in self.samples if each.text.strip()]):
@@ -83,13 +107,13 @@ class Text:
         return list(accumulate(map(len, self.pieces)))
 
 
-def encode_prompt(model: LanguageModel, item: Item) -> list[int]:
+def encode_prompt(model: Engine, item: Item) -> list[int]:
     conversation = item.case.conversation()
     if item.plain:
-        return model.codec.encode(conversation.for_completion())
-    return model.codec.encode_prompt(conversation, think=False).ids
+        return model.tokenizer.encode(conversation.for_completion())
+    return model.tokenizer.encode_prompt(conversation, think=False).ids
 
 
-def encode(model: LanguageModel, item: Item) -> Text:
+def encode(model: Engine, item: Item) -> Text:
     prompt = encode_prompt(model, item)
     return Text(item, prompt, *model.encode_after(prompt, item.case.text))

@@ -8,13 +8,13 @@ from statistics import fmean
 from groundling.bench.cache import Cache, Timed, key_of
 from groundling.bench.pace import Pace, measure_pace
 from groundling.bench.texts import Sample
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine, prefix_groups
 from groundling.fit.datasets.drafts import Draft, write_drafts
-from groundling.generation.completion import prompt_groups
+from groundling.generation.completion import GROUP
 
 
 @dataclass(frozen=True)
-class Order:
+class SampleRequest:
     prompt: list[int]
     room: int
     brief: bool  # stop after one sentence
@@ -25,32 +25,34 @@ class Order:
         return key_of(*astuple(self))
 
 
-def write(model: LanguageModel, cache: Cache, orders: Sequence[Order]) -> list[Timed[Sample]]:
+def write(model: Engine, cache: Cache, requests: Sequence[SampleRequest]) -> list[Timed[Sample]]:
     found = cache.get(
         "written",
-        orders,
-        lambda order: order.key,
+        requests,
+        lambda request: request.key,
         lambda new: list(map(asdict, _write(model, new))),
     )
     return [Timed(Sample(**each.value), each.seconds) for each in found]
 
 
-def keep_pace(model: LanguageModel, cache: Cache) -> Pace:
+def keep_pace(model: Engine, cache: Cache) -> Pace:
     return Pace(**cache.one("pace", "pace", lambda: asdict(measure_pace(model))))
 
 
-def _write(model: LanguageModel, orders: list[Order]) -> list[Sample]:
-    drafts = [Draft(model, order.prompt, "", order.brief) for order in orders]
+def _write(model: Engine, requests: list[SampleRequest]) -> list[Sample]:
+    drafts = [Draft(request.prompt, "", request.brief) for request in requests]
     alike = defaultdict(list)
-    for index, order in sorted(enumerate(orders), key=lambda pair: pair[1].prompt):
-        room = min(order.room, model.window - len(order.prompt)) if model.window else order.room
-        alike[room, order.brief, order.draw is not None].append(index)
+    for index, request in sorted(enumerate(requests), key=lambda pair: pair[1].prompt):
+        room = (
+            min(request.room, model.window - len(request.prompt)) if model.window else request.room
+        )
+        alike[room, request.brief, request.draw is not None].append(index)
     for (room, brief, sampled), indices in alike.items():
-        prompts = [orders[index].prompt for index in indices]
-        for group in prompt_groups(prompts, room // 3 if brief else room):
-            seeds = [orders[index].key for index in indices[group]] if sampled else []
+        prompts = [requests[index].prompt for index in indices]
+        for group in prefix_groups(prompts, GROUP, room // 3 if brief else room):
+            seeds = [requests[index].key for index in indices[group]] if sampled else []
             write_drafts(model, [drafts[index] for index in indices[group]], [], room, seeds=seeds)
     return [
-        Sample(draft.text, -fmean([r.surprise for r in draft.readings] or [0]), draft.cut_off)
+        Sample(draft.text, -fmean([r.surprisal for r in draft.steps] or [0]), draft.cut_off)
         for draft in drafts
     ]

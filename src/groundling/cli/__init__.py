@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from groundling.cli import cluster as spreading
-from groundling.cli import detector, facts, label
+from groundling import lab
+from groundling.cli import cluster, detector, facts, label
 from groundling.cli.ask import ask
 from groundling.cli.bench import bench
 from groundling.cli.calibrate import calibrate
@@ -23,7 +23,7 @@ from groundling.errors import GroundlingError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (ask, check, serve, fit, quiz, trace, bench, calibrate):
-    app.command(cls=spreading.Command)(command)
+    app.command(cls=cluster.Command)(command)
 app.add_typer(facts.app, name="facts")
 app.add_typer(detector.app, name="detector")
 app.add_typer(label.app, name="label")
@@ -48,6 +48,7 @@ def main() -> None:
     logger = logging.getLogger("groundling")
     logger.handlers, logger.propagate = [Notices()], False
     logger.setLevel(logging.INFO)
+    lab.quieten()
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
     try:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+import groundling
 from groundling import defaults
 from groundling.cli import shared
 from groundling.data.documents import read_document
@@ -14,6 +15,7 @@ from groundling.data.files import STDIN, read_text
 from groundling.data.search import Index
 from groundling.errors import InputError
 from groundling.guard import KINDS, RETRIEVE, Guard
+from groundling.report.outputs import require_writable
 from groundling.report.terminal import AnswerView
 from groundling.saving import write_lines
 from groundling.text.conversation import Prompt, converse, parse_prompt, valid_text
@@ -90,7 +92,7 @@ def ask(
     out: Annotated[Path | None, typer.Option(help="Also write the result here, as JSON.")] = None,
 ) -> None:
     """Stream an answer, with its risk and, given a context, where each part came from."""
-    shared.require_writable(out, documents, *context or ())
+    require_writable(out, documents, *context or ())
     messages = _read_prompt(prompt)
     texts = [read_document(path) for path in context or ()]
     conversation = converse(messages, texts, system)  # bad input fails before the model loads
@@ -103,7 +105,9 @@ def ask(
     if evidence and not (conversation.documents or documents):
         raise InputError("--evidence points into a context, and there is none. Add --context FILE.")
 
-    monitor = shared.load_monitor(model, probe, threshold, grounding, device, dtype)
+    monitor = groundling.Monitor.load(
+        model, probe=probe, threshold=threshold, grounding=grounding, device=device, dtype=dtype
+    )
     stream = monitor.stream(
         messages,
         context=texts,
@@ -120,10 +124,10 @@ def ask(
     if as_json:
         shared.print_json(stream.answer.to_dict())
     else:
-        level = monitor._setup.level
-        view = AnswerView(Console(), level(bool(conversation.documents)))
+        level = monitor.context_threshold if conversation.documents else monitor.threshold
+        view = AnswerView(Console(), level)
         with shared.notices_held():
-            view.stream(stream, once_retrieved=level(True))
+            view.stream(stream, once_retrieved=monitor.context_threshold)
             view.summarise(stream.answer)
             view.account(stream.answer)
             found = [text for action in stream.answer.actions for text in action.documents]

@@ -5,14 +5,13 @@ from typing import Annotated
 
 import typer
 
-from groundling import defaults
-from groundling.bench.detectors import parse_detectors
-from groundling.cli import cluster as spreading
-from groundling.cli import models, shared
+from groundling import defaults, lab
+from groundling.cli import cluster, shared
 from groundling.errors import InputError
-from groundling.report.bench import print_ablations, print_bench
-from groundling.report.progress import progress_display
-from groundling.runs import Row
+from groundling.report.outputs import (
+    require_plot,
+    require_writable,
+)
 from groundling.saving import write_lines
 
 _SETS = (
@@ -39,8 +38,8 @@ def bench(
     samples: shared.Samples = defaults.SAMPLES,
     protocol: Annotated[str, typer.Option(help="default, or published for HELM's.")] = "default",
     writer: shared.Writer = None,
-    base_url: models.BaseUrl = None,
-    concurrency: models.Concurrency = models.CONCURRENCY,
+    base_url: shared.BaseUrl = None,
+    concurrency: shared.Concurrency = defaults.CONCURRENCY,
     seed: shared.Seed = 0,
     device: shared.Device = "auto",
     dtype: shared.Dtype = "auto",
@@ -54,82 +53,43 @@ def bench(
     plot: Annotated[Path | None, typer.Option(help="Draw the results: .png, .svg or .pdf.")] = None,
     as_json: shared.Json = False,
     column: shared.Column = None,
-    ray: spreading.Ray = None,
+    ray: cluster.Ray = None,
 ) -> None:
     """Compare the probe with other detectors on labelled answers."""
     inputs = [Path(name) for name in names]
-    shared.require_json_lines(out, *inputs)
     if names[0] == "ablations":
         if scores or plot or detector or limit or ray:
             raise InputError("Of the flags, `bench ablations` takes --out, --json and --seed.")
-        _ablations(inputs[1:], seed, out, as_json)
+        shared.deliver(lab.ablations(inputs[1:], seed=seed, out=out), as_json)
         return
-    if protocol not in ("default", "published"):
-        raise InputError(f"Unknown protocol {protocol!r}. Use default or published.")
-    parse_detectors(detector or [])
-    shared.require_writable(scores, out, *inputs, flag="--scores")
-    shared.require_plot(plot, out, scores, *inputs)
-
-    from groundling.bench.harness import Options
-    from groundling.bench.job import Settings, run_bench
-    from groundling.engines.loading import quieten
-
-    quieten()
-    workers, device, dtype = spreading.connect(ray, model, device, dtype)
-    settings = Settings(
-        sets=names,
-        detectors=detector or ["cheap"],
+    require_writable(scores, out, *inputs, flag="--scores")
+    require_plot(plot, out, scores, *inputs)
+    report = lab.bench(
+        names,
+        detectors=detector or "cheap",
         model=model,
-        options=Options(probe, samples, seed, base_url, concurrency),
+        probe=probe,
         split=split,
         limit=limit,
         subset=subset,
-        published=protocol == "published",
+        samples=samples,
+        protocol=protocol,
         writer=writer,
+        base_url=base_url,
+        concurrency=concurrency,
+        seed=seed,
+        out=out,
         device=device,
         dtype=dtype,
-        out=out,
+        ray=cluster.address(ray),
     )
-    with progress_display() as progress:
-        finished = run_bench(settings, progress, workers)
-    if not _deliver(report := finished.report, out, as_json):
-        print_bench(shared.plain_console(), report)
+    shared.deliver(report, as_json)
     if scores:
-        write_lines(scores, finished.scores)
-    for problem in finished.bad_rows:
-        shared.say(problem)
-    for (name, reason), count in sorted(finished.failures.items()):
-        shared.say(f"{name} failed on {count} of the answers: {reason}")
-    if all(result["problem"] for result in report["results"]):
-        raise InputError("No set has both right and wrong examples. Raise --limit.")
+        write_lines(scores, report.scores)
+    report.require_both_classes()
     if plot:
-        from groundling.report.bench_plots import plot_bench
-
-        plot_bench(report, plot)
-    if finished.bad_rows:
-        raise InputError(f"{len(finished.bad_rows)} rows were left out. The rest are reported.")
-    if finished.failures:
+        report.plot(plot)
+    if report.problems:
+        raise InputError(f"{len(report.problems)} rows were left out. The rest are reported.")
+    if report.failures:
         raise typer.Exit(shared.FAILURE)
-
-
-def _ablations(folders: list[Path], seed: int, out: Path | None, as_json: bool) -> None:
-    if not folders:
-        raise InputError(
-            "Name a run folder of `fit`: groundling bench ablations probe.safetensors.run"
-        )
-
-    from groundling.bench.ablations import run_ablations
-
-    with progress_display() as progress:
-        report = run_ablations(folders, seed, out, progress)
-    if not _deliver(report, out, as_json):
-        print_ablations(shared.plain_console(), report)
-
-
-def _deliver(report: Row, out: Path | None, as_json: bool) -> bool:
-    """Write the report as JSON where that is asked for. Has it been printed?"""
-    if out:
-        write_lines(out, [report])
-    if as_json:
-        shared.print_json(report)
-    return as_json

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
+from groundling import lab
 from groundling.cli import shared
-from groundling.errors import InputError
-from groundling.report.labels import print_verdict
 
 
 def calibrate(
@@ -30,18 +29,7 @@ def calibrate(
     as_json: shared.Json = False,
 ) -> None:
     """Measure the scores against your own labels, and recalibrate. The model isn't run."""
-    shared.require_writable(out, scored, *labels, Path(probe) if probe else None)
-    shared.require_rate(false_alarm_rate)
-    if not scored.is_file():
-        raise InputError(f"{scored} isn't a file. Give the one that `check --out` wrote.")
-
-    from groundling.annotate.calibrate import calibrate_log
-
-    complain = shared.Complaints()
-    report = calibrate_log(scored, labels, probe, false_alarm_rate, out, complain)
-    if as_json:
-        shared.print_json(report)
-    else:
-        print_verdict(shared.plain_console(), report)
+    report = lab.calibrate(scored, labels, out=out, probe=probe, false_alarm_rate=false_alarm_rate)
+    shared.deliver(report, as_json)
     shared.say(f"{scored} has the new scores. For further answers, pass --probe {out}.")
-    complain.exit_if_any()
+    shared.exit_if_any(report.problems)

@@ -6,8 +6,6 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from groundling.runs import Workers
-
 _ADDRESS = re.compile(r"auto|local|(\w+://)?[\w.\[\]:-]+:\d+")
 _ANY = "any"
 
@@ -32,13 +30,5 @@ class Command(TyperCommand):
         return super().parse_args(ctx, filled)
 
 
-def connect(
-    address: str | None, model: str, device: str, dtype: str
-) -> tuple[Workers | None, str, str]:
-    """The cluster, if there is to be one, and the device and dtype for this process's model."""
-    if address is None:
-        return None, device, dtype
-    from groundling.cluster import Cluster
-
-    cluster = Cluster(None if address == _ANY else address, device)
-    return cluster, "cpu", cluster.dtype_for(model, dtype)
+def address(flag: str | None) -> str | bool | None:
+    return True if flag == _ANY else flag

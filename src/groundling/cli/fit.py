@@ -1,19 +1,14 @@
 """`groundling fit`"""
 
 import shlex
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
-from groundling import defaults
-from groundling.cli import cluster as spreading
-from groundling.cli import shared
+from groundling import defaults, lab
+from groundling.cli import cluster, shared
 from groundling.errors import InputError
-from groundling.report.figures import print_fit
-from groundling.report.progress import progress_display
 
 _TEXT, _HEAD = (
     "Labelled text",
@@ -108,60 +103,36 @@ def fit(
     dtype: shared.Dtype = "auto",
     as_json: shared.Json = False,
     column: shared.Column = None,
-    ray: spreading.Ray = None,
+    ray: cluster.Ray = None,
 ) -> None:
     """Train a probe for a model, without human labels. Run it again to resume."""
-    shared.require_writable(out, corpus)
-    shared.require_rate(false_alarm_rate)
     try:
         blocks = tuple(map(int, layers.replace(",", " ").split()))
     except ValueError:
         raise InputError(f"--layers takes block numbers, such as 20,24; not {layers!r}.") from None
 
-    from groundling.engines.loading import quieten
-    from groundling.fit.job import fit_probe
-    from groundling.fit.settings import Settings
-
-    quieten()
-    workers, device, dtype = spreading.connect(ray, model, device, dtype)
-    settings = Settings(
-        model=model,
+    fitted = lab.fit(
+        model,
         out=out,
         corpus=corpus,
         text_from=text_from,
         recipe=recipe,
-        pooling=pooling,
-        layers=blocks,
-        head=head,
         limit=limit,
         questions=questions,
         open_book=open_book,
         contexts=contexts,
         risk_from=risk_from,
         minutes=minutes,
-        false_alarm_rate=false_alarm_rate,
         tagger=tagger,
         seed=seed,
+        pooling=pooling,
+        layers=blocks,
+        head=head,
+        false_alarm_rate=false_alarm_rate,
         device=device,
         dtype=dtype,
+        ray=cluster.address(ray),
     )
-    with progress_display() as progress:
-        probe = fit_probe(settings, progress, workers)
-    grounding = probe.grounding
-    summary = {
-        "probe": str(out),
-        "model": probe.model.name,
-        "features": asdict(probe.features),
-        "threshold": probe.calibration.threshold,
-        "context_threshold": probe.with_context and probe.with_context.calibration.threshold,
-        "false_alarm_rate": probe.calibration.false_alarm_rate,
-        "grounding": grounding and {"layer": grounding.layer, "default": grounding.default},
-        "training": probe.training,
-        "validation": probe.validation,
-    }
-    if as_json:
-        shared.print_json(summary)
-    else:
-        print_fit(Console(), summary)
+    shared.deliver(fitted, as_json)
     command = shlex.join(["groundling", "ask", "--model", model, "--probe", str(out), "PROMPT"])
     shared.say(f"Use it with: {command}")

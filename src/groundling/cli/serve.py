@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import groundling
 from groundling import defaults
 from groundling.cli import shared
 from groundling.data.search import Index
@@ -81,18 +82,11 @@ def serve(
         max_body_bytes, max_prompt_tokens, max_new_tokens, max_choices, slots=slots, queue=queue
     )
 
-    from groundling.serve.running import bind, run
+    from groundling.serve.running import bind, serve_on
 
     with bind(host, port) as bound:
         search = Index.of(documents) if documents else None
-        setup = shared.load_monitor(model, probe, threshold, grounding, device, dtype)._setup
-
-        from groundling.serve.app import build_app
-        from groundling.serve.service import Service
-
-        service = Service(setup, name or setup.model.name, limits, search)
-        app = build_app(service, access)
-        bound.listen()
-        address = f"http://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}"
-        shared.say(f"Serving {service.name}. The page is at {address}, the API at {address}/v1")
-        run(app, bound)
+        monitor = groundling.Monitor.load(
+            model, probe=probe, threshold=threshold, grounding=grounding, device=device, dtype=dtype
+        )
+        serve_on(bound, monitor, name, access, limits, search)

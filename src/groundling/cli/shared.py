@@ -2,27 +2,19 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 
-from groundling.bench.detectors import DETECTORS, GROUPS
-from groundling.data import columns
-from groundling.data.files import rereadable, suffix_of
-from groundling.errors import InputError
-from groundling.report.terminal import printable
+from groundling import lab
+from groundling.display import printable
 from groundling.saving import json_line
 
-if TYPE_CHECKING:
-    from groundling.scoring import Monitor
-
 FAILURE, BAD_INPUT, TOO_RISKY = 1, 2, 3
-PICTURES = (".png", ".svg", ".pdf")
 
 
 def _risk(value: float | None) -> float | None:
@@ -32,7 +24,7 @@ def _risk(value: float | None) -> float | None:
 
 
 def _map_columns(context: typer.Context, pairs: list[str] | None) -> list[str] | None:
-    context.with_resource(columns.mapping(pairs or ()))
+    context.with_resource(lab.columns(pairs or ()))
     return pairs
 
 
@@ -70,8 +62,9 @@ Detectors = Annotated[
     list[str] | None,
     typer.Option(
         metavar="NAME",
-        help=f"Repeat it for several: {', '.join([*GROUPS, *DETECTORS])}. NAME=ARGUMENT gives one "
-        "its model, its probe file, or the labels to learn from.",
+        help=f"Repeat it for several: {', '.join(lab.detector_names())}, or your own as "
+        "package.module:Name. NAME=ARGUMENT gives one its model, its probe file, or "
+        "the labels to learn from.",
     ),
 ]
 Column = Annotated[
@@ -82,6 +75,14 @@ Column = Annotated[
         help="Read a column of your file as one of ours, as in answer=reply; repeatable.",
     ),
 ]
+REMOTE = "A remote model (the key comes from OPENAI_API_KEY)"
+BaseUrl = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="An OpenAI-compatible endpoint.", rich_help_panel=REMOTE),
+]
+Concurrency = Annotated[
+    int, typer.Option(min=1, max=256, help="Requests at a time.", rich_help_panel=REMOTE)
+]
 Samples = Annotated[
     int, typer.Option(min=1, max=100, help="Further answers, for the detectors that sample.")
 ]
@@ -91,28 +92,9 @@ FACTS_HELP = "A file, or fakepedia-base or fakepedia-multihop, with or without -
 Facts = Annotated[str, typer.Argument(help=FACTS_HELP)]
 
 
-class Complaints:
-    """Reports bad rows as they are found. The job goes on, and ends with status 2."""
-
-    def __init__(self) -> None:
-        self._count = 0
-
-    def __call__(self, problem: str) -> None:
-        self._count += 1
-        say(problem)
-
-    def exit_if_any(self) -> None:
-        if self._count:
-            raise typer.Exit(BAD_INPUT)
-
-
 def say(message: str) -> None:
     """Tell the user something, on standard error."""
     print(printable(message), file=sys.stderr)
-
-
-def plain_console() -> Console:
-    return Console(highlight=False, markup=False, emoji=False)
 
 
 def errors_console() -> Console:
@@ -121,7 +103,7 @@ def errors_console() -> Console:
 
 class Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        say(("Warning: " if record.levelno == logging.WARNING else "") + record.getMessage())
 
 
 @contextmanager
@@ -143,53 +125,14 @@ def print_json(record: Mapping[str, Any]) -> None:
     sys.stdout.buffer.flush()
 
 
-@contextmanager
-def rereadable_name(name: str) -> Iterator[str]:
-    """For an input whose kind is told by reading it. A set's or a file's name stays as it is."""
-    with rereadable(Path(name)) as path:
-        yield name if path == Path(name) else str(path)
+def deliver(report: lab.Report, as_json: bool) -> None:
+    if as_json:
+        print_json(report.to_dict())
+    else:
+        report.show()
 
 
-def require_writable(out: Path | None, *inputs: Path | None, flag: str = "--out") -> None:
-    """Refuse a bad `--out` before the work, not after it."""
-    if out is None:
-        return
-    if out.exists() and not out.is_file():
-        raise InputError(f"{flag} {out} isn't a file. Give a file name.")
-    if any(path and path.resolve() == out.resolve() for path in inputs):
-        raise InputError(f"{flag} {out} would overwrite the input. Choose another name.")
-    if not out.parent.is_dir():
-        raise InputError(f"{flag} {out}: there is no folder {out.parent}. Create it first.")
-
-
-def require_plot(
-    plot: Path | None, *inputs: Path | None, formats: tuple[str, ...] = PICTURES
-) -> None:
-    require_writable(plot, *inputs, flag="--plot")
-    if plot and plot.suffix.lower() not in formats:
-        raise InputError(f"This plot's name must end in {', '.join(formats)}; {plot} doesn't.")
-    if plot and plot.suffix.lower() in PICTURES:
-        import groundling.report.plots  # noqa: F401 (a missing extra fails before the work)
-
-
-def require_rate(rate: float | None) -> None:
-    if rate is not None and not 0 < rate < 1:
-        raise InputError("--false-alarm-rate must lie between 0 and 1, such as 0.05.")
-
-
-def require_json_lines(out: Path | None, *inputs: Path | None) -> None:
-    require_writable(out, *inputs)
-    if out and suffix_of(out) in (".csv", ".tsv", ".xlsx", ".parquet"):
-        raise InputError(f"Results are JSON Lines. Use --out {out.with_suffix('.jsonl')}.")
-
-
-def load_monitor(
-    model: str, probe: str | None, threshold: float | None, grounding: str, device: str, dtype: str
-) -> "Monitor":
-    from groundling.engines.loading import quieten
-    from groundling.scoring import Monitor
-
-    quieten()
-    return Monitor.load(
-        model, probe=probe, threshold=threshold, grounding=grounding, device=device, dtype=dtype
-    )
+def exit_if_any(problems: Sequence[str]) -> None:
+    """Bad rows have been reported as they were found, and the job has gone on."""
+    if problems:
+        raise typer.Exit(BAD_INPUT)

@@ -1,43 +1,26 @@
 """`groundling trace`"""
 
-import math
-from contextlib import ExitStack
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 from rich.console import Console
 
-from groundling import defaults
-from groundling.cli import cluster as spreading
-from groundling.cli import shared
+from groundling import defaults, lab
+from groundling.cli import cluster, shared
 from groundling.data.documents import read_document
 from groundling.errors import InputError
-from groundling.facts.fact import load_facts, sample
-from groundling.report import heatmap, traces
-from groundling.report.progress import progress_display
+from groundling.report.outputs import (
+    PAGES,
+    PICTURES,
+    require_json_lines,
+    require_plot,
+)
+from groundling.report.trace_page import write_trace_page
+from groundling.report.traces import print_trace
 from groundling.saving import write_lines
-from groundling.trace.records import holds_traces, load_traces
-from groundling.trace.result import UNDEFINED, Trace
-from groundling.trace.settings import Patches, Settings, locate_subject, parse_extent
-
-if TYPE_CHECKING:
-    from groundling.trace.tracer import Tracer
 
 _ONE, _HOW = "One prompt", "Corruption"
-_PAGES = (".html", ".htm")
-
-
-class Mask(StrEnum):
-    COLUMNS = "columns"
-    STATES = "states"
-    PATCHES = "patches"
-
-
-class Corruption(StrEnum):
-    TOKEN = "token"
-    NOISE = "noise"
 
 
 def trace(
@@ -65,7 +48,8 @@ def trace(
         str, typer.Option(help="The answer's start, before the target.", rich_help_panel=_ONE)
     ] = "",
     mask: Annotated[
-        Mask | None, typer.Option(help="What to restore besides columns.", rich_help_panel=_ONE)
+        Literal["columns", "states", "patches"] | None,
+        typer.Option(help="What to restore besides columns.", rich_help_panel=_ONE),
     ] = None,
     patch: Annotated[
         str | None, typer.Option(help="Layers by tokens.", show_default="5x1", rich_help_panel=_ONE)
@@ -74,8 +58,9 @@ def trace(
         str | None, typer.Option(help="A patch's step.", show_default="1x1", rich_help_panel=_ONE)
     ] = None,
     corruption: Annotated[
-        Corruption, typer.Option(help="What hides the subject.", rich_help_panel=_HOW)
-    ] = Corruption.TOKEN,
+        Literal["token", "noise"],
+        typer.Option(help="What hides the subject.", rich_help_panel=_HOW),
+    ] = "token",
     corrupt_token: Annotated[
         str | None, typer.Option(help="Without it, the end token.", rich_help_panel=_HOW)
     ] = None,
@@ -87,7 +72,7 @@ def trace(
     ] = None,
     draws: Annotated[
         int, typer.Option(min=1, max=1000, help="Of noise.", rich_help_panel=_HOW)
-    ] = 10,
+    ] = defaults.DRAWS,
     chat: Annotated[
         bool | None, typer.Option(help="Use the chat template. By default, only for a question.")
     ] = None,
@@ -110,34 +95,51 @@ def trace(
     ] = None,
     as_json: shared.Json = False,
     column: shared.Column = None,
-    ray: spreading.Ray = None,
+    ray: cluster.Ray = None,
 ) -> None:
     """Find which states decide an answer, for one prompt or a set of facts."""
     plots = list(plot or ())
-    if out and out.suffix.lower() in shared.PICTURES + _PAGES:
+    if out and out.suffix.lower() in PICTURES + PAGES:
         plots, out = [*plots, out], None
     inputs = [*(context or ()), *map(Path, facts or ())]
-    shared.require_json_lines(out, *inputs)
+    require_json_lines(out, *inputs)
     for path in plots:
-        shared.require_plot(path, *inputs, formats=shared.PICTURES + (() if facts else _PAGES))
-    if noise is not None and not 0 < noise < math.inf:
-        raise InputError("--noise is a standard deviation above 0, such as 0.1.")
-    noisy = corruption is Corruption.NOISE or noise is not None
-    if noisy and corrupt_token is not None:
-        raise InputError("Corrupt with noise or with --corrupt-token, not both.")
-    patches = _patches(mask, patch, stride)
-    settings = Settings(chat, corrupt_token, draws * noisy, noise, seed, patches, memory)
-    loading = model or defaults.MODEL, device, dtype, settings
-
+        require_plot(path, *inputs, formats=PICTURES + (() if facts else PAGES))
+    options: dict[str, Any] = {
+        "patch": _extent(patch, "--patch"),
+        "stride": _extent(stride, "--stride"),
+        "corruption": corruption,
+        "corrupt_token": corrupt_token,
+        "noise": noise,
+        "draws": draws,
+        "chat": chat,
+        "seed": seed,
+        "memory": memory,
+        "device": device,
+        "dtype": dtype,
+    }
     if facts:
-        if context or query or subject or target or lead or patches:
+        if (
+            context
+            or query
+            or subject
+            or target
+            or lead
+            or mask not in (None, "columns")
+            or patch
+            or stride
+        ):
             raise InputError(
                 "A set is traced by columns, on its own prompts. Leave out the set, or "
                 "--context, --query, --subject, --target, --lead and --mask."
             )
-        with ExitStack() as stack:
-            names = [stack.enter_context(shared.rereadable_name(name)) for name in facts]
-            _trace_set(names, loading, model is not None, limit, plots, out, as_json, ray)
+        traced = lab.trace(
+            facts, model=model, limit=limit, out=out, ray=cluster.address(ray), **options
+        )
+        shared.deliver(traced, as_json)
+        for path in plots:
+            traced.plot(path)
+        shared.exit_if_any(traced.problems)
         return
     if ray:
         raise InputError("--ray is for a fact set. One prompt is traced here.")
@@ -145,88 +147,44 @@ def trace(
         raise InputError(
             "Give a fact set, or --query and --subject, with --context if there is one."
         )
-    locate_subject(query, subject)  # report bad input before the model loads
-    text = "\n\n".join(read_document(path).strip() for path in context or ())
+    found = lab.trace_prompt(
+        query,
+        subject,
+        model=model or defaults.MODEL,
+        context=[read_document(path) for path in context or ()],
+        mask=mask,
+        target=target,
+        lead=lead,
+        **options,
+    )
+    _deliver(found, as_json, out, plots)
 
-    from groundling.trace.jobs import trace_prompt
 
-    found, extras = trace_prompt(_load_tracer(*loading), text, query, subject, target, lead)
-    record = {**found.to_dict(), **extras}
+def _deliver(found: lab.Trace, as_json: bool, out: Path | None, plots: list[Path]) -> None:
     if as_json:
-        shared.print_json(record)
-        if not found.defined:
-            shared.say(UNDEFINED)
+        shared.print_json(found.to_dict())
+        if found.caveat:
+            shared.say(found.caveat)
     else:
-        traces.print_trace(Console(), found)
+        print_trace(Console(), found)
     if out:
-        write_lines(out, [record])
+        write_lines(out, [found.to_dict()])
     for path in plots:
-        _draw(found, path)
+        if path.suffix.lower() in PAGES:
+            write_trace_page(found, path)
+        else:
+            lab.plot_trace(found, path)
 
 
-def _trace_set(
-    names: list[str],
-    loading: tuple[str, str, str, Settings],
-    model_named: bool,
-    limit: int | None,
-    plots: list[Path],
-    out: Path | None,
-    as_json: bool,
-    ray: str | None,
-) -> None:
-    from groundling.trace.summary import summarise
-
-    complain, finished = shared.Complaints(), list(map(holds_traces, names))
-    if all(finished) and not model_named:
-        results = sample(load_traces(names, complain), limit, loading[-1].seed)
-        if out:
-            write_lines(out, (result.to_dict() for result in results))
-    elif any(finished) and not model_named:
-        raise InputError("Give facts to trace, or finished traces, not both.")
-    else:
-        from groundling.trace.jobs import trace_facts
-
-        facts = {f.id: f for name in names for f in load_facts(name, complain, with_passages=True)}
-        workers, device, dtype = spreading.connect(ray, *loading[:3])
-        tracer = _load_tracer(loading[0], device, dtype, loading[-1])
-        with progress_display() as progress:
-            results = trace_facts(
-                tracer, list(facts.values()), limit, out, progress, complain, workers
-            )
-    summary = summarise(results)
-    if as_json:
-        shared.print_json(summary)
-    else:
-        traces.print_summary(Console(), summary)
-    for path in plots:
-        from groundling.report.trace_plots import plot_buckets
-
-        plot_buckets(summary, path)
-    complain.exit_if_any()
-
-
-def _patches(mask: Mask | None, patch: str | None, stride: str | None) -> Patches | None:
-    if mask is Mask.PATCHES or (mask is None and (patch or stride)):
-        return Patches(
-            parse_extent(patch or "5x1", "--patch"), parse_extent(stride or "1", "--stride")
-        )
-    if patch or stride:
-        raise InputError("--patch and --stride go with --mask patches.")
-    return Patches() if mask is Mask.STATES else None
-
-
-def _load_tracer(model: str, device: str, dtype: str, settings: Settings) -> "Tracer":
-    from groundling.engines.loading import load_model, quieten
-    from groundling.trace.tracer import Tracer
-
-    quieten()
-    return Tracer(load_model(model, device, dtype), settings)
-
-
-def _draw(found: Trace, path: Path) -> None:
-    if path.suffix.lower() in _PAGES:
-        heatmap.write_page(found, path)
-    else:
-        from groundling.report.trace_plots import plot_trace
-
-        plot_trace(found, path)
+def _extent(text: str | None, flag: str) -> tuple[int, int] | None:
+    """`5x2` is five layers by two tokens, and `5` five layers by one."""
+    if not text:
+        return None
+    layers, _, tokens = text.lower().replace("×", "x").partition("x")
+    try:
+        extent = int(layers), int(tokens or 1)
+    except ValueError:
+        extent = 0, 0
+    if min(extent) < 1:
+        raise InputError(f"{flag} takes LAYERSxTOKENS, such as 5x1; not {text!r}.")
+    return extent

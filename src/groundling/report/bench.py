@@ -6,8 +6,8 @@ from itertools import groupby
 from rich.console import Console
 from rich.table import Table
 
+from groundling.display import printable
 from groundling.report.tables import new_table, print_table, ranged
-from groundling.report.terminal import printable
 from groundling.runs import Row
 
 _SCORER = {

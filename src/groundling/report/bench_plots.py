@@ -13,7 +13,7 @@ _FEWEST = 5  # examples in a bin; with fewer, its error rate is noise
 
 
 @plain_text()
-def plot_bench(report: Row, path: Path) -> None:
+def plot_bench(report: Row, path: Path | None) -> Figure:
     results = [r for r in report["results"] if r["part"] is None and not r["problem"]]
     figure = Figure(figsize=(15, 4.6 * len(results)), layout="constrained")
     grid = figure.subplots(len(results), 3, squeeze=False, width_ratios=[1.2, 1, 1])
@@ -46,7 +46,7 @@ def plot_bench(report: Row, path: Path) -> None:
         reliability.plot([0, 1], [0, 1], color="grey", linestyle=":", zorder=0)
         reliability.set(xlabel="risk", ylabel="share that is wrong")
         coverage.set(xlabel="share kept, least risky first", ylabel="accuracy of what is kept")
-    save(figure, path)
+    return save(figure, path)
 
 
 def _is_firm(point: Row) -> bool:

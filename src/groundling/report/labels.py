@@ -16,43 +16,43 @@ _FIGURES = {
 }
 
 
-def print_ratings(summary: Row) -> None:
+def print_ratings(console: Console, summary: Row) -> None:
     for name, stage in summary["stages"].items():
-        print(f"Correct {name}, %: {percent(stage)} of {stage['of']} passages")
-    _print_agreement(summary, "passage", summary["agreement"]["passages"])
+        console.out(f"Correct {name}, %: {percent(stage)} of {stage['of']} passages")
+    _print_agreement(console, summary, "passage", summary["agreement"]["passages"])
 
 
-def print_labels(summary: Row) -> None:
-    print(", ".join(f"{count} {name}" for name, count in summary["labels"].items()) + ".")
-    _print_agreement(summary, "row", summary["agreement"]["rows"])
+def print_labels(console: Console, summary: Row) -> None:
+    console.out(", ".join(f"{count} {name}" for name, count in summary["labels"].items()) + ".")
+    _print_agreement(console, summary, "row", summary["agreement"]["rows"])
     if (overlap := summary["agreement"]["spans"]) is not None:
-        print(f"Where two marked spans, they share {overlap:.0%} of their characters.")
+        console.out(f"Where two marked spans, they share {overlap:.0%} of their characters.")
     if summary["bad_rows"]:
-        print(f"{summary['bad_rows']} rows can't be read, and are left out.")
+        console.out(f"{summary['bad_rows']} rows can't be read, and are left out.")
 
 
 def print_verdict(console: Console, report: Row) -> None:
-    print_labels(report)
+    print_labels(console, report)
     wrong = ranged(report["before"]["wrong"], ".0%").strip()
-    print(f"\nOf the log's {report['answers']:,} answers, about {wrong} are wrong.")
+    console.out(f"\nOf the log's {report['answers']:,} answers, about {wrong} are wrong.")
     table = new_table("whole log", "as scored", "recalibrated")
     for figure, name in _FIGURES.items():
         table.add_row(name, *(ranged(report[when][figure]) for when in ("before", "after")))
     print_table(console, table)
-    print("Brackets hold 95 % intervals. The recalibrated figures are cross-validated.")
+    console.out("Brackets hold 95 % intervals. The recalibrated figures are cross-validated.")
     if report["after"]["auroc"]["interval"][0] <= 0.5:
-        print("On these labels, the scores aren't clearly better than chance.")
+        console.out("On these labels, the scores aren't clearly better than chance.")
 
 
-def _print_agreement(summary: Row, noun: str, count: int) -> None:
+def _print_agreement(console: Console, summary: Row, noun: str, count: int) -> None:
     if count:
         agreed = summary["agreement"]
         alpha = "undefined" if agreed["alpha"] is None else f"{agreed['alpha']:.2f}"
-        print(
+        console.out(
             f"{summary['raters']} raters agree {agreed['share']:.0%} of the time on "
             f"{count} {noun}s; Krippendorff's alpha is {alpha}."
         )
     else:
-        print(f"No {noun} has two ratings, so agreement is unknown.")
+        console.out(f"No {noun} has two ratings, so agreement is unknown.")
     if summary["unrated"]:
-        print(f"{summary['unrated']} rows have no rating.")
+        console.out(f"{summary['unrated']} rows have no rating.")

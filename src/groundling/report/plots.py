@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from warnings import catch_warnings, filterwarnings
 
@@ -10,7 +11,7 @@ from groundling.saving import atomic_write
 
 try:
     import matplotlib
-    from matplotlib.figure import Figure
+    import matplotlib.figure
 except ImportError:
     raise missing_extra("matplotlib", "lab") from None
 
@@ -30,6 +31,17 @@ def plain_text() -> Iterator[None]:
         yield
 
 
-def save(figure: Figure, path: Path) -> None:
-    with atomic_write(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+class Figure(matplotlib.figure.Figure):
+    """It shows itself in a notebook, without pyplot."""
+
+    @plain_text()
+    def _repr_png_(self) -> bytes:
+        self.savefig(picture := BytesIO(), format="png")
+        return picture.getvalue()
+
+
+def save(figure: Figure, path: Path | None) -> Figure:
+    if path:
+        with atomic_write(path) as file:
+            figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
+    return figure

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from groundling.display import printable
 from groundling.facts.quiz.prompts import Mode
-from groundling.report.terminal import printable
 from groundling.runs import Row
 
 _BREAKDOWNS = {"by_plausibility": "plausibility", "by_relation": "relation"}

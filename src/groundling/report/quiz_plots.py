@@ -8,7 +8,7 @@ from groundling.runs import Row
 
 
 @plain_text()
-def plot_quiz(summary: Row, path: Path) -> None:
+def plot_quiz(summary: Row, path: Path | None) -> Figure:
     """Each result's replies as a stacked bar, beside its score."""
     results = summary["results"]
     figure = Figure(figsize=(10, 1.4 + 0.55 * len(results)), layout="constrained")
@@ -31,4 +31,4 @@ def plot_quiz(summary: Row, path: Path) -> None:
     scores.set(xlim=(0, 100), xlabel="score, % (95% interval; dotted: chance)")
     for axes in replies, scores:
         axes.spines[["top", "right"]].set_visible(False)
-    save(figure, path)
+    return save(figure, path)

@@ -8,22 +8,16 @@ from rich.console import Console
 from rich.text import Text
 
 from groundling.answer import Action, Answer, Event, Reasoning, Sentence, Token
+from groundling.display import printable
 from groundling.text.pieces import LETTER
 from groundling.text.words import STOPS
 
-# Control characters but tab and line feed, and the marks that reorder text.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LETTER = re.compile(LETTER)
 # Flagged text is underlined too, so that it can be told apart without seeing colour.
 _FLAGGED, _DOUBTFUL = "bold underline red", "yellow"
 _CONTEXT, _MEMORY = "cyan", "magenta"
 _CLEARLY = 0.65  # a grounding between this and its complement has no one source
 _QUOTED = 300  # characters of a piece of evidence
-
-
-def printable(text: str) -> str:
-    """Spell out what a terminal would otherwise obey."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 class AnswerView:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from groundling.report.heatmap import Panel, caption, panels
 from groundling.report.plots import COLOURS, Figure, plain_text, save
 from groundling.runs import Row
+from groundling.trace.heatmap import Panel, caption, panels
 from groundling.trace.result import BUCKETS, KINDS, Trace
 from groundling.trace.summary import SIGNIFICANCE
 
@@ -14,7 +14,7 @@ _MOST_TICKS, _TALLEST = 12, 40  # and inches
 
 
 @plain_text()
-def plot_trace(trace: Trace, path: Path) -> None:
+def plot_trace(trace: Trace, path: Path | None) -> Figure:
     found = panels(trace)
     height = min(1.9 + 0.3 * len(trace.tokens), _TALLEST)
     figure = Figure(figsize=(max(7.5, 4.2 * len(found)), height), layout="constrained")
@@ -23,7 +23,7 @@ def plot_trace(trace: Trace, path: Path) -> None:
     images = [_draw(axes, panel) for axes, panel in zip(row, found, strict=True)]
     figure.colorbar(images[0], ax=row, label="effect" if trace.defined else "probability")
     figure.suptitle(caption(trace), fontsize=10, wrap=True)
-    save(figure, path)
+    return save(figure, path)
 
 
 def _draw(axes: Any, panel: Panel) -> Any:
@@ -44,7 +44,7 @@ def _draw(axes: Any, panel: Panel) -> Any:
 
 
 @plain_text()
-def plot_buckets(summary: Row, path: Path) -> None:
+def plot_buckets(summary: Row, path: Path | None) -> Figure:
     figure = Figure(figsize=(12, 3.8), layout="constrained")
     row = figure.subplots(1, len(KINDS), sharey=True)
     for axes, kind in zip(row, KINDS, strict=True):
@@ -66,4 +66,4 @@ def plot_buckets(summary: Row, path: Path) -> None:
     if (legend := row[0].get_legend_handles_labels())[0]:
         row[-1].legend(*legend, frameon=False, loc="upper left")
     figure.suptitle(f"{summary['model']}: means ± 1.96 standard errors; * p < {SIGNIFICANCE}")
-    save(figure, path)
+    return save(figure, path)

@@ -5,25 +5,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from groundling.report.terminal import printable
+from groundling.display import printable
 from groundling.runs import Row
+from groundling.trace.heatmap import headline, shown, span_blocks, span_text
 from groundling.trace.result import BUCKETS, KINDS, UNDEFINED, Trace
 
 _BAR = 10
 _IMPORTANT = 6
 _FEATURE_SETS = {"effects": "18 effects", "probabilities": "2 probabilities", "all": "all 20"}
-
-
-def shown(piece: str) -> str:
-    """A token's text on one line. One that holds only part of a character has none."""
-    return printable(piece).replace("\n", "\\n").replace("\t", "\\t") or "·"
-
-
-def headline(trace: Trace) -> str:
-    return (
-        f"“{shown(trace.target)}” has probability {trace.clean:.3g}, "
-        f"and {trace.corrupted:.3g} with the subject corrupted."
-    )
 
 
 def print_trace(console: Console, trace: Trace) -> None:
@@ -63,15 +52,6 @@ def _print_peaks(console: Console, trace: Trace) -> None:
             f"at “{span_text(trace, tokens)}” in block {span_blocks(layers)}.",
             highlight=False,
         )
-
-
-def span_text(trace: Trace, tokens: tuple[int, int]) -> str:
-    return shown("".join(token.text for token in trace.tokens[slice(*tokens)]))
-
-
-def span_blocks(layers: tuple[int, int]) -> str:
-    """Counted from 1, as everywhere on the command line."""
-    return str(layers[1]) if layers[1] - layers[0] == 1 else f"{layers[0] + 1}-{layers[1]}"
 
 
 def print_summary(console: Console, summary: Row) -> None:

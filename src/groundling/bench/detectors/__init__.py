@@ -4,13 +4,14 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from groundling.bench.detectors.outside import Given, attach_outside, find_outside, installed
 from groundling.errors import InputError, ModelError, ProbeError
 
 if TYPE_CHECKING:
     from groundling.bench.detectors.base import Detector
-    from groundling.bench.harness import Workshop
+    from groundling.bench.harness import Harness
 
 logger = logging.getLogger(__name__)
 
@@ -45,34 +46,59 @@ _ON_REQUEST = ["mind-paper", "mind-code", "judge", "semantic-entropy-discrete", 
 GROUPS = {"cheap": _CHEAP, "all": [name for name in DETECTORS if name not in _ON_REQUEST]}
 _WITHOUT_ARGUMENT = [*_PREDICTIVE, "rauq", "saplma", "selfcheck-ngram", "selfcheck-ngram-mean"]
 
-Choice = tuple[str, str | None, bool]  # a name, its argument, and whether the user named it
+
+class DetectorChoice(NamedTuple):
+    name: str
+    argument: str | None = None
+    named: bool = True  # by the user, and not through a group
+    outside: "Detector | None" = None
 
 
-def parse_detectors(given: Sequence[str]) -> list[Choice]:
-    """Each is `NAME`, `NAME=ARGUMENT` or a group. They come back in the order of the table."""
-    named, implied = [], []
-    for name, _, argument in (each.partition("=") for each in given):
+def parse_detectors(given: Sequence[Given]) -> list[DetectorChoice]:
+    """Each is `NAME`, `NAME=ARGUMENT`, a group, or one from outside the package.
+
+    They come back in the order of the table, and those from outside after them.
+    """
+    named, implied, outside = [], [], []
+    for each in given:
+        name, _, argument = each.partition("=") if isinstance(each, str) else ("", "", "")
         if name not in (*DETECTORS, *GROUPS):
-            known = ", ".join([*GROUPS, *DETECTORS])
-            raise InputError(f"Unknown detector {name!r}. Use one of: {known}.")
+            outside.append(_outside(name or each, argument))
+            continue
         if argument and name in (*GROUPS, *_WITHOUT_ARGUMENT, "length"):
             raise InputError(f"{name} takes no argument. Use --detector {name}.")
         implied += GROUPS.get(name, [])
-        named += [(name, argument or None, True)] * (name in DETECTORS)
+        named += [DetectorChoice(name, argument or None)] * (name in DETECTORS)
     # To name one of a group with an argument changes it; but a second probe is a rival.
-    changed = {name for name, argument, _ in named if name != "probe" or not argument}
-    choices = [(name, None, False) for name in implied if name not in changed] + named
-    return sorted(dict.fromkeys(choices), key=lambda choice: list(DETECTORS).index(choice[0]))
+    changed = {each.name for each in named if each.name != "probe" or not each.argument}
+    choices = [DetectorChoice(name, None, False) for name in implied if name not in changed]
+    for (name, _), count in Counter(each[:2] for each in outside).items():
+        if count > 1 or name in (*DETECTORS, *GROUPS):
+            raise InputError(f"Two detectors are called {name}. Give yours another `name`.")
+    table = list(DETECTORS)
+    return sorted(dict.fromkeys(choices + named), key=lambda c: table.index(c.name)) + outside
 
 
-def build_detectors(shop: "Workshop", choices: Sequence[Choice]) -> "list[Detector]":
+def _outside(given: Given, argument: str) -> DetectorChoice:
+    if not (found := find_outside(given)):
+        known = ", ".join([*GROUPS, *DETECTORS, *installed()])
+        raise InputError(
+            f"Unknown detector {given!r}. Use package.module:Name, or one of: {known}."
+        )
+    return DetectorChoice(found.name, argument or None, True, found)
+
+
+def build_detectors(harness: "Harness", choices: Sequence[DetectorChoice]) -> "list[Detector]":
     """One of a group that this model can't serve is left out, with a notice."""
-    detectors, counts = [], Counter(name for name, _, _ in choices)
-    for name, argument, named in choices:
+    detectors, counts = [], Counter(each.name for each in choices)
+    for name, argument, named, outside in choices:
         try:
-            detector = _build(shop, name, argument)
+            if outside:
+                detector = attach_outside(outside, harness, argument)
+            else:
+                detector = _build(harness, name, argument)
         except (ModelError, ProbeError) as error:
-            if named or (name == "probe" and shop.options.probe):
+            if named or (name == "probe" and harness.options.probe):
                 raise
             logger.warning("%s is left out. %s", name, error)
             continue
@@ -82,9 +108,9 @@ def build_detectors(shop: "Workshop", choices: Sequence[Choice]) -> "list[Detect
     return detectors
 
 
-def _build(shop: "Workshop", name: str, argument: str | None) -> "Detector":
+def _build(harness: "Harness", name: str, argument: str | None) -> "Detector":
     module, kind = DETECTORS[name].split(".")
-    detector = getattr(import_module(f"{__name__}.{module}"), kind)(shop, name, argument)
+    detector = getattr(import_module(f"{__name__}.{module}"), kind)(harness, name, argument)
     if name in LEARNERS and argument:
         from groundling.bench.detectors.taught import Taught
 

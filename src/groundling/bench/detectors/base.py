@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from groundling.bench.harness import Workshop
+from groundling.bench.harness import Harness
 from groundling.bench.items import overlaps
 from groundling.bench.texts import Text
-from groundling.engines.hf.sites import find_attention
 from groundling.engines.readings import Layer
 from groundling.errors import GroundlingError, ModelError, first_line
 from groundling.stats import Floats
@@ -20,6 +19,9 @@ PROBE, BASELINE, SUPERVISED, CONTROL = "probe", "baseline", "supervised", "contr
 
 
 class Detector(ABC):
+    """To write one, define `score`, and set the attributes for what it reads."""
+
+    name = ""  # in reports; without it, the class's
     role = BASELINE
     # What it needs of the work that detectors share.
     layers: Sequence[Layer] | None = None  # of the pass; None if it needs no pass
@@ -31,19 +33,27 @@ class Detector(ABC):
     probability = False  # its score claims to be the chance of an error
     uses: str | None = None  # the model or file that it stands on; `NAME=ARGUMENT` changes it
 
-    def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
-        self.shop, self.kind, self.name, self.uses = shop, name, name, argument or self.uses
+    outside = False  # its code may change between runs, so its scores aren't kept
+
+    def __init__(
+        self, harness: Harness | None = None, name: str = "", argument: str | None = None
+    ) -> None:
+        if harness:
+            self.attach(harness, name, argument)
+
+    def attach(self, harness: Harness, name: str, argument: str | None) -> None:
+        self.harness, self.kind, self.name, self.uses = harness, name, name, argument or self.uses
         if self.attention:
             self.require_attention()
 
     def require_attention(self) -> None:
-        if not find_attention(model := self.shop.model):
+        if not (model := self.harness.model).attention_heads:
             raise ModelError(f"{self.kind} reads attention weights, and {model.name} shows none.")
 
     @property
     def settings(self) -> Any:
         """All that a slow detector's scores depend on, besides the model, text and samples."""
-        return self.kind, self.uses, self.shop.options.seed
+        return self.kind, self.uses, self.harness.options.seed
 
     def applies(self, text: Text) -> bool:
         return not self.context or bool(text.documents)
@@ -52,7 +62,8 @@ class Detector(ABC):
         """Load what it needs. This isn't timed, and may be called again."""
 
     @abstractmethod
-    def score(self, text: Text) -> Values: ...
+    def score(self, text: Text) -> Values:
+        """A number for each of `text.spans`."""
 
     def score_all(self, texts: list[Text]) -> list[Values | GroundlingError]:
         return [self._attempt(text) for text in texts]
@@ -60,10 +71,14 @@ class Detector(ABC):
     def _attempt(self, text: Text) -> Values | GroundlingError:
         try:
             values = self.score(text)
+            if self.outside:
+                values = np.array(list(map(float, values)))
         except GroundlingError as error:
             return error
         except (RuntimeError, ValueError, ArithmeticError, LookupError) as error:
             return GroundlingError(f"{type(error).__name__}: {first_line(error)}")
+        if len(values) != len(text.spans):
+            return GroundlingError(f"It gave {len(values)} scores for {len(text.spans)} spans.")
         return values if np.isfinite(values).all() else GroundlingError("A score isn't finite.")
 
 

@@ -8,7 +8,7 @@ import torch
 
 from groundling.bench.detectors.base import CONTROL, Detector, Values
 from groundling.bench.detectors.learner import Learner, sklearn
-from groundling.bench.harness import Workshop
+from groundling.bench.harness import Harness
 from groundling.bench.texts import Text
 from groundling.fit.recipes import block_at, shown_blocks
 from groundling.probe.features.cues import Cues, Kind
@@ -45,9 +45,9 @@ class OwnLabels(Learner):
 
     role = CONTROL
 
-    def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
-        super().__init__(shop, name, argument)
-        self.layers = self._layers = shown_blocks(shop.model, [block_at(shop.model.depth, 6)])
+    def __init__(self, harness: Harness, name: str, argument: str | None) -> None:
+        super().__init__(harness, name, argument)
+        self.layers = self._layers = shown_blocks(harness.model, [block_at(harness.model.depth, 6)])
 
     def score(self, text: Text) -> Floats:
         readings, rows = text.read.at(self._layers), []

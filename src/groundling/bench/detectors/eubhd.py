@@ -9,7 +9,7 @@ from torch import Tensor
 
 from groundling import defaults
 from groundling.bench.detectors.base import Detector, Values
-from groundling.bench.harness import Workshop
+from groundling.bench.harness import Harness
 from groundling.bench.items import Span, overlaps
 from groundling.bench.texts import Text, encode
 from groundling.data.wikipedia import load_wikipedia
@@ -25,12 +25,12 @@ _TYPES = {"PER": "PERSON", "LOC": "LOCATION"}
 class Eubhd(Detector):
     slow, uses = True, defaults.TAGGER
 
-    def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
-        super().__init__(shop, name, argument)
+    def __init__(self, harness: Harness, name: str, argument: str | None) -> None:
+        super().__init__(harness, name, argument)
         self.require_attention()  # in a pass of its own, over the tagged text
 
     def prepare(self) -> None:
-        self._tagger = self.shop.helper(NameTagger, str(self.uses))
+        self._tagger = self.harness.helper(NameTagger, str(self.uses))
         self._counts = self._documents
 
     def score(self, text: Text) -> Values:
@@ -40,12 +40,12 @@ class Eubhd(Detector):
         item = replace(text.item, case=replace(case, text=tagged, system=system))
         if not words:
             return [0.0] * len(text.spans)
-        read, peaks = encode(self.shop.model, item), list[Tensor]()
+        read, peaks = encode(self.harness.model, item), list[Tensor]()
 
         def attend(weights: Tensor) -> None:
             peaks[:] = [reduce(torch.maximum, peaks, weights[:, 1:, -len(read.ids) :].amax(dim=0))]
 
-        _, logits = self.shop.inspector.read(read.prompt, read.ids, [], attend)
+        _, logits = self.harness.inspector.read(read.prompt, read.ids, [], attend)
         places = {word: read.tokens(span) for word, span in words.items()}
         keys = sorted({index for at in places.values() for index in range(at.start, at.stop)})
         logits, ids = logits[keys].float().cpu(), torch.tensor(read.ids)[keys]
@@ -75,7 +75,7 @@ class Eubhd(Detector):
     @cached_property
     def _documents(self) -> tuple[int, Tensor]:
         """How many articles there are, and how many hold each token."""
-        encode_text = self.shop.model.codec.encode
+        encode_text = self.harness.model.tokenizer.encode
         held = [torch.tensor(encode_text(article.text)).unique() for article in load_wikipedia()]
         return len(held), torch.cat(held).bincount()
 

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 from groundling.bench.detectors.base import Detector, Values
-from groundling.bench.harness import Workshop
+from groundling.bench.harness import Harness
 from groundling.bench.items import SPAN, Piece, overlaps
 from groundling.bench.texts import Text
 from groundling.errors import GroundlingError, InputError
-from groundling.remote import Endpoint, Messages, Reply
+from groundling.remote import Endpoint, EndpointReply, Messages
 from groundling.text.reasoning import without_reasoning
 from groundling.text.words import yes_or_no
 
@@ -22,9 +22,9 @@ _MAX_TOKENS = 4
 class Judge(Detector):
     slow = probability = True
 
-    def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
-        super().__init__(shop, name, argument)
-        url, concurrency = shop.options.base_url, shop.options.concurrency
+    def __init__(self, harness: Harness, name: str, argument: str | None) -> None:
+        super().__init__(harness, name, argument)
+        url, concurrency = harness.options.base_url, harness.options.concurrency
         if not (argument and url):
             raise InputError("The judge needs a model and an endpoint: judge=MODEL --base-url URL.")
         self._endpoint = Endpoint(url, argument, concurrency, thinking=False, odds=True)
@@ -41,7 +41,9 @@ class Judge(Detector):
         return [_verdict(self._replies[messages[0]["content"]]) for _, messages in _requests(text)]
 
     def _ask(self, requests: list[tuple[str, Messages]]) -> None:
-        replies = self._endpoint.reply(requests, _MAX_TOKENS, self.shop.cache.run.shard("journal"))
+        replies = self._endpoint.reply(
+            requests, _MAX_TOKENS, self.harness.cache.run.shard("journal")
+        )
         self._replies = {m[0]["content"]: r for (_, m), r in zip(requests, replies, strict=True)}
 
 
@@ -60,7 +62,7 @@ def _shown(text: Text, piece: Piece) -> str:
     return text.answer[slice(*span)].strip()
 
 
-def _verdict(reply: Reply | InputError) -> float:
+def _verdict(reply: EndpointReply | InputError) -> float:
     """The probability of Yes against No where the endpoint gives it, and else 1 or 0."""
     if isinstance(reply, InputError):
         raise reply

@@ -3,11 +3,10 @@
 import shlex
 
 from groundling.bench.detectors.base import Detector, Values
-from groundling.bench.harness import Workshop
+from groundling.bench.harness import Harness
 from groundling.bench.texts import Text
 from groundling.engines.identity import Identity
 from groundling.errors import InputError
-from groundling.probe.features.pooling import sentence_vectors
 from groundling.probe.finding import open_probe, probe_for
 from groundling.text.words import Sources
 
@@ -15,16 +14,16 @@ from groundling.text.words import Sources
 class Mind(Detector):
     probability = True
 
-    def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
-        super().__init__(shop, name, argument)
+    def __init__(self, harness: Harness, name: str, argument: str | None) -> None:
+        super().__init__(harness, name, argument)
         named = open_probe(argument) if argument else None
         if not named or named.training.get("recipe") != name:
-            model, file = shlex.quote(shop.model.name), f"{name}.safetensors"
+            model, file = shlex.quote(harness.model.name), f"{name}.safetensors"
             raise InputError(
                 f"{name} needs a probe of that recipe. Run `groundling fit {model} "
                 f"--recipe {name} --out {file}`, then pass `--detector {name}={file}`."
             )
-        self._probe = probe_for(Identity.of(shop.model), named)
+        self._probe = probe_for(Identity.of(harness.model), named)
         self.layers = self._probe.features.layers
 
     def score(self, text: Text) -> Values:
@@ -33,6 +32,6 @@ class Mind(Detector):
         for tokens in map(text.tokens, text.spans):
             part, cues = readings.part(tokens), probe.features.cues(Sources([], ""))
             signals = list(map(cues.push, text.pieces[tokens], *part.doubt.T.tolist()))
-            vector = sentence_vectors(probe.features, part, signals)[-1]
+            vector = probe.features.of_sentence(part, signals)[-1]
             risks.append(probe.calibration.risk(float(probe.head(vector))))
         return risks

@@ -8,4 +8,4 @@ class UsesEntailment(Detector):
     slow, uses = True, "facebook/bart-large-mnli"
 
     def prepare(self) -> None:
-        self.nli = self.shop.helper(Entailment, str(self.uses))
+        self.nli = self.harness.helper(Entailment, str(self.uses))

@@ -8,12 +8,12 @@ from torch import Tensor
 from groundling.bench.detectors.base import Detector, Values
 from groundling.bench.texts import Text
 
-_SURPRISE, _ENTROPY = 0, 1
-# The names pool the probability, so the highest one is the least surprise.
+_SURPRISAL, _ENTROPY = 0, 1
+# The names pool the probability, so the highest one is the least surprisal.
 POOLINGS: dict[str, tuple[int, Callable[[Tensor], Tensor]]] = {
-    "pp-max": (_SURPRISE, torch.min),
-    "pp-min": (_SURPRISE, torch.max),
-    "pp-mean": (_SURPRISE, torch.mean),
+    "pp-max": (_SURPRISAL, torch.min),
+    "pp-min": (_SURPRISAL, torch.max),
+    "pp-mean": (_SURPRISAL, torch.mean),
     "pe-max": (_ENTROPY, torch.max),
     "pe-min": (_ENTROPY, torch.min),
     "pe-mean": (_ENTROPY, torch.mean),

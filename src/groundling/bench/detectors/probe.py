@@ -2,7 +2,7 @@
 
 from groundling.answer import Answer
 from groundling.bench.detectors.base import PROBE, Detector, Values
-from groundling.bench.harness import Workshop
+from groundling.bench.harness import Harness
 from groundling.bench.items import SPAN, Piece, overlaps
 from groundling.bench.texts import Text
 from groundling.engines.identity import Identity
@@ -15,20 +15,20 @@ from groundling.scoring.setup import Setup
 class OurProbe(Detector):
     role, probability = PROBE, True
 
-    def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
-        super().__init__(shop, name, argument or shop.options.probe)
-        probe = probe_for(Identity.of(shop.model), open_probe(self.uses) if self.uses else None)
-        self._setup = Setup(shop.model, probe, None, "auto")
-        self.layers = self._layers = probe.features.layers
+    def __init__(self, harness: Harness, name: str, argument: str | None) -> None:
+        super().__init__(harness, name, argument or harness.options.probe)
+        probe = probe_for(Identity.of(harness.model), open_probe(self.uses) if self.uses else None)
+        self._setup = Setup(harness.model, probe, None, "auto")
+        self.layers = self._layers = probe.risk_layers
 
     def score(self, text: Text) -> Values:
-        foreign = text.item.case.is_by_another(self.shop.model.name)
+        foreign = text.item.case.is_by_another(self.harness.model.name)
         prompt = EncodedPrompt(text.prompt)
         scorer = self._setup.scorer(prompt, text.documents, foreign=foreign, grounding=False)
-        for piece, reading in zip(text.pieces, text.read.at(self._layers), strict=True):
-            scorer.push(piece, reading)
+        for step in text.read.at(self._layers).steps(text.pieces):
+            scorer.push(step)
         scorer.finish()
-        answer = scorer.answer(self.shop.model.name)
+        answer = scorer.answer(self.harness.model.name)
         return [_risk(answer, piece) for piece in text.item.pieces]
 
 

@@ -16,10 +16,10 @@ class Rauq(Detector):
     layers, attention = (), True
 
     def score(self, text: Text) -> Values:
-        previous, surprise = text.read.attention["previous"], text.read.readings.doubt[:, 0]
-        depth, own = previous.shape[1], _CHAT if self.shop.model.codec.is_chat else _BASE
+        previous, surprisal = text.read.attention["previous"], text.read.readings.doubt[:, 0]
+        depth, own = previous.shape[1], _CHAT if self.harness.model.tokenizer.is_chat else _BASE
         middle = previous[:, depth // 3 : math.ceil(depth * 2 / 3) + 1]
-        doubt = -confidence(surprise.double().neg().exp(), middle.double(), own).log()
+        doubt = -confidence(surprisal.double().neg().exp(), middle.double(), own).log()
         return [1 + float(doubt[text.tokens(span)].mean(dim=0).max()) for span in text.spans]
 
 

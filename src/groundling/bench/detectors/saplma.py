@@ -11,7 +11,7 @@ from torch import Tensor
 
 from groundling.bench.cache import key_of
 from groundling.bench.detectors.base import Detector, Values
-from groundling.bench.harness import Workshop
+from groundling.bench.harness import Harness
 from groundling.bench.items import overlaps
 from groundling.bench.texts import Text
 from groundling.data.pararel import FIT_RELATIONS, load_questions
@@ -19,7 +19,7 @@ from groundling.engines.replay import replay
 from groundling.fit.recipes import block_at, shown_blocks
 from groundling.fit.train.heads import train_mlp
 from groundling.fit.train.tables import Table
-from groundling.probe.heads import Head
+from groundling.probe.heads import Network
 from groundling.saving import atomic_write
 from groundling.stats import auroc
 
@@ -30,11 +30,11 @@ _HELD_OUT = FIT_RELATIONS[::4]
 class Saplma(Detector):
     probability = True
 
-    def __init__(self, shop: Workshop, name: str, argument: str | None) -> None:
-        super().__init__(shop, name, argument)
-        depth = shop.model.depth
+    def __init__(self, harness: Harness, name: str, argument: str | None) -> None:
+        super().__init__(harness, name, argument)
+        depth = harness.model.depth
         blocks = {block_at(depth, eighths) for eighths in range(4, 9)}
-        self._blocks = shown_blocks(shop.model, sorted(blocks))
+        self._blocks = shown_blocks(harness.model, sorted(blocks))
         self._block, self._head = self._train()
         self.layers, self.uses = [self._block], f"block {self._block}"
 
@@ -47,27 +47,27 @@ class Saplma(Detector):
             scores.append(float(self._head(states[rows]).double().sigmoid().max()))
         return scores
 
-    def _train(self) -> tuple[int, Head]:
-        texts, false, relations = zip(*statements(self.shop.options.seed), strict=True)
+    def _train(self) -> tuple[int, Network]:
+        texts, false, relations = zip(*statements(self.harness.options.seed), strict=True)
         states, trials = self._states(texts).float(), []
         wrong, held = torch.tensor(false), torch.from_numpy(np.isin(relations, _HELD_OUT))
         for column, block in enumerate(self._blocks):
             table = Table.plain(states[:, column], wrong)
-            head = train_mlp(table.of(~held), table.of(held), self.shop.options.seed)
+            head = train_mlp(table.of(~held), table.of(held), self.harness.options.seed)
             logits = head(table.x[held]).double().numpy()
             trials.append((auroc(logits, wrong[held].numpy()), block, head))
         return max(trials, key=lambda trial: trial[0])[1:]
 
     def _states(self, texts: tuple[str, ...]) -> Tensor:
         """[statements, blocks, width]"""
-        model = self.shop.model
-        path = self.shop.cache.run.folder / f"statements-{key_of(texts)}.safetensors"
+        model = self.harness.model
+        path = self.harness.cache.run.folder / f"statements-{key_of(texts)}.safetensors"
         if not path.exists():
-            pairs = [(ids[:-1], ids[-1:]) for ids in map(model.codec.encode, texts)]
+            pairs = [(ids[:-1], ids[-1:]) for ids in map(model.tokenizer.encode, texts)]
             states = torch.empty(len(pairs), len(self._blocks), model.width, dtype=torch.bfloat16)
             for done, (index, readings) in enumerate(replay(model, pairs, self._blocks), 1):
                 states[index] = readings.states[-1]
-                self.shop.progress("statements for saplma", done, len(pairs))
+                self.harness.progress("statements for saplma", done, len(pairs))
             with atomic_write(path) as file:
                 file.write(safetensors.torch.save({"states": states}))
         return safetensors.torch.load_file(path)["states"]

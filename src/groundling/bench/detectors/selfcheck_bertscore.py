@@ -19,7 +19,7 @@ class SelfCheckBertScore(SentenceDetector):
     uses = "FacebookAI/roberta-base"
 
     def prepare(self) -> None:
-        self._encoder = self.shop.helper(Encoder, name := str(self.uses))
+        self._encoder = self.harness.helper(Encoder, name := str(self.uses))
         other = max(1, self._encoder.depth * 3 // 4), 0.0
         self._block, self._floor = _PUBLISHED.get(name.rpartition("/")[2], other)
 

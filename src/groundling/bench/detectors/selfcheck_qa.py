@@ -22,13 +22,13 @@ class SelfCheckQa(SentenceDetector):
     def prepare(self) -> None:
         if len(names := str(self.uses).split(",")) != 2:
             raise InputError(f"{self.kind} takes two models: {self.kind}=ASKER,EXTRACTOR.")
-        self._ask = self.shop.helper(Asker, names[0])
-        self._extract = self.shop.helper(Extractor, names[1])
+        self._ask = self.harness.helper(Asker, names[0])
+        self._extract = self.harness.helper(Extractor, names[1])
 
     def score_sentences(self, text: Text, sentences: list[str]) -> list[float]:
         texts, scores = [text.answer, *text.sample_texts()], []
         for sentence in sentences:
-            seed = int(key_of(self.shop.options.seed, sentence)[:8], 16)
+            seed = int(key_of(self.harness.options.seed, sentence)[:8], 16)
             questions = Counter(self._ask(sentence, _QUESTIONS, seed))
             found = [inconsistency(self._extract([(q, t) for t in texts])) for q in questions]
             scores.append(fmean(found, list(questions.values())))

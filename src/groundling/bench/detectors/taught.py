@@ -21,7 +21,7 @@ class Taught(Detector):
     probability = True
 
     def __init__(self, learner: Learner) -> None:
-        super().__init__(learner.shop, learner.kind, learner.uses)
+        super().__init__(learner.harness, learner.kind, learner.uses)
         self.layers, self.attention = learner.layers, learner.attention
         self.context, self.role = learner.context, learner.role
         self._learner, self._classifier = learner, _train(learner)
@@ -31,14 +31,14 @@ class Taught(Detector):
 
 
 def _train(learner: Learner) -> Any:
-    shop, features, labels = learner.shop, [], []
+    harness, features, labels = learner.harness, [], []
     answered = answer_set(
-        shop, load_set(str(learner.uses), None, shop.options.seed).first(_SOURCES)
+        harness, load_set(str(learner.uses), None, harness.options.seed).first(_SOURCES)
     )
     if answered.problems:
         raise InputError(answered.problems[0])
-    for done, scored in enumerate(score_texts(shop, answered.texts, [learner]), 1):
-        shop.progress(f"examples for {learner.kind}", done, len(answered.texts))
+    for done, scored in enumerate(score_texts(harness, answered.texts, [learner]), 1):
+        harness.progress(f"examples for {learner.kind}", done, len(answered.texts))
         if outcome := scored.outcomes.get(learner.name):
             if isinstance(outcome.values, GroundlingError):
                 raise outcome.values

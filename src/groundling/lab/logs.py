@@ -1,0 +1,155 @@
+"""Score a file of logged answers, whatever its size."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain, islice, tee
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from groundling import defaults
+from groundling.answer import Answer
+from groundling.bench.detectors import parse_detectors
+from groundling.bench.detectors.outside import Given
+from groundling.data.cases import COLUMNS, read_case
+from groundling.data.files import checksum, rereadable
+from groundling.data.records import Record, read_records
+from groundling.errors import InputError
+from groundling.lab.arguments import File, Loader, Model, Ray, listed, path_of, require_counts
+from groundling.lab.results import logger
+from groundling.report.outputs import require_writable
+from groundling.report.pages import saved_page
+from groundling.report.progress import progress_display
+from groundling.report.results import require_format, results_file
+from groundling.runs import Row, open_run_for
+
+if TYPE_CHECKING:
+    from groundling.scoring.logs import Failure
+
+_OBSERVER = (
+    "The scoring model isn't known to have written these answers, so the scores tell what it makes "
+    "of them, not what their writer knew. If it did write them, say so with --writer."
+)
+
+
+@dataclass(frozen=True)
+class CheckedRow:
+    number: int  # from 1
+    result: "Answer | Failure"
+    level: float | None  # above which a sentence of the answer is flagged
+    detectors: Row  # the other detectors' scores, by name
+    _record: Record
+
+    @property
+    def documents(self) -> Mapping[int, str]:
+        """Of a row that was scored, by the numbers that its evidence uses."""
+        return read_case(self._record).conversation().numbered
+
+    def to_dict(self) -> Row:
+        """The row as `--json` prints it."""
+        more = {"detectors": self.detectors, "extra": self._record.extra}
+        return self.result.to_dict() | {name: part for name, part in more.items() if part}
+
+
+@dataclass
+class CheckSummary:
+    scored: int = 0
+    flagged: int = 0
+    observed: int = 0  # scored by a model that isn't known to have written them
+    highest_risk: float = 0.0
+    bad_input: int = 0  # rows that couldn't be scored, through a fault of their own
+    failed: int = 0  # and for another reason
+    detector_failures: int = 0
+
+
+def check(
+    file: File,
+    *,
+    model: Model = defaults.MODEL,
+    probe: File | None = None,
+    writer: str | None = None,
+    limit: int | None = None,
+    grounding: str = "auto",
+    evidence: bool = False,
+    threshold: float | None = None,
+    out: File | None = None,
+    html: File | None = None,
+    detectors: "Given | Sequence[Given]" = (),
+    samples: int = defaults.SAMPLES,
+    seed: int = 0,
+    base_url: str | None = None,
+    concurrency: int = defaults.CONCURRENCY,
+    device: str = "auto",
+    dtype: str = "auto",
+    ray: Ray = None,
+    on_row: Callable[[CheckedRow], object] | None = None,
+    progress: bool = True,
+) -> CheckSummary:
+    """Write the results to `out` and `html`, and hand each to `on_row`. It resumes by `out`."""
+    file, out, html = Path(file), path_of(out), path_of(html)
+    choices = parse_detectors(listed(detectors))
+    require_writable(out, file)
+    require_format(out)
+    require_writable(html, file, out, flag="--html")
+    require_counts(limit=limit, samples=samples, concurrency=concurrency)
+    with ExitStack() as stack:
+        path = stack.enter_context(rereadable(file)) if out or ray else file
+        records = islice(read_records(path, COLUMNS), limit)
+        if (first := next(records, None)) is None:
+            raise InputError(f"{file} has no rows. Each needs a `prompt` and an `answer`.")
+        from groundling.scoring.logs import Checker, check_ahead, check_log
+
+        loader, run = Loader(model, device, dtype).on(ray), None
+        checker = Checker(loader.monitor(probe, threshold, grounding)._setup, writer, evidence)
+        if out or ray:
+            settings = {**checker.settings, "input": checksum(path)}
+            run = stack.enter_context(open_run_for(out, "check", settings))
+        keep = stack.enter_context(results_file(out)) if out else None
+        add_to_page = stack.enter_context(saved_page(html)) if html else None
+        update = stack.enter_context(progress_display(quiet=not progress))
+        if run and loader.workers:
+            rows = islice(read_records(path, COLUMNS), limit)
+            check_ahead(checker, rows, run, loader.workers, update)
+        given, again = tee(chain([first], records))
+        checked = zip(check_log(checker, given, run), again, strict=True)
+        results: Iterator[tuple[Answer | Failure, Record, Row]] = ((*c, {}) for c in checked)
+        if choices:
+            from groundling.bench.cache import Cache
+            from groundling.bench.checking import DetectorPanel
+            from groundling.bench.harness import DetectorOptions, Harness
+
+            cache = Cache(run or stack.enter_context(open_run_for(None, "check", {})))
+            options = DetectorOptions(loader.probe(probe), samples, seed, base_url, concurrency)
+            harness = Harness(checker.setup.model, cache, options, update)
+            results = DetectorPanel(harness, choices).judge(checked)
+        summary = CheckSummary()
+        for number, (result, record, others) in enumerate(results, 1):
+            level = checker.level(record) if isinstance(result, Answer) else None
+            _count(row := CheckedRow(number, result, level, others, record), summary)
+            if add_to_page:
+                asked = None if level is None else read_case(record).conversation()
+                add_to_page(result.to_dict(), asked, level)
+            if on_row:
+                on_row(row)
+            if keep:
+                keep(row.to_dict(), record)
+            update("rows", number, None)
+    return summary
+
+
+def _count(row: CheckedRow, summary: CheckSummary) -> None:
+    if isinstance(result := row.result, Answer):
+        if result.observer and not summary.observed:
+            logger.info(_OBSERVER)
+        summary.scored += 1
+        summary.flagged += result.flagged
+        summary.observed += result.observer
+        summary.highest_risk = max(summary.highest_risk, result.risk)
+    else:
+        summary.bad_input += result.bad_input
+        summary.failed += not result.bad_input
+        logger.error("Line %d: %s", result.line, result.error)
+    for name, found in row.detectors.items():
+        if found and "error" in found:
+            summary.detector_failures += 1
+            logger.error("Line %d: %s failed. %s", row._record.line, name, found["error"])
