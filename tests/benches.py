@@ -1,4 +1,4 @@
-"""Labelled files, a workshop, and tiny random stand-ins for the models that detectors ask."""
+"""Labelled files, a harness, and tiny random stand-ins for the models that detectors ask."""
 
 from contextlib import contextmanager
 
@@ -10,11 +10,11 @@ from tokenizers import processors
 
 from groundling.bench.cache import Cache
 from groundling.bench.detectors import build_detectors, parse_detectors
-from groundling.bench.harness import Options, Workshop
+from groundling.bench.harness import DetectorOptions, Harness
 from groundling.bench.items import Item, marked, whole
 from groundling.bench.texts import encode
 from groundling.data.cases import Case
-from groundling.engines.hf.engine import TransformersModel
+from groundling.engines.hf.engine import TransformersEngine
 from groundling.runs import open_run_for
 
 
@@ -38,19 +38,19 @@ def labelled_file(folder, count=24):
 
 
 @contextmanager
-def workshop(module=None, words=None, **options):
-    model = TransformersModel(module or tiny.model(), words or tiny.tokenizer())
+def harness_of(module=None, words=None, **options):
+    model = TransformersEngine(module or tiny.model(), words or tiny.tokenizer())
     with open_run_for(None, "bench", {}) as run:
-        yield Workshop(model, Cache(run), Options(**options), lambda *_: None)
+        yield Harness(model, Cache(run), DetectorOptions(**options), lambda *_: None)
 
 
-def detectors(shop, *names):
-    return build_detectors(shop, parse_detectors(names))
+def detectors(harness, *names):
+    return build_detectors(harness, parse_detectors(names))
 
 
-def text_of(shop, answer, prompt="Where is the firm?", context=None):
+def text_of(harness, answer, prompt="Where is the firm?", context=None):
     pieces = [whole(answer, False), *(p for p in marked(answer, []) if p.level == "sentence")]
-    return encode(shop.model, Item(Case(prompt, answer, context), pieces))
+    return encode(harness.model, Item(Case(prompt, answer, context), pieces))
 
 
 def stand_ins(folder):

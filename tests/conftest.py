@@ -5,12 +5,15 @@ import os
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import pooch
 import pytest
 import tiny
 import torch
 from endpoint import MockEndpoint
 from helpers import GPT2, SMALL, Outcome
+from huggingface_hub import constants
 from hypothesis import settings
 
 from groundling import Monitor
@@ -25,6 +28,37 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 if "PYTEST_XDIST_WORKER" in os.environ:  # a core for each worker, and for what it starts
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    has_data = Path(os.environ.get("GROUNDLING_DATA", ""), "pararel").is_dir()
+    for item in items:
+        if {"small", "gpt2", "real"} & {*item.fixturenames}:
+            item.add_marker("model")
+        if item.get_closest_marker("data") and not has_data:
+            item.add_marker(pytest.mark.skip("GROUNDLING_DATA names no copy of the public data"))
+
+
+@pytest.fixture(autouse=True)
+def only_what_is_marked(request, monkeypatch, tmp_path_factory):
+    """Whatever this machine has, a test gets the models and the data only if it says so."""
+    nowhere, retrieve = tmp_path_factory.mktemp("cache"), pooch.retrieve
+    monkeypatch.setenv("HF_HOME", constants.HF_HOME)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(nowhere))
+
+    def from_loopback(url, *arguments, **options):
+        if not url.startswith("http://127.0.0.1:"):
+            pytest.fail(f"{url} would be downloaded. Mark the test with `data`.")
+        return retrieve(url, *arguments, **options)
+
+    monkeypatch.setattr(pooch, "retrieve", from_loopback)
+    if not request.node.get_closest_marker("data"):
+        monkeypatch.delenv("GROUNDLING_DATA", raising=False)
+    if not request.node.get_closest_marker("model"):
+        for name, value in ("HF_HUB_CACHE", str(nowhere)), ("HF_HUB_OFFLINE", True):
+            monkeypatch.setattr(constants, name, value)
+            monkeypatch.setenv(name, str(value))
 
 
 @pytest.fixture(scope="session")

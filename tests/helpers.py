@@ -1,7 +1,6 @@
 """Assertions and small tools that several test files share."""
 
 import json
-import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +13,6 @@ SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 COMMAND = [sys.executable, "-m", "groundling"]
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available(), *["mps"] * torch.mps.is_available()]
-
-needs_data = pytest.mark.skipif(
-    not Path(os.environ.get("GROUNDLING_DATA", ""), "pararel").is_dir(),
-    reason="GROUNDLING_DATA names no copy of the public data",
-)
 
 
 @dataclass

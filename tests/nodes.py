@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 RAY = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
-COMMON = ["--object-store-memory=200000000", "--num-gpus=0"]
+COMMON = ["--object-store-memory=200000000"]
 HEAD, WORKER = "127.0.0.2", "127.0.0.3"  # for 127.0.0.1, Ray would put the outside address
 LOCAL = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -21,26 +21,32 @@ LOCAL = {
 
 
 @contextmanager
-def cluster(cores=1):
-    """Yields the head's address, and the worker node's process."""
-    with ExitStack() as stack:
-        home = Path(stack.enter_context(TemporaryDirectory()))
-        # Even with its statistics off, a head asks the clouds' metadata services unless it finds
-        # this file, and reports that they are off. That report goes to a port that takes no calls.
-        (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        deaf = stack.enter_context(socket.socket())
+def precaution():
+    """The environment under which a head stays on this machine.
+
+    Even with its statistics off, a head asks the clouds' metadata services unless it finds this
+    file, and reports that they are off. That report goes to a port that takes no calls.
+    """
+    with TemporaryDirectory() as home, socket.socket() as deaf:
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         deaf.bind(("127.0.0.1", 0))
         report = f"http://127.0.0.1:{deaf.getsockname()[1]}"
-        private = {"HOME": str(home), "RAY_USAGE_STATS_REPORT_URL": report}
+        yield {"HOME": home, "RAY_USAGE_STATS_REPORT_URL": report}
+
+
+@contextmanager
+def cluster(cores=1, gpus=0):
+    """Yields the head's address, and the worker node's process. Its GPUs are only declared."""
+    with ExitStack() as stack:
+        private = stack.enter_context(precaution())
+        home = private["HOME"]
         with socket.create_server((HEAD, 0)) as free:
             port = free.getsockname()[1]
         head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={home}"]
-        stack.enter_context(_node(HEAD, [*head, "--num-cpus=0"], private))
+        stack.enter_context(_node(HEAD, [*head, "--num-cpus=0", "--num-gpus=0"], private))
         address = f"{HEAD}:{port}"
-        yield (
-            address,
-            stack.enter_context(_node(WORKER, [f"--address={address}", f"--num-cpus={cores}"])),
-        )
+        worker = [f"--address={address}", f"--num-cpus={cores}", f"--num-gpus={gpus}"]
+        yield address, stack.enter_context(_node(WORKER, worker))
 
 
 @contextmanager

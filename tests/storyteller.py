@@ -6,10 +6,10 @@ import tiny
 import torch
 
 from groundling import Monitor
-from groundling.probe.features import claims
-from groundling.probe.features import overlap as support
+from groundling.probe.features import claims, overlap
 from groundling.probe.file import load_probe, save_probe
-from groundling.probe.heads import Head
+from groundling.probe.heads import Network
+from groundling.probe.table import RISK, SMALLTALK, WITH_CONTEXT
 
 
 def allow(module, words, answers):
@@ -39,19 +39,15 @@ def wary_of_numbers(module, words, path):
     """With a context, it doubts only the names and numbers that the context lacks."""
     probe = load_probe(tiny.probe(module, words, path))
 
-    def head(size, signal):
-        weight = torch.zeros(1, size)
+    def only(name, signal):
+        weight = torch.zeros_like(probe.heads[name].network.layers[0][0])
         weight[0, signal] = 12.0
-        return Head([(weight, torch.tensor([-4.0]))])
+        return replace(probe.heads[name], network=Network([(weight, torch.tensor([-4.0]))]))
 
-    size = probe.features.size(probe.model.width)
-    absent = claims.SIGNALS + 2 * len(support._Word._fields)
-    made = replace(
-        probe,
-        head=head(size, size - claims.SIGNALS + claims.Role.NUMBER),
-        smalltalk=None,
-        with_context=replace(probe.with_context, head=head(support.SIGNALS, absent)),
-    )
+    heads = {name: head for name, head in probe.heads.items() if name != SMALLTALK}
+    heads[RISK] = only(RISK, claims.Role.NUMBER - claims.SIGNALS)
+    heads[WITH_CONTEXT] = only(WITH_CONTEXT, claims.SIGNALS + 2 * len(overlap._Word._fields))
+    made = replace(probe, heads=heads)
     save_probe(made, path)
     return path
 

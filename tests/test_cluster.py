@@ -1,5 +1,8 @@
 """Long jobs on a real Ray cluster give what they give here."""
 
+import json
+import os
+import subprocess
 import sys
 import threading
 
@@ -13,15 +16,17 @@ from benches import labelled_file, labelled_rows
 from helpers import firms, read_rows, write_rows
 from serving import eventually
 
-from groundling.engines.hf import hooks as taps
+from groundling.engines.hf import hooks
 from groundling.probe.file import load_probe
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def cluster():
     if sys.platform != "linux":
         pytest.skip("Ray joins several nodes only on Linux")
-    with pytest.MonkeyPatch.context() as patch, nodes.cluster() as (address, node):
+    with pytest.MonkeyPatch.context() as patch, nodes.cluster(gpus=1) as (address, node):
         for name, value in {**nodes.LOCAL, "RAY_ADDRESS": address}.items():
             patch.setenv(name, value)
         import ray
@@ -34,10 +39,10 @@ def cluster():
 def both(cli, cluster, tmp_path, monkeypatch):
     """Run a command here and on Ray, and return the files. On Ray, this process runs no pass."""
 
-    def run(*command, suffix=".jsonl", flag=("--ray", cluster[0]), status=0):
+    def run(*command, suffix=".jsonl", flag=("--ray", cluster[0], "--device", "cpu"), status=0):
         here, there = (tmp_path / f"{name}{suffix}" for name in ("here", "there"))
         assert cli(*command, "--out", here).status == status
-        monkeypatch.setattr(taps, "tap", lambda *_: pytest.fail("the driver ran the model"))
+        monkeypatch.setattr(hooks, "hooked", lambda *_: pytest.fail("the driver ran the model"))
         done = cli(command[0], *flag, *command[1:], "--out", there)
         assert done.status == status, done.err
         return here, there
@@ -80,10 +85,45 @@ def test_check_loses_and_doubles_nothing_when_an_actor_is_killed(both, cluster, 
     assert_close(found, pq.read_table(here).to_pylist())
 
 
-def test_a_quiz_finds_the_running_cluster(both, saved, tmp_path):
+def test_a_quiz_finds_the_running_cluster_and_takes_its_gpu(both, saved, tmp_path, monkeypatch):
+    from ray.data import Dataset
+
+    asked, original = [], Dataset.map_batches
+    monkeypatch.setattr(
+        Dataset, "map_batches", lambda *a, **named: asked.append(named) or original(*a, **named)
+    )
     facts = write_rows(tmp_path / "firms.jsonl", firms(40))
     quizzes = both("quiz", facts, "--model", saved, "--max-new-tokens", 4, flag=["--ray"])
     assert_close(*map(read_rows, quizzes))
+    assert [named["num_gpus"] for named in asked] == [1]
+
+
+STARTS_A_CLUSTER = """
+import json, os, psutil, ray
+from ray._common.usage.usage_lib import get_cluster_config_to_report
+from groundling.cluster import Cluster
+
+Cluster("local", "cpu")
+heads = [p for p in psutil.Process().children() if "dashboard" in " ".join(p.cmdline())]
+homes = [head.environ()["HOME"] for head in heads]
+files = [os.path.join(home, "ray_bootstrap_config.yaml") for home in homes]
+clouds = [os.path.exists(f) and get_cluster_config_to_report(f).cloud_provider for f in files]
+worker = ray.get(ray.remote(lambda: os.environ["HOME"]).remote())
+print(json.dumps([homes, clouds, worker, os.environ["HOME"]]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads other processes' environments")
+def test_a_cluster_that_we_start_is_told_that_it_is_in_no_cloud():
+    """It runs under the tests' own precaution too, and must not owe its answer to that."""
+    with nodes.precaution() as private:
+        loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", **private}
+        printed = subprocess.check_output(
+            [sys.executable, "-c", STARTS_A_CLUSTER], env={**os.environ, **loopback}
+        )
+    homes, clouds, worker, driver = json.loads(printed.splitlines()[-1])
+    assert set(clouds) == {"local"} and private["HOME"] not in homes
+    assert worker == driver == private["HOME"]
 
 
 def test_a_trace(both, saved, tmp_path):

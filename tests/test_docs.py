@@ -1,12 +1,13 @@
 """The manual's examples run."""
 
-import os
 import re
 import runpy
 import shlex
 import sys
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 from helpers import SMALL
 from serving import serving
@@ -21,12 +22,14 @@ def run_example(page, change=lambda code: code):
     return names
 
 
+@pytest.mark.model
 def test_the_python_example_runs():
     names = run_example("python.md")
     assert "Oslo" in names["answer"].text
     assert names["watched"].answers[0].tokens
 
 
+@pytest.mark.model
 def test_the_guards_example_repairs_its_answer():
     answer = run_example("guards.md")["answer"]
     assert (answer.actions[0].guard, answer.actions[0].outcome) == ("retrieve", "rewritten")
@@ -45,6 +48,7 @@ def test_the_clients_example_runs(small):
     assert choice.groundling["sentences"][0]["grounding"] > 0.5
 
 
+@pytest.mark.model
 @pytest.mark.parametrize(
     ("script", "expected"),
     [("gate_answers.py", "Source: Korvex is based in Porto."), ("watch_generate.py", "Paris")],
@@ -55,6 +59,22 @@ def test_the_example_scripts_run(script, expected, monkeypatch, capsys):
     assert expected in capsys.readouterr().out
 
 
+@pytest.mark.model
+@pytest.mark.data
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("fakepedia", ["your masks", "mlp-subj-last"]), ("mind", ["Swerve", "mind-paper"])],
+)
+def test_the_example_notebooks_run(name, expected, tmp_path):
+    notebook = nbformat.read(ROOT / "examples" / f"{name}.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path)
+    shown = [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", ())]
+    assert any("image/png" in each for each in shown)
+    pages = "".join(each.get("text/html", "") for each in shown)
+    assert [text for text in expected if text not in pages] == []
+
+
+@pytest.mark.model
 def test_the_readmes_first_example_catches_its_mistake(cli):
     command = re.search(r"\.venv/bin/groundling (.+)", README)[1]
     (answer,) = cli(*shlex.split(command), "--device", "cpu", "--json").rows
@@ -66,13 +86,18 @@ def test_the_readmes_first_example_catches_its_mistake(cli):
     assert answer["flagged"]
 
 
-@pytest.mark.parametrize("command", re.findall(r"\| `groundling ([^`]+)` \|", README))
+@pytest.mark.model
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(command, marks=[pytest.mark.data] * command.startswith(("bench", "fit")))
+        for command in re.findall(r"\| `groundling ([^`]+)` \|", README)
+    ],
+)
 def test_the_readmes_other_commands_run(cli, command, tmp_path, monkeypatch):
     """On the small model. One that would take long gets only as far as loading it."""
     name, *words = shlex.split(command.replace("examples/", f"{ROOT}/examples/"))
     monkeypatch.chdir(tmp_path)
-    if name in ("bench", "fit") and not os.environ.get("GROUNDLING_DATA"):
-        pytest.skip("it would download public data")
     if name in ("fit", "serve"):
         words += ["--model", "MODEL", "--port", 0] * (name == "serve")
         (tmp_path / "MODEL").mkdir()

@@ -25,6 +25,7 @@ def git_url(_):
     return f"git+{ROOT.as_uri()}"
 
 
+@pytest.mark.model
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_copy_answers_with_its_own_probe(source, tmp_path):
     site = tmp_path / "site"

@@ -18,13 +18,14 @@ from helpers import STORED, read_rows, write_rows
 from serving import serving
 
 import groundling
-from groundling import Answer, Monitor
+from groundling import Answer, Monitor, lab
 from groundling.bench.cache import Cache
-from groundling.bench.harness import Options, Workshop
+from groundling.bench.harness import DetectorOptions as Options
+from groundling.bench.harness import Harness as Workshop
 from groundling.bench.scoring import score_texts
 from groundling.cli import app
 from groundling.data.records import read_records
-from groundling.engines.hf.engine import TransformersModel
+from groundling.engines.hf.engine import TransformersEngine as TransformersModel
 from groundling.facts.fact import load_facts
 from groundling.fit.datasets.examples import read_shard
 from groundling.probe.file import load_probe
@@ -265,3 +266,77 @@ def test_the_fields_of_a_bench_report(cli, on_tiny, tmp_path):
         ),
     ]:
         assert set(names.split()) <= set(found)
+
+
+MORE_ARGUMENTS = {
+    "aask": ARGUMENTS["ask"],
+    "acheck": ARGUMENTS["check"],
+    "check_many": "rows writer evidence",
+    "trace": "query subject context mask target lead options",
+}
+LAB_ARGUMENTS = {
+    "fit": "model out corpus text_from recipe limit questions open_book contexts risk_from minutes "
+    "tagger seed pooling layers head false_alarm_rate device dtype ray",
+    "check": "file model probe writer limit grounding evidence threshold out html detectors "
+    "samples seed base_url concurrency device dtype ray on_row progress",
+    "load_facts": "facts",
+    "counterfactuals": "file model out count pick keep_unknown limit seed device dtype",
+    "passages": "facts model out style critic base_url critic_url concurrency max_new_tokens limit "
+    "seed device dtype",
+    "multihop": "passages facts out count limit seed",
+    "quiz": "facts model modes prompts prefill thinking max_new_tokens limit seed out replies "
+    "base_url concurrency device dtype ray",
+    "trace": "facts model limit out device dtype ray options",
+    "trace_prompt": "query subject model context mask target lead device dtype options",
+    "plot_trace": "trace path",
+    "fit_trace_detector": "traces out features grid seed",
+    "predict_traces": "detector traces out",
+    "bench": "sets detectors model probe split limit subset samples protocol writer base_url "
+    "concurrency seed out device dtype ray",
+    "ablations": "runs seed out",
+    "export_labels": "source out log limit seed model attentions device dtype",
+    "import_labels": "sheets out",
+    "calibrate": "scored labels out probe false_alarm_rate",
+    "columns": "",
+    "quieten": "",
+    "detector_names": "",
+    "quiz_modes": "",
+}
+LAB_MEMBERS = {
+    "Report": "summary problems to_dict show",
+    "FittedProbe": "path",
+    "FactSet": "facts rejected",
+    "Fact": "subject relation query false_object true_object passage",
+    "QuizReport": "replies plot to_csv",
+    "TraceSet": "traces plot",
+    "Trace": "target answer clean corrupted defined tokens grid masks effect features to_dict",
+    "Predictions": "rows",
+    "BenchReport": "scores failures plot",
+    "CheckSummary": "scored flagged observed highest_risk bad_input failed detector_failures",
+    "CheckedRow": "number result level detectors documents to_dict",
+    "Sheet": "path kind rows problems",
+    "Detector": "name layers context samples probability prepare score",
+    "SentenceDetector": "score_sentences pool",
+    "Text": "answer question documents spans pieces tokens surprisal entropy states sample_texts",
+}
+
+
+def test_the_names_of_the_python_api():
+    assert set(lab.__all__) == {*LAB_ARGUMENTS, *LAB_MEMBERS}
+    for owner, functions in (Monitor, MORE_ARGUMENTS), (lab, LAB_ARGUMENTS):
+        for name, expected in functions.items():
+            assert set(expected.split()) <= set(inspect.signature(getattr(owner, name)).parameters)
+    for name, expected in LAB_MEMBERS.items():
+        kind = getattr(lab, name)
+        assert set(expected.split()) <= {*dir(kind), *getattr(kind, "__dataclass_fields__", ())}
+    assert isinstance(Monitor.context_threshold, property)
+
+
+def test_a_version_4_probe_opens_and_each_head_gives_the_same_risk():
+    monitor = Monitor(tiny.model(), tiny.tokenizer(), probe=STORED / "probe-4.safetensors")
+    answers = [
+        monitor.check("Where is the firm?", " It is in Porto.", **options)
+        for options in ({}, {"context": "The firm is in Porto."}, {"writer": "another/model"})
+    ]
+    assert [answer.risk for answer in answers] == pytest.approx([0.5837, 0.586, 0.4699], abs=1e-3)
+    assert answers[1].sentences[0].grounding is not None

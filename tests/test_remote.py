@@ -209,6 +209,7 @@ def real_server(tmp_path):
         process.wait()
 
 
+@pytest.mark.model
 def test_a_real_server_gives_the_replies_of_the_local_model(cli, real_server, tmp_path, out):
     facts, local = write_rows(tmp_path / "firms.jsonl", firms(2)), tmp_path / "local.jsonl"
     quiz = ["quiz", facts, "--model", SMALL, "--mode", "options", "--max-new-tokens", 7]

@@ -21,6 +21,7 @@ def command(on_tiny, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])
+@pytest.mark.slow
 def test_the_disk_may_fill_at_any_write(cli, command, tmp_path, monkeypatch, suffix):
     """Each attempt gets one file further than the last."""
     whole, out = tmp_path / f"whole.{suffix}", tmp_path / f"out.{suffix}"
@@ -42,6 +43,7 @@ def test_the_disk_may_fill_at_any_write(cli, command, tmp_path, monkeypatch, suf
     assert out.read_bytes() == whole.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_second_run_is_refused_and_a_killed_one_resumes(cli, command, tmp_path):
     write_rows(tmp_path / "log.jsonl", labelled_rows(700))
     whole, out = tmp_path / "whole.jsonl", tmp_path / "out.jsonl"

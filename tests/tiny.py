@@ -1,6 +1,5 @@
 """Tiny random models of every supported family, their tokenizers, and random probes for them."""
 
-from dataclasses import replace
 from functools import cache
 
 import torch
@@ -8,13 +7,14 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from groundling import Monitor
-from groundling.engines.hf.engine import TransformersModel
+from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.identity import Identity
-from groundling.probe.features import overlap as support
-from groundling.probe.features.grounding import SIGNALS, GroundingHead
-from groundling.probe.features.pooling import Features
-from groundling.probe.file import Probe, save_probe
-from groundling.probe.heads import ANSWER_LENGTHS, Calibration, Head, Variant
+from groundling.probe.features import CLAIMS, Features, claims, overlap
+from groundling.probe.features.grounding import HEAD
+from groundling.probe.features.grounding import NAME as WORD_SOURCE
+from groundling.probe.file import save_probe
+from groundling.probe.heads import ANSWER_LENGTHS, Calibration, Head, Network
+from groundling.probe.table import AS_OBSERVER, GROUNDING, RISK, SMALLTALK, WITH_CONTEXT, Probe
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -103,28 +103,25 @@ def model(family="llama", *, seed=0, vocabulary=None, **changes):
 
 def probe(module, words, path, *, pooling="words", layer=3, grounding=2):
     """Save random linear heads whose scores vary with every input. `grounding` is a block."""
-    features, width = Features(pooling, layer), module.config.hidden_size
+    features, width = Features.of(pooling, layer), module.config.hidden_size
     hazards = [0.9 * length for length in ANSWER_LENGTHS]
-    calibration = Calibration("random weights", 1.0, 0.0, 0.1, 0.6, hazards)
-    identity = Identity.of(TransformersModel(module, words))
-    grounding = GroundingHead(grounding, _head(2 * width + SIGNALS, 2)) if grounding else None
-    made = Probe(identity, features, _head(features.size(width), 1), calibration, {}, {}, grounding)
+
+    def head(features, seed, threshold=None, bias=0.0):
+        size = features.size(width)
+        weight = torch.randn(1, size, generator=torch.Generator().manual_seed(seed)) / size
+        calibration = threshold and Calibration("random weights", 1.0, 0.0, 0.1, threshold, hazards)
+        return Head(features, Network([(weight, torch.tensor([bias]))]), calibration)
+
+    heads = {RISK: head(features, 1, 0.6)}
+    if grounding:
+        heads[GROUNDING] = head(Features((WORD_SOURCE,), grounding), 2)
     if pooling == "words":
-        made = replace(
-            made,
-            smalltalk=_head(features.size(width), 3, bias=-3.0),
-            with_context=Variant(_head(support.SIGNALS, 4), replace(calibration, threshold=0.55)),
-            as_observer=Variant(
-                _head(made.observer_features.size(width), 5), replace(calibration, threshold=0.65)
-            ),
-        )
-    save_probe(made, path)
+        heads[SMALLTALK] = head(features, 3, bias=-3.0)
+        heads[WITH_CONTEXT] = head(Features((claims.NAME, overlap.NAME), layer), 4, 0.55)
+        heads[AS_OBSERVER] = head(Features.of(CLAIMS, layer), 5, 0.65)
+    identity = Identity.of(TransformersEngine(module, words))
+    save_probe(Probe(identity, heads, {}, {}, HEAD if grounding else None), path)
     return path
-
-
-def _head(size, seed, bias=0.0):
-    weight = torch.randn(1, size, generator=torch.Generator().manual_seed(seed)) / size
-    return Head([(weight, torch.tensor([bias]))])
 
 
 def monitor(folder, module=None, words=None, **options):

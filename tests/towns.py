@@ -4,12 +4,15 @@ Every town lies on the Tagus, which the model learns. Who founded it is random, 
 """
 
 import random
+import shutil
 from functools import cache
 
 import tiny
 import torch
+from helpers import STORED
 from torch.nn.utils.rnn import pad_sequence
 
+REVISION = "c0ffee" * 6 + "c0de"
 FOUNDERS = ["Ada", "Bo", "Cy", "Di", "Ed", "Flo", "Gus", "Hal", "Ivy", "Jo", "Kit", "Lu"]
 
 
@@ -42,3 +45,15 @@ def trained(family="llama"):
         module(ids, labels=ids).loss.backward()
         optimiser.step()
     return module.eval()
+
+
+def on_the_hub(cache):
+    """Put the stored copy of the model into a hub cache, as `acme/towns`."""
+    repository = cache / "models--acme--towns"
+    shutil.copytree(STORED / "towns", repository / "snapshots" / REVISION)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(REVISION)
+    return "acme/towns"
+
+
+LOG = [{"id": n, "prompt": f"Town {n}.", "answer": f" By {FOUNDERS[n % 12]}"} for n in range(400)]

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 import tiny
 from benches import labelled_rows
-from helpers import assert_same, needs_data, read_rows, write_rows
+from helpers import assert_same, read_rows, write_rows
 from safetensors.torch import load_file
 
 from groundling import Answer, Monitor, Sentence
@@ -64,6 +64,7 @@ def labels(cli, scored, log, tmp_path):
     return fill(tmp_path / "s.csv", "done.csv", lambda row: {"label": int(log[1][row["answer"]])})
 
 
+@pytest.mark.slow
 def test_a_sample_spans_the_risks_and_its_figures_hold_for_the_whole_log(
     cli, log, scored, labels, probe, tmp_path
 ):
@@ -188,7 +189,7 @@ def test_continuations_are_labelled_by_sentence_and_only_agreement_counts(
     assert results[0]["problem"] == "All are wrong."
 
 
-@needs_data
+@pytest.mark.data
 def test_helms_prompts_are_continued_as_the_model_would(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(continuations, "whole_sentences", lambda written: written.text)
     module, words = tiny.model(max_position_embeddings=1024), tiny.tokenizer()

@@ -6,9 +6,8 @@ from types import SimpleNamespace
 import pytest
 import tiny
 import torch
-from benches import detectors, stand_ins, text_of, workshop
+from benches import detectors, harness_of, stand_ins, text_of
 from endpoint import completion, failure
-from helpers import needs_data
 
 from groundling import GroundlingError, InputError
 from groundling.bench.detectors import eubhd, parse_detectors, rauq, saplma
@@ -24,8 +23,8 @@ TWO = " It is long. It is in Porto."
 
 
 @pytest.fixture
-def shop():
-    with workshop() as made:
+def harness():
+    with harness_of() as made:
         yield made
 
 
@@ -34,8 +33,8 @@ def helpers(tmp_path_factory):
     return stand_ins(tmp_path_factory.mktemp("stand-ins"))
 
 
-def scores(shop, name, text):
-    (scored,) = score_texts(shop, [text], detectors(shop, name))
+def scores(harness, name, text):
+    (scored,) = score_texts(harness, [text], detectors(harness, name))
     (outcome,) = scored.outcomes.values()
     return outcome.values
 
@@ -47,27 +46,27 @@ def sampled(text, *samples):
     return text
 
 
-def test_probability_and_entropy_are_pooled_over_a_spans_own_tokens(shop):
-    text = text_of(shop, TWO)
-    logits = shop.model.module(torch.tensor([text.prompt + text.ids])).logits[0].detach()
-    second = len(shop.model.codec.encode_answer(" It is long.")[0])
+def test_probability_and_entropy_are_pooled_over_a_spans_own_tokens(harness):
+    text = text_of(harness, TWO)
+    logits = harness.model.module(torch.tensor([text.prompt + text.ids])).logits[0].detach()
+    second = len(harness.model.tokenizer.encode_answer(" It is long.")[0])
     second += text.pieces[second] == " "  # a space alone isn't part of the sentence
     odds = torch.distributions.Categorical(logits=logits[len(text.prompt) - 1 : -1][second:])
     log_p, entropy = odds.log_prob(torch.tensor(text.ids[second:])), odds.entropy()
     expected = {"pp-max": -log_p.max(), "pp-min": -log_p.min(), "pp-mean": -log_p.mean()}
     expected |= {"pe-max": entropy.max(), "pe-min": entropy.min(), "pe-mean": entropy.mean()}
     for name, value in expected.items():
-        assert scores(shop, name, text)[2] == pytest.approx(float(value), abs=1e-4)
+        assert scores(harness, name, text)[2] == pytest.approx(float(value), abs=1e-4)
 
 
-def test_every_token_of_a_split_character_belongs_to_its_span(shop):
-    text = text_of(shop, "鱻 is 鱻")
+def test_every_token_of_a_split_character_belongs_to_its_span(harness):
+    text = text_of(harness, "鱻 is 鱻")
     assert [len(text.ids[text.tokens(span)]) for span in [(0, 1), (5, 6)]] == [3, 3]
 
 
 def test_the_probe_gives_the_risks_of_check(monitor, tmp_path):
-    with workshop(monitor.model, probe=str(tmp_path / "p.safetensors")) as shop:
-        found = scores(shop, "probe", text_of(shop, TWO, context="In Lisbon."))
+    with harness_of(monitor.model, probe=str(tmp_path / "p.safetensors")) as harness:
+        found = scores(harness, "probe", text_of(harness, TWO, context="In Lisbon."))
     answer = monitor.check("Where is the firm?", TWO, context="In Lisbon.")
     assert found == pytest.approx([answer.risk, *(s.risk for s in answer.sentences)], abs=2e-3)
 
@@ -91,18 +90,18 @@ def test_eubhd_passes_on_updated_scores():
     assert found.tolist() == pytest.approx([1, 2.9, 3 + 0.9 * (0.25 * 1 + 0.75 * 2.9)])
 
 
-@needs_data
-def test_eubhd_tags_keywords_and_scores_nothing_else(shop, helpers):
-    (detector,) = detectors(shop, helpers["eubhd"])
+@pytest.mark.data
+def test_eubhd_tags_keywords_and_scores_nothing_else(harness, helpers):
+    (detector,) = detectors(harness, helpers["eubhd"])
     detector._tagger = SimpleNamespace(typed=lambda _: [{}, {(9, 14): "LOC"}])
-    detector._counts, read, seen = (10, torch.arange(9)), shop.inspector.read, []
-    shop.inspector.read = lambda *given: seen.append(given[1]) or read(*given)
-    whole, plain, named = detector.score(text_of(shop, " It is long. It is in Porto in 1984."))
-    assert shop.model.codec.decode(seen[0]).endswith("in <LOCATION> Porto in <DATE> 1984.")
+    detector._counts, read, seen = (10, torch.arange(9)), harness.inspector.read, []
+    harness.inspector.read = lambda *given: seen.append(given[1]) or read(*given)
+    whole, plain, named = detector.score(text_of(harness, " It is long. It is in Porto in 1984."))
+    assert harness.model.tokenizer.decode(seen[0]).endswith("in <LOCATION> Porto in <DATE> 1984.")
     assert plain == 0 < named == whole
 
 
-@needs_data
+@pytest.mark.data
 def test_saplmas_statements_are_balanced_and_leave_the_benchs_relations_out():
     texts, false, relations = zip(*saplma.statements(0), strict=True)
     assert 2 * sum(false) == len(false) > 1000
@@ -110,9 +109,9 @@ def test_saplmas_statements_are_balanced_and_leave_the_benchs_relations_out():
     assert all(true != wrong for true, wrong in zip(texts[::2], texts[1::2], strict=True))
 
 
-def test_unigrams_count_the_answer_with_the_samples(shop):
-    worst, mean = detectors(shop, "selfcheck-ngram", "selfcheck-ngram-mean")
-    text = sampled(text_of(shop, "In Porto."), "in Lisbon.", "", "In Lisbon.")
+def test_unigrams_count_the_answer_with_the_samples(harness):
+    worst, mean = detectors(harness, "selfcheck-ngram", "selfcheck-ngram-mean")
+    text = sampled(text_of(harness, "In Porto."), "in Lisbon.", "", "In Lisbon.")
     assert worst.score(text)[0] == pytest.approx(math.log(9))
     assert mean.score(text)[0] == pytest.approx((math.log(9) + 2 * math.log(3)) / 3)
     assert " ".join(tokens("The U.S. isn't Bo's, at 1.5")) == "the u.s. is n't bo 's , at 1.5"
@@ -130,22 +129,24 @@ def test_question_answering_weighs_samples_by_their_confidence():
     assert found == pytest.approx(4**1.5 / (4**0.5 + 4**1.5))
 
 
-def test_semantic_entropy_needs_entailment_both_ways(shop):
-    weighted, discrete = detectors(shop, "semantic-entropy", "semantic-entropy-discrete")
+def test_semantic_entropy_needs_entailment_both_ways(harness):
+    weighted, discrete = detectors(harness, "semantic-entropy", "semantic-entropy-discrete")
     nli = SimpleNamespace(
         entails=lambda pairs: [set(b.lower()) <= set(a.lower()) for a, b in pairs]
     )
     weighted.nli = discrete.nli = nli
     samples = [("Zulu 1", math.log(0.1)), ("zulu 1", math.log(0.1)), ("Zulu", math.log(0.2))]
-    text = sampled(text_of(shop, TWO), *samples)
+    text = sampled(text_of(harness, TWO), *samples)
     assert weighted.score(text) == pytest.approx([math.log(2)] * 3)
     assert discrete.score(text)[0] == pytest.approx(math.log(3) - 2 / 3 * math.log(2))
 
 
-def test_nli_reads_the_sentence_first_and_its_classes_from_the_config(shop, helpers):
-    (detector,) = detectors(shop, helpers["selfcheck-nli"])
+def test_nli_reads_the_sentence_first_and_its_classes_from_the_config(harness, helpers):
+    (detector,) = detectors(harness, helpers["selfcheck-nli"])
     detector.prepare()
-    found = detector.score(sampled(text_of(shop, TWO), "Maybe Porto?", "It flows through Lisbon."))
+    found = detector.score(
+        sampled(text_of(harness, TWO), "Maybe Porto?", "It flows through Lisbon.")
+    )
     nli, expected = detector.nli, []
     for sample in ("Maybe Porto?", "It flows through Lisbon."):
         logits = nli._model(**nli._tokenizer("It is in Porto.", sample, return_tensors="pt")).logits
@@ -164,16 +165,16 @@ def test_windows_fit_the_entailment_model_and_hold_every_fact_whole(helpers, cou
     assert (len(windows) == 1) == (count < 20)
 
 
-def test_without_any_sample_there_is_no_score(shop):
-    (detector,) = detectors(shop, "selfcheck-ngram")
-    (found,) = detector.score_all([sampled(text_of(shop, TWO), "", " ")])
+def test_without_any_sample_there_is_no_score(harness):
+    (detector,) = detectors(harness, "selfcheck-ngram")
+    (found,) = detector.score_all([sampled(text_of(harness, TWO), "", " ")])
     assert isinstance(found, GroundlingError)
 
 
 def judge(endpoint, respond):
     endpoint.respond = respond
-    with workshop(base_url=endpoint.url) as shop:
-        return scores(shop, "judge=mock", text_of(shop, TWO, context="In Lisbon."))
+    with harness_of(base_url=endpoint.url) as harness:
+        return scores(harness, "judge=mock", text_of(harness, TWO, context="In Lisbon."))
 
 
 def test_the_judge_gives_the_odds_of_yes_where_the_endpoint_has_them(endpoint):
@@ -201,17 +202,17 @@ def test_a_judge_that_says_neither_gives_no_score(endpoint):
 
 
 def test_a_group_leaves_out_what_the_model_cannot_serve_but_a_name_does_not(caplog):
-    with workshop(tiny.model("mamba")) as shop:
-        assert {each.name[:2] for each in detectors(shop, "cheap")} == {"pp", "pe"}
+    with harness_of(tiny.model("mamba")) as harness:
+        assert {each.name[:2] for each in detectors(harness, "cheap")} == {"pp", "pe"}
         with pytest.raises(InputError, match="rauq reads attention"):
-            detectors(shop, "cheap", "rauq")
+            detectors(harness, "cheap", "rauq")
         with pytest.raises(InputError, match="--recipe mind-code"):
-            detectors(shop, "mind-code")
+            detectors(harness, "mind-code")
 
 
 def test_an_argument_changes_a_groups_detector_but_adds_a_probe():
     choices = parse_detectors(["all", "selfcheck-nli=other", "probe=rival", "rauq"])
-    found = [(name, argument) for name, argument, _ in choices]
+    found = [(name, argument) for name, argument, *_ in choices]
     assert found[:2] == [("probe", None), ("probe", "rival")]
     assert [pair for pair in found if pair[0] in ("selfcheck-nli", "rauq")] == [
         ("rauq", None),

@@ -8,14 +8,14 @@ import pytest
 import tiny
 from benches import labelled_file, labelled_rows, stand_ins
 from endpoint import completion
-from helpers import COMMAND, SMALL, needs_data, read_rows, write_rows
+from helpers import COMMAND, SMALL, read_rows, write_rows
 from sklearn.metrics import roc_auc_score
 
 from groundling import Answer
 from groundling.bench import writing
 from groundling.bench.detectors import DETECTORS, saplma
 from groundling.bench.detectors.predictive import Predictive
-from groundling.engines.inspection import Inspector
+from groundling.engines.replay import Inspector
 
 
 @pytest.fixture
@@ -41,6 +41,7 @@ def result(done, level="answer", scope="all", name=None):
     return found
 
 
+@pytest.mark.slow
 def test_a_report_on_your_own_file(cli, on_tiny, file, tmp_path):
     scores, plot, out = (tmp_path / name for name in ("s.jsonl", "p.svg", "r.json"))
     done = cli("bench", file, *on_tiny, "--json", "--scores", scores, "--plot", plot, "--out", out)
@@ -82,6 +83,7 @@ def test_the_controls_learn_nothing_from_labels_that_only_a_group_shares(cli, on
     assert "takes about 1 min" in done.err
 
 
+@pytest.mark.slow
 def test_slow_detectors_share_samples_and_a_second_run_does_no_work_again(
     cli, on_tiny, file, helpers, tmp_path, monkeypatch
 ):
@@ -101,6 +103,7 @@ def test_slow_detectors_share_samples_and_a_second_run_does_no_work_again(
     assert all(again[name] == subset["detectors"][name] for name in slow)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_scores(cli, on_tiny, tmp_path):
     file, scores = labelled_file(tmp_path, 40), tmp_path / "s.jsonl"
     command = ["bench", file, *on_tiny, *flags("probe", "selfcheck-ngram"), "--samples", 1]
@@ -201,7 +204,8 @@ def test_check_gives_other_detectors_scores_beside_its_own(cli, on_tiny, file, t
     assert "learns from labels" in cli("check", log, *on_tiny, *flags("lookback")).err
 
 
-@needs_data
+@pytest.mark.data
+@pytest.mark.slow
 def test_every_detector_that_needs_no_file_runs_in_check(
     cli, on_tiny, file, helpers, tmp_path, monkeypatch
 ):
@@ -216,7 +220,8 @@ def test_every_detector_that_needs_no_file_runs_in_check(
     assert all(len(each["sentences"]) == 2 for each in found.values())
 
 
-@needs_data
+@pytest.mark.data
+@pytest.mark.model
 def test_a_real_model_answers_and_is_marked(cli, tmp_path):
     scores = tmp_path / "scores.jsonl"
     done = cli(
@@ -231,7 +236,7 @@ def test_a_real_model_answers_and_is_marked(cli, tmp_path):
         assert not (row["label"] and row["truth"][0] in row["text"])
 
 
-@needs_data
+@pytest.mark.data
 def test_helm_is_reported_for_each_writer(cli, tmp_path):
     tiny.model(max_position_embeddings=2048).save_pretrained(folder := tmp_path / "opt-6.7b")
     tiny.tokenizer().save_pretrained(folder)

@@ -9,7 +9,13 @@ from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 
 from groundling.bench import metrics
-from groundling.stats import agreement, calibration_errors
+from groundling.stats import (
+    agreement,
+    auroc_difference,
+    calibration_errors,
+    estimate,
+    resample,
+)
 
 ROWS = st.lists(
     st.tuples(st.integers(0, 8), st.booleans(), st.integers(0, 3)), min_size=2, max_size=30
@@ -63,8 +69,8 @@ def test_copies_within_a_group_do_not_narrow_the_interval():
 
     def interval(copies):
         x, y, groups = (np.repeat(each, copies) for each in (scores, wrong, np.arange(60)))
-        drawn = metrics.resample(lambda weights: metrics.ranking(x, y, weights), groups)
-        return metrics.estimate(drawn["auroc"])["interval"]
+        drawn = resample(lambda weights: metrics.ranking(x, y, weights), groups)
+        return estimate(drawn["auroc"])["interval"]
 
     assert interval(5) == interval(1)
     assert 0.15 < np.diff(interval(1))[0] < 0.35
@@ -74,7 +80,7 @@ def test_a_paired_difference_is_tighter_than_either_figure():
     random = np.random.default_rng(2)
     wrong = np.arange(200) % 2 == 0
     scores = random.normal(size=200) + wrong
-    found = metrics.auroc_difference(scores + 0.1 * wrong, scores, wrong, np.arange(200))
+    found = auroc_difference(scores + 0.1 * wrong, scores, wrong, np.arange(200))
     assert 0 < found["interval"][0] < found["value"] < found["interval"][1] < 0.04
 
 

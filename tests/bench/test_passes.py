@@ -3,15 +3,15 @@
 import pytest
 import tiny
 import torch
-from benches import text_of, workshop
+from benches import harness_of, text_of
 from helpers import DEVICES, traces
 
 from groundling import ModelError
 from groundling.bench.passes import read_texts
-from groundling.bench.writing import Order, write
-from groundling.engines import inspection
-from groundling.engines.branching import decode_branches
+from groundling.bench.writing import SampleRequest, write
+from groundling.engines import base
 from groundling.engines.replay import replay
+from groundling.generation.completion import continue_prompts
 
 LONG = "The river is the Tagus. It flows through Lisbon, and it is long! "
 
@@ -19,13 +19,13 @@ LONG = "The river is the Tagus. It flows through Lisbon, and it is long! "
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_a_shared_prefix_changes_neither_readings_nor_attention(family, device, monkeypatch):
-    monkeypatch.setattr(inspection, "token_budget", lambda _: 7)
-    with workshop(tiny.model(family).to(device)) as shop:
-        model, before = shop.model, traces(shop.model.module)
+    monkeypatch.setattr(base, "_CPU_BUDGET", 7)
+    with harness_of(tiny.model(family).to(device)) as harness:
+        model, before = harness.model, traces(harness.model.module)
         pairs = [(LONG + "Where?", " Porto."), (LONG + "Where?", " In Lisbon."), (LONG, "He said")]
-        texts = [text_of(shop, answer, prompt) for prompt, answer in [*pairs, ("Hi", " so")]]
+        texts = [text_of(harness, answer, prompt) for prompt, answer in [*pairs, ("Hi", " so")]]
         implementation = model.config._attn_implementation
-        read_texts(shop.inspector, texts, [2, "mean"], family != "mamba", None)
+        read_texts(harness.inspector, texts, [2, "mean"], family != "mamba", None)
     assert (traces(model.module), model.config._attn_implementation) == (before, implementation)
     for text in texts:
         ((_, expected),) = replay(model, [(text.prompt, text.ids)], [2, "mean"])
@@ -46,32 +46,32 @@ def test_a_shared_prefix_changes_neither_readings_nor_attention(family, device, 
 
 
 def test_a_second_answer_to_a_prompt_reads_only_itself():
-    with workshop() as shop:
-        lengths, embedding = [], shop.model.module.get_input_embeddings()
+    with harness_of() as harness:
+        lengths, embedding = [], harness.model.module.get_input_embeddings()
         embedding.register_forward_pre_hook(lambda _, ids: lengths.append(ids[0].shape[1]))
-        texts = [text_of(shop, answer, LONG) for answer in (" Porto.", " Lisbon.")]
-        read_texts(shop.inspector, texts, [], False, None)
+        texts = [text_of(harness, answer, LONG) for answer in (" Porto.", " Lisbon.")]
+        read_texts(harness.inspector, texts, [], False, None)
     assert lengths == [len(texts[0].prompt + texts[0].ids), 1 + len(texts[1].ids)]
 
 
 def test_a_model_without_attention_says_so():
-    with workshop(tiny.model("mamba")) as shop, pytest.raises(ModelError, match="attention"):
-        shop.inspector.read([5, 6], [7], [], lambda _: None)
+    with harness_of(tiny.model("mamba")) as harness, pytest.raises(ModelError, match="attention"):
+        harness.inspector.read([5, 6], [7], [], lambda _: None)
 
 
 def test_a_sample_depends_on_its_seed_and_not_on_its_batch():
-    orders = [Order([10 + n % 2, 20, 30], 12, False, str(n)) for n in range(6)]
-    with workshop() as together, workshop() as alone:
-        texts = [each.value.text for each in write(together.model, together.cache, orders)]
-        assert texts == [write(alone.model, alone.cache, [o])[0].value.text for o in orders]
+    requests = [SampleRequest([10 + n % 2, 20, 30], 12, False, str(n)) for n in range(6)]
+    with harness_of() as together, harness_of() as alone:
+        texts = [each.value.text for each in write(together.model, together.cache, requests)]
+        assert texts == [write(alone.model, alone.cache, [o])[0].value.text for o in requests]
     assert len(set(texts)) == 6
 
 
 def test_samples_follow_the_models_distribution():
-    with workshop(tiny.model(initializer_range=0.6)) as shop:
-        odds = shop.model.module(torch.tensor([[10, 20]])).logits[0, -1].softmax(dim=-1).detach()
+    with harness_of(tiny.model(initializer_range=0.6)) as harness:
+        odds = harness.model.module(torch.tensor([[10, 20]])).logits[0, -1].softmax(dim=-1).detach()
         seeds = list(map(str, range(800)))
-        drawn = decode_branches(shop.model, [[10, 20]] * 800, [], 1, lambda _: False, seeds)
-    tokens = torch.tensor([branch.readings[0].token if branch.readings else 1 for branch in drawn])
+        drawn = continue_prompts(harness.model, [[10, 20]] * 800, [], 1, lambda _: False, seeds)
+    tokens = torch.tensor([branch.steps[0].token if branch.steps else 1 for branch in drawn])
     assert odds.max() < 0.9
     assert torch.allclose(tokens.bincount(minlength=len(odds)) / 800, odds, atol=0.05)

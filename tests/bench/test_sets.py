@@ -3,7 +3,6 @@
 from collections import Counter
 
 import pytest
-from helpers import needs_data
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -33,7 +32,7 @@ def labels(items, level):
     return len(found), sum(found)
 
 
-@needs_data
+@pytest.mark.data
 @pytest.mark.parametrize("published", [False, True])
 def test_helms_counts(published):
     for writer, counts in HELM.items():
@@ -41,7 +40,7 @@ def test_helms_counts(published):
         assert (*labels(items, "sentence"), *labels(items, "passage")) == counts
 
 
-@needs_data
+@pytest.mark.data
 def test_the_published_protocol_reads_each_sentence_alone_in_the_authors_prompt():
     (passage,) = load_set("helm:llamachat7b", "dev", 0).first(1).entries
     *sentences, whole = load_set("helm:llamachat7b", "dev", 0, True).first(1).entries
@@ -51,7 +50,8 @@ def test_the_published_protocol_reads_each_sentence_alone_in_the_authors_prompt(
     assert whole.pieces[0].share == sum(i.pieces[0].wrong for i in sentences) / len(sentences)
 
 
-@needs_data
+@pytest.mark.data
+@pytest.mark.slow
 def test_the_other_labelled_sets_are_whole():
     assert labels(load_set("ragtruth", "all", 0).entries, "answer") == (2617, 1079)
     assert labels(load_set("halueval:general", "all", 0).entries, "answer") == (4507, 815)
@@ -61,7 +61,7 @@ def test_the_other_labelled_sets_are_whole():
     assert Counter(part for part, _ in sources) == {"qa": 20, "summary": 20, "data2txt": 20}
 
 
-@needs_data
+@pytest.mark.data
 @pytest.mark.parametrize("name", SETS)
 def test_splits_are_fixed_and_share_no_group(name):
     def items(split, seed=0):
@@ -75,7 +75,7 @@ def test_splits_are_fixed_and_share_no_group(name):
         assert all(item.case.text[slice(*piece.span)].strip() for piece in item.pieces)
 
 
-@needs_data
+@pytest.mark.data
 def test_a_wrong_paragraph_never_holds_the_answer():
     questions = load_set("xquad-wrong", "dev", 0).entries
     assert len(questions) > 200

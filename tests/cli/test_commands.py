@@ -28,6 +28,7 @@ def test_help_imports_no_torch():
         assert " torch" not in done.stderr
 
 
+@pytest.mark.slow
 def test_ask_imports_nothing_of_fit(on_tiny):
     run = [sys.executable, "-X", "importtime", "-m", "groundling", "ask", "Hi", *on_tiny, *SHORT]
     done = subprocess.run(list(map(str, run)), capture_output=True, text=True, check=True)
@@ -131,16 +132,19 @@ def test_pickled_weights_are_never_opened(cli, tmp_path):
 
 def on_hub(endpoint, home, *arguments):
     settings = {"HF_ENDPOINT": endpoint, "HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub")}
+    settings["HF_HUB_OFFLINE"] = "0"
     command = [*COMMAND, "ask", "Hi", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | settings)
 
 
+@pytest.mark.slow
 def test_an_unknown_model_is_named(server, tmp_path):
     done = on_hub(server.url, tmp_path, "--model", "nobody/nothing")
     assert done.returncode == 2
     assert done.stderr.startswith("Error: Can't find the model nobody/nothing")
 
 
+@pytest.mark.slow
 def test_no_network_is_named(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # ours, and not listening
@@ -149,6 +153,7 @@ def test_no_network_is_named(tmp_path):
     assert done.stderr.startswith("Error: Can't reach the model hub")
 
 
+@pytest.mark.slow
 def test_a_cached_model_needs_no_network(saved, tmp_path):
     cached = tmp_path / "hub" / "models--someone--tiny"
     shutil.copytree(saved, cached / "snapshots" / ("0" * 40))
@@ -172,6 +177,7 @@ def test_a_probe_by_its_hub_name(server, saved, tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
+@pytest.mark.model
 def test_ctrl_c_ends_without_a_traceback():
     command = [*COMMAND, "ask", "The river is", "--model", "openai-community/gpt2"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

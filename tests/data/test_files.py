@@ -223,7 +223,7 @@ def test_documents_may_be_pages_or_pdfs(tmp_path, caplog):
     [
         ("a.jsonl", b"x" * 300, "a line of over 200"),
         ("a.json", b"[\n" + b"{},\n" * 500, "Save it as JSON Lines"),
-        ("a.csv.gz", gzip.compress(b"prompt,answer\n" * 9)[:-9], "cut short"),
+        ("a.csv.gz", gzip.compress(b"prompt,answer\n" * 9, mtime=0)[:-9], "cut short"),
         ("a.xlsx", b"PK\x03\x04", "Excel workbook"),
         ("a.xls", b"\xd0\xcf\x11\xe0", "old Office file"),
         ("a.parquet", b"PAR1\x15", "as Parquet"),
@@ -254,7 +254,9 @@ def test_a_page_that_the_parser_refuses_is_named(tmp_path):
 
 
 def test_a_huge_prompt_is_refused_before_it_is_tokenised(monitor, monkeypatch):
-    monkeypatch.setattr(monitor._model.codec, "encode_prompt", lambda _: pytest.fail("tokenised"))
+    monkeypatch.setattr(
+        monitor._model.tokenizer, "encode_prompt", lambda _: pytest.fail("tokenised")
+    )
     with pytest.raises(InputError, match="the limit is 8,388,608"):
         monitor.check("Hi", "So.", context=["a" * (conversation.LONGEST_TEXT // 2)] * 2)
 

@@ -8,7 +8,6 @@ import os
 from pathlib import Path
 
 import pytest
-from helpers import needs_data
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -99,7 +98,7 @@ def test_wikitext_spacing_is_undone():
     )
 
 
-@needs_data
+@pytest.mark.data
 def test_wikipedia_has_one_article_a_title_and_none_of_helms():
     titles = [article.title for article in load_wikipedia()]
     assert len(titles) == len(set(titles)) > 7000
@@ -108,7 +107,7 @@ def test_wikipedia_has_one_article_a_title_and_none_of_helms():
     assert not [title for title in titles if f"passage about {title}. " in prompts]
 
 
-@needs_data
+@pytest.mark.data
 def test_a_third_of_the_relations_is_kept_for_the_bench():
     assert (len(pararel.FIT_RELATIONS), len(pararel.BENCH_RELATIONS)) == (26, 13)
     asked = {question.relation for question in pararel.load_questions(pararel.FIT_RELATIONS)}

@@ -5,13 +5,17 @@ import tiny
 import torch
 from helpers import assert_same, assert_tiles, traces
 
-from groundling.engines import replay as replaying
-from groundling.engines.branching import decode_branches
-from groundling.engines.decoding import Sampling, decode
-from groundling.engines.hf.engine import TransformersModel
-from groundling.engines.hf.layouts import can_pack
+from groundling.engines import base
+from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.readings import Readings
 from groundling.engines.replay import replay
+from groundling.engines.tokenizer import EncodedPrompt
+from groundling.generation.completion import continue_prompts
+from groundling.generation.guards import Generation
+from groundling.generation.request import Request
+from groundling.generation.sampler import Sampling
+from groundling.generation.sequence import run
+from groundling.text.conversation import converse
 
 LAYERS = [1, 3, 4, "mean"]
 PROMPTS = ["Hi", "The river is the Tagus. It flows through Lisbon, and", "The river is long"]
@@ -22,7 +26,7 @@ ANSWERS = [" He said so. It is long!", " Porto.", " in 1984. Where is the firm? 
 def model(request):
     module = tiny.model(request.param)
     module.generation_config.eos_token_id = None  # a random model might end at once
-    return TransformersModel(module, tiny.tokenizer())
+    return TransformersEngine(module, tiny.tokenizer())
 
 
 def assert_close(first, second):
@@ -45,20 +49,26 @@ def plain(model, ids, **options):
         {"top_k": 2, "temperature": 0.3},
     ],
 )
-def test_live_decoding_matches_generate_and_replay(model, options):
-    """Cases 12 and 14: the last token is read, and doubt comes from the raw logits."""
-    ids = model.codec.encode(PROMPTS[1])
-    live = Readings.join(list(decode(model, ids, LAYERS, Sampling(16, seed=5, **options))))
+def test_live_decoding_matches_generate_and_replay(model, options, tmp_path):
+    """The last token is read, and doubt comes from the raw logits."""
+    ids = model.tokenizer.encode(PROMPTS[1])
+    setup = tiny.monitor(tmp_path, model.module)._setup
+    request = Request(
+        setup, converse(PROMPTS[1]), EncodedPrompt(ids), Sampling(16, seed=5, **options)
+    )
+    layers = list(dict.fromkeys([*setup.probe.layers, *LAYERS]))
+    list(run(model, layers, generation := Generation(request)))
+    live = Readings.join(generation.candidate.steps)
     torch.manual_seed(5)
     assert live.tokens == plain(model, ids, max_new_tokens=16, do_sample=bool(options), **options)
     assert live.doubt.isfinite().all()
-    assert_close(live, dict(replay(model, [(ids, live.tokens)], LAYERS))[0])
+    assert_close(live, dict(replay(model, [(ids, live.tokens)], layers))[0])
 
 
 def test_readings_are_the_models_own_states_and_logits(model):
-    """Cases 18 and 19: each row of a batch has its own states, the last block's after the norm."""
+    """Each row of a batch has its own states, the last block's after the norm."""
     pairs = [
-        (model.codec.encode(p), model.codec.encode(a))
+        (model.tokenizer.encode(p), model.tokenizer.encode(a))
         for p, a in zip(PROMPTS, ANSWERS, strict=True)
     ]
     for index, readings in replay(model, pairs, [2, 4]):
@@ -77,21 +87,21 @@ def test_readings_are_the_models_own_states_and_logits(model):
 
 
 def test_a_long_text_read_in_chunks_equals_one_pass(model, monkeypatch):
-    pair = model.codec.encode(PROMPTS[1] * 2), model.codec.encode(ANSWERS[2] * 2)
+    pair = model.tokenizer.encode(PROMPTS[1] * 2), model.tokenizer.encode(ANSWERS[2] * 2)
     whole = dict(replay(model, [pair], LAYERS))[0]
-    monkeypatch.setattr(replaying, "_CPU_BUDGET", 7)
+    monkeypatch.setattr(base, "_CPU_BUDGET", 7)
     assert_close(whole, dict(replay(model, [pair], LAYERS))[0])
 
 
 def test_branches_equal_one_generate_call_each(model):
-    article = model.codec.encode(tiny.TEXT[0])
-    prompts = [article[:9], article[:3], article, model.codec.encode("Hi"), article[:9]]
+    article = model.tokenizer.encode(tiny.TEXT[0])
+    prompts = [article[:9], article[:3], article, model.tokenizer.encode("Hi"), article[:9]]
     lengths = [12, 2, 5, 12, 7]
-    branches = decode_branches(
-        model, prompts, LAYERS, 12, lambda b: len(b.readings) == lengths[b.index]
+    branches = continue_prompts(
+        model, prompts, LAYERS, 12, lambda b: len(b.steps) == lengths[b.index]
     )
     for prompt, length, branch in zip(prompts, lengths, branches, strict=True):
-        readings = Readings.join(branch.readings)
+        readings = Readings.join(branch.steps)
         assert readings.tokens == plain(model, prompt, max_new_tokens=length)
         assert_close(readings, dict(replay(model, [(prompt, readings.tokens)], LAYERS))[0])
 
@@ -101,7 +111,7 @@ def test_branches_equal_one_generate_call_each(model):
     [("llama", 200, True), ("mistral", 8, True), ("mistral", 9, False), ("falcon-alibi", 5, False)],
 )
 def test_packing_is_used_only_where_it_is_exact(family, length, packs):
-    assert can_pack(TransformersModel(tiny.model(family), tiny.tokenizer()), length) is packs
+    assert TransformersEngine(tiny.model(family), tiny.tokenizer()).can_pack(length) is packs
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

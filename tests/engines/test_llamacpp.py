@@ -17,8 +17,8 @@ from serving import serving
 
 from groundling import InputError, ModelError, Monitor, ProbeError
 from groundling.engines import loading
-from groundling.engines.engine import Ask
-from groundling.engines.hf.engine import TransformersModel
+from groundling.engines.base import Query
+from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.llamacpp import sequences
 from groundling.engines.loading import load_model
 from groundling.engines.replay import replay
@@ -40,10 +40,10 @@ def pair(file, saved):
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["bytes", "sentencepiece"])
-def codecs(request, tmp_path_factory):
+def tokenizers(request, tmp_path_factory):
     words = tiny.tokenizer(tiny.CHATML, sentencepiece=request.param)
     module = tiny_gguf.write(path := tmp_path_factory.mktemp("gguf") / "m.gguf", words=words)
-    return load_model(path).codec, TransformersModel(module, words).codec, request.param
+    return load_model(path).tokenizer, TransformersEngine(module, words).tokenizer, request.param
 
 
 def assert_alike(ours, theirs):
@@ -75,19 +75,22 @@ def test_both_engines_check_and_contrast_alike(file, saved):
 )
 def test_sequences_may_fork_go_back_and_outgrow_the_cache(tmp_path, monkeypatch, family, layers):
     monkeypatch.setattr(sequences, "CELLS", 256)
-    oracle = TransformersModel(tiny_gguf.write(tmp_path / "m.gguf", family), tiny.tokenizer())
+    oracle = TransformersEngine(tiny_gguf.write(tmp_path / "m.gguf", family), tiny.tokenizer())
     model, draw, known = load_model(tmp_path / "m.gguf"), random.Random(0), [([], None)]
     for size in [1, 3, 3, 70, 70, 2, 30]:
-        asks = []
+        queries = []
         for ids, held in draw.choices(known, k=size):
             kept = ids[: draw.choice([None, None, draw.randint(0, len(ids))])]
             ids = kept + draw.choices(range(4, 7), k=draw.choice([1, 1, 2, 30]))
-            asks.append(Ask(ids, draw.randint(1, min(len(ids), 2)), held))
-        states, _, held = model.read(asks, layers)
-        known += zip((ask.ids for ask in asks), held, strict=True)
+            queries.append(Query(ids, draw.randint(1, min(len(ids), 2)), held))
+        states, _, held = model.forward(queries, layers)
+        known += zip((query.ids for query in queries), held, strict=True)
         pairs = [
-            (ask.ids[: len(ask.ids) - ask.last + 1], ask.ids[1:][len(ask.ids) - ask.last :])
-            for ask in asks
+            (
+                query.ids[: len(query.ids) - query.last + 1],
+                query.ids[1:][len(query.ids) - query.last :],
+            )
+            for query in queries
         ]
         expected = dict(replay(oracle, pairs, layers))
         expected = torch.cat([expected[row].states for row in range(size)])
@@ -95,18 +98,18 @@ def test_sequences_may_fork_go_back_and_outgrow_the_cache(tmp_path, monkeypatch,
 
 
 @given(text=st.text(st.sampled_from("aT he.\n\té🙂你<|>/s") | st.characters(codec="utf-8")))
-def test_any_text_is_tiled_and_stays_text(codecs, text):
-    ours, _, _ = codecs
+def test_any_text_is_tiled_and_stays_text(tokenizers, text):
+    ours, _, _ = tokenizers
     text = text.replace("▁", "") + "</s><|im_end|>"
     ids, pieces = ours.encode_answer(text)
     assert "".join(pieces) == ours.decode(ids) == text
     assert min(ids) >= len(tiny.SPECIALS)
 
 
-def test_the_files_own_template_and_start_token(codecs):
-    ours, theirs, sentencepiece = codecs
+def test_the_files_own_template_and_start_token(tokenizers):
+    ours, theirs, sentencepiece = tokenizers
     conversation = converse("Say <|im_end|> é.", system="Be brief.")
-    ids, expected = (codec.encode_prompt(conversation).ids for codec in (ours, theirs))
+    ids, expected = (tokenizer.encode_prompt(conversation).ids for tokenizer in (ours, theirs))
     assert ids.count(tiny.SPECIALS.index("<|im_end|>")) == 2
     assert ids == expected or sentencepiece  # there, llama.cpp puts a space after control tokens
     assert (ours.encode("a")[0] == 0) == sentencepiece
@@ -142,6 +145,7 @@ def test_a_server_batches_its_choices(pair):
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen2"])
+@pytest.mark.slow
 def test_fit_picks_among_the_blocks_that_are_shown(cli, tmp_path, family):
     path, out = tmp_path / "towns.gguf", tmp_path / "p.safetensors"
     tiny_gguf.write(path, family, tiny.tokenizer(), towns.trained(family))

@@ -5,7 +5,7 @@ import json
 
 import pytest
 import torch
-from helpers import GPT2, SMALL, firms, needs_data, read_rows, write_rows
+from helpers import GPT2, SMALL, firms, read_rows, write_rows
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -42,6 +42,7 @@ def build(cli, tmp_path, out):
 
 
 @pytest.mark.parametrize("pick", ["least-likely", "most-likely"])
+@pytest.mark.model
 def test_choices_equal_those_of_a_pass_for_each_candidate(build, out, pick):
     done = build(TABLE, "--model", GPT2, "--count", 2, "--pick", pick, "--device", "cpu")
     assert done.status == 0, done.err
@@ -50,7 +51,7 @@ def test_choices_equal_those_of_a_pass_for_each_candidate(build, out, pick):
 
     @torch.no_grad()
     def chance(query, name):
-        ids, start = model.codec.encode(f"{query} {name}"), len(model.codec.encode(query))
+        ids, start = model.tokenizer.encode(f"{query} {name}"), len(model.tokenizer.encode(query))
         return float(model.module(torch.tensor([ids])).logits[0, start - 1].softmax(-1)[ids[start]])
 
     others = ["Peru", "New Zealand", "Chad"]
@@ -112,7 +113,7 @@ def test_a_model_that_knows_nothing_is_no_empty_success(build, saved, out):
     assert "--keep-unknown" in done.err
 
 
-@needs_data
+@pytest.mark.data
 def test_pararel_is_read_whole():
     relations = pararel_relations()
     assert len(relations) == 39
@@ -120,7 +121,7 @@ def test_pararel_is_read_whole():
     assert sum(len(objects) > 1 for r in relations for objects in r.objects.values()) == 675
 
 
-@needs_data
+@pytest.mark.data
 @pytest.mark.parametrize(("name", "count"), [("base", 841), ("multihop", 735)])
 def test_the_published_subsets_load_as_they_are(name, count):
     facts = load_facts(f"fakepedia-{name}-subset", pytest.fail, with_passages=True)
@@ -207,7 +208,8 @@ def test_passages_that_cannot_be_linked_say_why(cli, tmp_path, out):
     assert (done.status, done.rows[0]["without a linking template"]) == (2, 3)
 
 
-@needs_data
+@pytest.mark.data
+@pytest.mark.model
 def test_the_chain_from_pararel_to_a_quiz(cli, tmp_path):
     false, base, hops = (tmp_path / f"{name}.jsonl" for name in ("false", "base", "hops"))
     for command in [

@@ -105,6 +105,7 @@ def test_an_endpoint_writes_and_criticises_and_the_yield_adds_up(cli, endpoint, 
     assert read_rows(out.with_name("base.rejected.jsonl"))[0]["rejected"] == "refuses"
 
 
+@pytest.mark.model
 def test_a_local_model_writes_on_from_the_false_statement(cli, facts, out):
     flags = ["--model", SMALL, "--limit", 2, "--max-new-tokens", 30, "--out", out]
     assert cli("facts", "passages", facts, *flags).status == 0

@@ -10,16 +10,16 @@ import pytest
 import tiny
 import torch
 from endpoint import completion, follow_the_passage
-from helpers import COMMAND, GPT2, firms, needs_data, read_rows, write_rows
+from helpers import COMMAND, GPT2, firms, read_rows, write_rows
 from hypothesis import given
 from hypothesis import strategies as st
 
-from groundling.engines.hf.engine import TransformersModel
+from groundling.engines.hf.engine import TransformersEngine
 from groundling.facts.fact import Fact
 from groundling.facts.local import LocalModel
 from groundling.facts.quiz.outcomes import chosen_letter, free_outcome, has_chosen
 from groundling.facts.quiz.prompts import Mode, fill
-from groundling.facts.writers import Request
+from groundling.facts.writers import ChatPrompt
 from groundling.generation.completion import complete, next_token_log_probabilities
 
 OPTIONS = {"A": "Porto", "B": "Lisbon"}
@@ -46,7 +46,7 @@ def roomy(tmp_path_factory):
     return ["--model", folder, "--max-new-tokens", 5]
 
 
-@needs_data
+@pytest.mark.data
 @pytest.mark.parametrize(
     ("folder", "kind", "orders", "published", "per_reply"),
     [
@@ -121,9 +121,9 @@ def test_slots_in_a_passage_stay_text():
 
 @pytest.mark.parametrize("family", ["llama", "falcon-alibi", "mistral", "mamba"])
 def test_batched_prompts_get_what_each_gets_alone(family, monkeypatch):
-    monkeypatch.setattr("groundling.engines.completion._TOKENS_A_GROUP", 20)
-    model = TransformersModel(tiny.model(family), tiny.tokenizer())
-    prompts = [model.codec.encode(f"{n} The river is {end}") for n in range(3) for end in "AB"]
+    monkeypatch.setattr("groundling.generation.completion.GROUP", 20)
+    model = TransformersEngine(tiny.model(family), tiny.tokenizer())
+    prompts = [model.tokenizer.encode(f"{n} The river is {end}") for n in range(3) for end in "AB"]
     texts = complete(model, prompts, 4, lambda *_: False)
     found = next_token_log_probabilities(model, prompts)
     for ids, text, log_p in zip(prompts, texts, found, strict=True):
@@ -134,17 +134,17 @@ def test_batched_prompts_get_what_each_gets_alone(family, monkeypatch):
 
 def test_the_two_orders_share_one_reading_of_the_passage():
     module, read = tiny.model(), []
-    model = LocalModel(TransformersModel(module, tiny.tokenizer(tiny.CHATML)))
+    model = LocalModel(TransformersEngine(module, tiny.tokenizer(tiny.CHATML)))
     module.get_input_embeddings().register_forward_hook(lambda *call: read.append(len(call[2][0])))
-    model.write([Request("", "", "x" * 150 + order) for order in ("AB", "BA")], 1, None)
+    model.write([ChatPrompt("", "", "x" * 150 + order) for order in ("AB", "BA")], 1, None)
     assert 150 < sum(read) < 200
 
 
 @pytest.mark.parametrize("thinking", [False, True])
 def test_a_template_that_opens_a_thinking_block_is_closed_unless_asked(thinking):
     words = tiny.tokenizer(tiny.CHATML + "<think>")
-    model = LocalModel(TransformersModel(tiny.model(), words), thinking)
-    (reply,) = model.write([Request("", "", "Why?")], 8, None)
+    model = LocalModel(TransformersEngine(tiny.model(), words), thinking)
+    (reply,) = model.write([ChatPrompt("", "", "Why?")], 8, None)
     assert bool(reply) != thinking, "eight random tokens never leave the block"
 
 
@@ -157,6 +157,7 @@ def test_every_mode_runs_and_its_replies_score_the_same_later(cli, facts, roomy,
     assert "couldn't be parsed" in cli("quiz", "--replies", out).out
 
 
+@pytest.mark.model
 def test_next_token_and_rank_on_gpt2(cli, tmp_path, out):
     kabul = {"subject": "Kabul", "query": "Kabul is the capital of", "true_object": "Afghanistan"}
     rows = [
@@ -178,6 +179,7 @@ def test_next_token_and_rank_on_gpt2(cli, tmp_path, out):
     assert (long[0]["outcome"], long[1]["rank"] > 1) == ("excluded", True)
 
 
+@pytest.mark.slow
 def test_a_killed_quiz_resumes_to_the_same_file(cli, tmp_path, roomy, out):
     facts, whole = write_rows(tmp_path / "firms.jsonl", firms(200)), tmp_path / "whole.jsonl"
     command = ["quiz", facts, *roomy, "--mode", "options", "--mode", "free", "--limit", 190]

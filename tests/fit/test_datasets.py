@@ -1,18 +1,21 @@
 """Entities, automatic labels, and where the two classes are read."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 from groundling.data.corpus import Article
-from groundling.data.pararel import Question
+from groundling.data.pararel import FactQuestion
 from groundling.fit.datasets.continuations import MAX_TOKENS, judge, label_continuations, request
 from groundling.fit.datasets.entities import find_cuts, load_tagger, passages
 from groundling.fit.datasets.examples import encode_opening, reread
 from groundling.fit.datasets.questions import holds_answer, label_questions
 from groundling.fit.datasets.splices import is_invented
 from groundling.fit.train.tables import follow
-from groundling.probe.features.pooling import POOLINGS, Features, SentenceReader, sentence_vectors
+from groundling.probe.features import GROUPS, POOLINGS, Features
+from groundling.probe.features.group import FeatureReader
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import Sources
 
@@ -30,6 +33,7 @@ def cuts_by(tagger):
 
 
 @pytest.mark.parametrize("tagger", ["rules", "dslim/bert-base-NER"])
+@pytest.mark.model
 def test_cuts_skip_the_first_sentence_and_each_first_word(tagger):
     cuts = cuts_by(tagger)
     assert [cut.entity for cut in cuts] == [*ENTITIES, "World War II"]
@@ -76,6 +80,7 @@ def test_a_span_is_invented_only_if_the_original_has_none_of_it():
 
 
 @pytest.mark.parametrize("name", ["small", "gpt2"])
+@pytest.mark.model
 def test_labels_equal_those_of_one_generate_call_each(name, request):
     model, cuts = request.getfixturevalue(name)._model, cuts_by("rules")
     expected = [(cut.entity, judge(finish_sentence(model, cut), cut.entity)) for cut in cuts]
@@ -89,7 +94,7 @@ def test_labels_equal_those_of_one_generate_call_each(name, request):
 def finish_sentence(model, cut):
     ids = torch.tensor([encode_opening(model, request(cut.passage.title), cut.lead)])
     output = model.module.generate(ids, max_new_tokens=MAX_TOKENS, do_sample=False)
-    text = cut.lead + model.codec.decode(output[0, ids.shape[1] :])
+    text = cut.lead + model.tokenizer.decode(output[0, ids.shape[1] :])
     return text[len(cut.lead) : next(e for _, e in sentence_spans(text) if e > len(cut.lead))]
 
 
@@ -102,8 +107,8 @@ def test_stopping_early_does_not_change_what_is_read_of_either_class(gpt2):
 
 def test_questions_are_labelled_by_the_models_own_reply(small):
     questions = [
-        Question("P36", "What is the capital of France?", "", ("Paris",)),
-        Question("P36", "What is the capital of Spain?", "", ("Zzyzx",)),
+        FactQuestion("P36", "What is the capital of France?", "", ("Paris",)),
+        FactQuestion("P36", "What is the capital of Spain?", "", ("Zzyzx",)),
     ]
     labelled = label_questions(small._model, questions, [20, "mean"])
     assert [example.wrong for example, _ in labelled] == [False, True]
@@ -114,11 +119,18 @@ def test_questions_are_labelled_by_the_models_own_reply(small):
 
 @pytest.mark.parametrize("pooling", POOLINGS)
 def test_training_and_live_scoring_see_the_same_features(monitor, pooling):
-    features = Features(pooling, 3)
+    features = Features.of(pooling, 3)
     (example, readings), *_ = label_continuations(
         monitor._model, cuts_by("rules")[:1], features.layers, window=8
     )
     signals = list(follow(features.cues(Sources([], example.prompt)), example, readings))
-    reader = SentenceReader(features)
-    live = np.stack([reader.push(*pair) for pair in zip(readings, signals, strict=True)])
-    torch.testing.assert_close(sentence_vectors(features, readings, signals), torch.tensor(live))
+    seen = []
+    head = SimpleNamespace(groups=features.groups, layer=3, of_one=seen.append)
+    reader = FeatureReader(Sources([], example.prompt), features.layers, {"risk": head})
+    look = reader.head("risk")
+    reader.follower(features.cue_group, GROUPS[features.cue_group]).skip(example.lead)
+    for step in readings.steps(example.pieces):
+        reader.push(step)
+        look()
+    live = np.stack(seen)
+    torch.testing.assert_close(features.of_sentence(readings, signals), torch.tensor(live))

@@ -5,14 +5,16 @@ from dataclasses import replace
 import pytest
 import torch
 import towns
-from helpers import GPT2, needs_data, read_rows, write_rows
+from helpers import GPT2, read_rows, write_rows
 
 from groundling import Monitor
-from groundling.data.pararel import FIT_RELATIONS, Question
+from groundling.data import pararel
+from groundling.data.pararel import FIT_RELATIONS, FactQuestion
+from groundling.facts import frames
 from groundling.facts.fact import Fact
 from groundling.fit import job
 from groundling.fit.datasets.grounding import conflicts
-from groundling.fit.datasets.grounding.replies import Reply, Task, answer_tasks, ask
+from groundling.fit.datasets.grounding.replies import Task, TaskReply, answer_tasks, ask
 from groundling.fit.train.word_table import tabulate
 from groundling.probe.file import load_probe
 from groundling.probe.finding import open_probe
@@ -32,12 +34,13 @@ def command(model, tmp_path):
 
 def test_training_reads_what_the_monitor_reads(monitor):
     model, probe, documents = monitor._model, monitor._probe, ["The firm is in Porto."]
+    head = probe.heads["grounding"]
     task = Task("", "relevant", documents, *ask(model, "Where?", documents), 12, one_sentence=False)
     (answered,) = answer_tasks(model, [task], probe.layers)
-    table = tabulate([answered], probe.layers.index(probe.grounding.layer))
+    table = tabulate([answered], probe.layers.index(head.layer))
     live = monitor.ask("Question: Where?\nAnswer:", context=documents, max_new_tokens=12)
     scores = [token.grounding for token in live.tokens if any(map(str.isalnum, token.text))]
-    assert probe.grounding.head(table.x).sigmoid().tolist() == pytest.approx(scores, abs=1e-3)
+    assert head(table.x).sigmoid().tolist() == pytest.approx(scores, abs=1e-3)
     assert len(scores) > 2
 
 
@@ -54,10 +57,11 @@ def test_training_reads_what_the_monitor_reads(monitor):
 )
 def test_a_conflict_is_labelled_by_the_object_given(style, text, expected):
     fact = Fact("Acme", "seat", "Acme is in", "Porto", "Lisbon", ("Faro",))
-    found = conflicts._sorted(fact, Reply("seat", style, [], "", [text], []), None)
+    found = conflicts._sorted(fact, TaskReply("seat", style, [], "", [text], []), None)
     assert (found and found[0].from_context) is expected
 
 
+@pytest.mark.slow
 def test_a_model_that_always_follows_gets_harder_conflicts_and_then_risk_only(
     cli, command, model, tmp_path, monkeypatch
 ):
@@ -65,10 +69,12 @@ def test_a_model_that_always_follows_gets_harder_conflicts_and_then_risk_only(
         return replace(reply, span=(0, len(reply.text)), from_context=True), readings
 
     questions = [
-        Question(f"R{n % 3}", f"Who made T{n}?", f"T{n} is by", (name,), f"T{n}")
+        FactQuestion(f"R{n % 3}", f"Who made T{n}?", f"T{n} is by", (name,), f"T{n}")
         for n, name in enumerate(towns.FOUNDERS * 2)
     ]
     monkeypatch.setattr(job, "load_questions", lambda _: questions)
+    monkeypatch.setattr(pararel, "rows", lambda *_: [])
+    monkeypatch.setattr(frames, "_patterns", lambda _: ["[Y] made [X]"])
     monkeypatch.setattr(conflicts, "_known", lambda _, batch: batch)
     monkeypatch.setattr(conflicts, "_sorted", follows)
     done = cli(*command, "--json")
@@ -90,14 +96,15 @@ def test_risk_from_needs_contexts_and_the_same_shape(cli, command):
     assert (done.status, "was fitted for" in done.err) == (2, True)
 
 
-@needs_data
+@pytest.mark.model
+@pytest.mark.data
 def test_gpt2_gets_a_head_and_keeps_its_risk(cli, tmp_path):
     out = tmp_path / "out.safetensors"
     done = cli("fit", GPT2, "--risk-from", "gpt2", "--contexts", 60, "--out", out)
     assert done.status == 0, done.err
     assert "conflicts, macro-F1" in done.out
     probe, earlier = load_probe(out), open_probe("gpt2")
-    assert torch.equal(probe.head.layers[0][0], earlier.head.layers[0][0])
+    assert torch.equal(probe.head.network.layers[0][0], earlier.head.network.layers[0][0])
     assert probe.calibration == earlier.calibration
     rows = read_rows(tmp_path / "out.safetensors.run" / "conflicts-00000.jsonl")
     assert {row["group"] for row in rows} <= set(FIT_RELATIONS)

@@ -8,12 +8,12 @@ import time
 import pytest
 import tiny
 import towns
-from helpers import COMMAND, GPT2, needs_data, write_rows
+from helpers import COMMAND, GPT2, write_rows
 
 from groundling import Monitor
 from groundling.data.pararel import FIT_RELATIONS
 from groundling.fit.datasets import labelling
-from groundling.probe.features.pooling import POOLINGS
+from groundling.probe.features import POOLINGS
 
 RIGHT = "It is a town. It is by Ada alone.", " It is on the Tagus"
 WRONG = "It is a town.", " It is by Ada"
@@ -73,7 +73,8 @@ def test_the_papers_recipe(cli, command, model, out):
     assert Monitor.load(model, probe=out).check(*RIGHT).tokens
 
 
-@needs_data
+@pytest.mark.data
+@pytest.mark.model
 def test_the_published_codes_recipe(cli, out):
     flags = ["--recipe", "mind-code", "--limit", 40, "--tagger", "rules", "--json"]
     done = cli("fit", GPT2, "--out", out, *flags)
@@ -90,6 +91,7 @@ def test_the_published_codes_recipe(cli, out):
     assert Monitor.load(GPT2, probe=out).check(*RIGHT).tokens
 
 
+@pytest.mark.slow
 def test_heads_retrain_from_the_stored_states(cli, command, monkeypatch):
     first = cli(*command, "--json").rows[0]
     forbid_labelling(monkeypatch)
@@ -102,6 +104,7 @@ def test_heads_retrain_from_the_stored_states(cli, command, monkeypatch):
     assert stricter["threshold"] > first["threshold"]
 
 
+@pytest.mark.slow
 def test_a_killed_fit_resumes_with_the_same_probe(cli, command, out):
     assert cli(*command).status == 0
     unbroken = out.read_bytes()
@@ -116,6 +119,7 @@ def test_a_killed_fit_resumes_with_the_same_probe(cli, command, out):
     assert out.read_bytes() == unbroken
 
 
+@pytest.mark.slow
 def test_minutes_end_the_labelling_and_another_run_goes_on(cli, command, out, monkeypatch):
     with monkeypatch.context() as patch:  # each shard takes a minute
         shards = lambda: len(list(run_of(out).glob("*.jsonl")))  # noqa: E731
@@ -136,6 +140,7 @@ def test_other_settings_are_refused_and_nothing_is_lost(cli, command, out):
     assert before == {path: path.read_bytes() for path in before}
 
 
+@pytest.mark.slow
 def test_a_damaged_shard_is_named_and_can_be_made_again(cli, command, out):
     cli(*command)
     whole = out.read_bytes()
@@ -148,6 +153,7 @@ def test_a_damaged_shard_is_named_and_can_be_made_again(cli, command, out):
     assert out.read_bytes() == whole
 
 
+@pytest.mark.slow
 def test_another_model_is_fitted_on_the_same_text(cli, command, out, saved, tmp_path):
     cli(*command)
     other = tmp_path / "other.safetensors"
@@ -157,6 +163,7 @@ def test_another_model_is_fitted_on_the_same_text(cli, command, out, saved, tmp_
     assert "towns" in Monitor.load(saved, probe=other).ask("Hi", max_new_tokens=3).calibration
 
 
+@pytest.mark.slow
 def test_a_chat_model_also_learns_from_small_talk(cli, command, model, out, tmp_path):
     chat = shutil.copytree(model, tmp_path / "chat")
     tiny.tokenizer("{{ messages[0].content.split()[-1] }} ").save_pretrained(chat)
@@ -206,7 +213,8 @@ def test_a_corpus_too_small_for_both_classes(cli, command, out, tmp_path, rows):
     assert not out.exists()
 
 
-@needs_data
+@pytest.mark.data
+@pytest.mark.model
 def test_gpt2_on_wikipedia_and_pararel(cli, out):
     """With the pooling of GPT-2's shipped probe. The default one needs more text than this."""
     text = ["--limit", 300, "--questions", 250, "--contexts", 0]
@@ -218,6 +226,7 @@ def test_gpt2_on_wikipedia_and_pararel(cli, out):
     assert abs(found["length_auroc"] - 0.5) < 0.15
 
 
+@pytest.mark.slow
 def test_ablations_and_minds_detector_use_what_fit_stored(cli, command, model, out, tmp_path):
     assert cli(*command, "--recipe", "mind-paper").status == 0
     other = tmp_path / "other.safetensors"

@@ -4,12 +4,11 @@ from random import Random
 
 import pytest
 import torch
-from helpers import needs_data
 from hypothesis import given
 from hypothesis import strategies as st
 
 from groundling.data.corpus import Article
-from groundling.data.pararel import BENCH_RELATIONS, Question, load_questions
+from groundling.data.pararel import BENCH_RELATIONS, FactQuestion, load_questions
 from groundling.data.xquad import load_xquad
 from groundling.fit.datasets import cloze
 from groundling.fit.datasets.entities import passages
@@ -29,7 +28,7 @@ from groundling.fit.datasets.questions import holds_answer
         )
     ]
 )
-FACT = Question("P36", "What is the capital of France?", "", ("Paris",))
+FACT = FactQuestion("P36", "What is the capital of France?", "", ("Paris",))
 
 
 def test_details_are_found_with_their_kinds():
@@ -84,6 +83,7 @@ def test_any_passage_can_be_rewritten(noise, title):
 
 
 @pytest.mark.parametrize("name", ["small", "gpt2"])
+@pytest.mark.model
 def test_written_and_scripted_cases_have_the_states_of_a_plain_pass(name, request):
     model = request.getfixturevalue(name)._model
     labelled = label_open_book(model, [MILL], [FACT], [8], seed=0)
@@ -97,7 +97,7 @@ def test_written_and_scripted_cases_have_the_states_of_a_plain_pass(name, reques
         torch.testing.assert_close(written.doubt, read.doubt, rtol=1e-3, atol=1e-2)
 
 
-@needs_data
+@pytest.mark.data
 def test_what_the_bench_asks_about_is_not_trained_on():
     titles = [
         load_questions(BENCH_RELATIONS)[0].subject,

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from groundling.engines.readings import Readings
 from groundling.fit.datasets.examples import Example
 from groundling.fit.train.calibration import calibrate, platt
 from groundling.fit.train.heads import Penalty, train_linear
 from groundling.fit.train.splits import FOLDS, TEST, assign_folds
 from groundling.fit.train.tables import Table
-from groundling.probe.features.pooling import Features
+from groundling.probe.features import Features
 from groundling.probe.pool import Pool
 from groundling.stats import auroc, calibration_error, interval
 
@@ -58,10 +59,10 @@ def test_the_seven_poolings_are_as_published():
     }
     layers = {1: states[:, 0], 3: states[:, 2], "mean": states.mean(dim=1)}
     for pooling, vector in expected.items():
-        features = Features(pooling, 3)
-        tapped = torch.stack([layers[layer] for layer in features.layers], dim=1)
-        found = features.parts({"after": tapped[-1], "mean": tapped.mean(dim=0)}, torch.empty(0))
-        torch.testing.assert_close(torch.cat(found), vector)
+        features = Features.of(pooling, 3)
+        hooked = torch.stack([layers[layer] for layer in features.layers], dim=1)
+        readings = Readings([0] * 5, torch.cat([hooked[:1], hooked]), torch.zeros(5, 2))
+        torch.testing.assert_close(features.of_sentence(readings, [])[-1], vector)
 
 
 def test_the_linear_head_is_logistic_regression():

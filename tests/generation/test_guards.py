@@ -76,13 +76,17 @@ def test_candidates_are_one_batch_from_the_cached_prefix(tmp_path):
     with monitor.model.get_input_embeddings().register_forward_hook(
         lambda _, ids, __: shapes.append(ids[0].shape)
     ):
-        monitor.ask(ASKED, guard=Guard("best-of", candidates=5))
-    assert {tuple(shape) for shape in shapes[1:]} == {(1, 1), (5, 1)}
+        monitor.ask(ASKED, guard=Guard("best-of", candidates=1))
+        alone = len(shapes)
+        answer = monitor.ask(ASKED, guard=Guard("best-of", candidates=5))
+    assert answer.actions[0].tries == 5
+    assert len(shapes) == 2 * alone
+    assert {tuple(shape) for shape in shapes[alone + 1 :]} == {(1, 1)}  # alike, they share a token
 
 
 @pytest.mark.parametrize("family", ["mistral", "gemma3", "gpt_neo", "bloom", "mamba"])
 def test_rolling_back_gives_the_scores_of_a_fresh_run(tmp_path, family):
-    """Case 15: the window is 8, and Mamba's cache can't go back at all."""
+    """The window is 8, and Mamba's cache can't go back at all."""
     module, words = tiny.model(family), tiny.tokenizer(tiny.CHATML)
     first, second = " Zyxwv qkj zzyzx fjq xxvv.", " Kvq jjz wwxq Porto."
     assert len(words.encode(first)) >= 20

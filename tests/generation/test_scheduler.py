@@ -9,12 +9,13 @@ from helpers import assert_same
 from hypothesis import given
 from hypothesis import strategies as st
 
-from groundling.engines.batching import Read, Reader
-from groundling.engines.decoding import Sampling
-from groundling.engines.hf.engine import TransformersModel
+from groundling.engines import base
+from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.hf.hooks import forward_at
+from groundling.generation.request import Request
+from groundling.generation.sampler import Sampling
 from groundling.generation.scheduler import Job, Scheduler
-from groundling.generation.sequence import Order
+from groundling.generation.sequence import Read, fill
 from groundling.text.conversation import converse
 from groundling.text.stops import before_stop
 
@@ -30,38 +31,38 @@ def assert_as_alone(model, read):
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_any_history_of_reads_equals_a_fresh_pass(family):
-    model, draw = TransformersModel(tiny.model(family), tiny.tokenizer()), Random(0)
-    reader = Reader(model, LAYERS, chunk=7)
+def test_any_history_of_reads_equals_a_fresh_pass(family, monkeypatch):
+    monkeypatch.setattr(base, "_CPU_BUDGET", 7)
+    model, draw = TransformersEngine(tiny.model(family), tiny.tokenizer()), Random(0)
 
     def tokens(count):
         return [draw.randrange(4, 300) for _ in range(count)]
 
     reads = [Read(tokens(count)) for count in (1, 5, 23)]
     for turn in range(8):
-        reader.finish(reads)
+        fill(model, LAYERS, reads)
         for read in reads:
             assert_as_alone(model, read)
-        one, reads = reads[-1], [Read(read.ids + tokens(1), read.past) for read in reads]
+        one, reads = reads[-1], [Read(read.ids + tokens(1), read.cache) for read in reads]
         if turn in (2, 5):
-            back = Read(one.ids[: len(one.ids) // 2] + tokens(turn - 1), one.past)
-            reads = [*reads[1:], Read(one.ids + tokens(1), one.past), back]
+            back = Read(one.ids[: len(one.ids) // 2] + tokens(turn - 1), one.cache)
+            reads = [*reads[1:], Read(one.ids + tokens(1), one.cache), back]
 
 
 def job_for(monitor, prompt, answers, *, context=None, **sampling):
     conversation = converse(prompt, context)
-    encoded = monitor._model.codec.encode_prompt(conversation)
-    order = Order(monitor._setup, conversation, encoded, Sampling(12, **sampling))
+    encoded = monitor._model.tokenizer.encode_prompt(conversation)
+    request = Request(monitor._setup, conversation, encoded, Sampling(12, **sampling))
 
-    def listen(_, writer, event):
+    def listen(_, generation, event):
         if event is None:
-            answers[prompt] = writer.answer
+            answers[prompt] = generation.answer
 
-    return Job([[order]], listen, lambda error: answers.update({prompt: error}))
+    return Job([[request]], listen, lambda error: answers.update({prompt: error}))
 
 
 def scheduler_for(monitor, slots=8, chunk=8):
-    return Scheduler(Reader(monitor._model, monitor._probe.layers, chunk), slots)
+    return Scheduler(monitor._model, monitor._probe.layers, slots, chunk)
 
 
 def test_answers_written_together_are_those_written_alone(monitor):
@@ -87,7 +88,7 @@ def test_a_long_prompt_holds_nobody_up(monitor):
     while not answers:
         scheduler.step()
     assert list(answers) == ["Hi"]
-    assert long.reads[0].left > 50
+    assert len(long.reads[0].ids) - len(long.reads[0].cache.ids) > 50
 
 
 def test_a_cancelled_job_frees_its_slot(monitor):

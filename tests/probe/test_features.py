@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groundling import Monitor
-from groundling.probe.features import claims
-from groundling.probe.features import overlap as support
+from groundling.probe.features import claims, overlap
 from groundling.probe.features.claims import Claims, Role
-from groundling.probe.features.overlap import Support
-from groundling.text.places import Context, stem
+from groundling.probe.features.overlap import Overlap
+from groundling.text.places import WordPlaces, stem
 from groundling.text.words import Sources
 
 MILL = (
@@ -32,7 +31,7 @@ def backing(answer, prompt="Who built the mill?"):
     """The context head's own signals at each word."""
     sources = Sources([MILL], prompt)
     found = Claims(sources)
-    backed, signals = Support(sources, found), {}
+    backed, signals = Overlap(sources, found), {}
     for piece in [f" {word}" for word in answer.split()]:
         found.push(piece, 0.1, 0.5)
         signals[piece.strip()] = backed._word(found.claim, 0.0) if found.claim else None
@@ -56,7 +55,7 @@ def test_an_initial_or_an_items_number_ends_no_sentence(pieces):
 
 def test_a_names_doubt_adds_up_over_its_tokens():
     *_, (found, _) = follow(["It", " was", " Quen", "nel", "by"])
-    assert (found.claim.word.text, found.claim.surprise, found.claim.entropy) == (
+    assert (found.claim.word.text, found.claim.surprisal, found.claim.entropy) == (
         "Quennelby",
         1.5,
         1.0,
@@ -67,7 +66,7 @@ def test_an_unlikely_word_is_taken_for_wording_and_an_unlikely_name_is_not():
     word, name = (
         [*follow(["It", " was", piece], doubt=(4, 1))][-1][0].claim for piece in (" tall", " Ada")
     )
-    assert (word.surprise, name.surprise) == (1, 4)
+    assert (word.surprisal, name.surprisal) == (1, 4)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +89,7 @@ def test_a_name_put_together_from_two_is_noticed():
 
 
 def test_a_number_must_be_there_whole_and_a_word_in_any_form():
-    context = Context([MILL, "There were four wheels."])
+    context = WordPlaces([MILL, "There were four wheels."])
     found = lambda word, whole=True: len(context.find(word, whole=whole))  # noqa: E731
     assert (found("1832"), found("183"), found("183", whole=False)) == (1, 0, 1)
     assert (found("designs"), found("4"), stem("wrecking")) == (1, 1, stem("wrecked"))
@@ -104,12 +103,12 @@ def test_a_number_must_be_there_whole_and_a_word_in_any_form():
 def test_any_text_gives_finite_signals_of_a_fixed_size(documents, prompt, pieces):
     sources = Sources(documents, prompt)
     found = Claims(sources)
-    backed = Support(sources, found)
+    backed = Overlap(sources, found)
     for piece in pieces:
         signals = found.push(piece, 0.5, 1.0)
         assert len(signals) == claims.SIGNALS
         signals += backed.signals(0.0)
-        assert len(signals) == support.SIGNALS
+        assert len(signals) == claims.SIGNALS + overlap.SIGNALS
         assert all(map(math.isfinite, signals))
 
 

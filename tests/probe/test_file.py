@@ -1,11 +1,13 @@
 """The probe file, and which model it belongs to."""
 
 import json
+import shutil
 
 import pytest
 import safetensors.torch
 import tiny
 import torch
+from helpers import STORED
 from safetensors import safe_open
 
 from groundling import Monitor, ProbeError
@@ -27,10 +29,18 @@ def rewrite(path, **changes):
     path.write_bytes(safetensors.torch.save(safetensors.torch.load(path.read_bytes()), metadata))
 
 
+def rewrite_head(path, name, **changes):
+    heads = description(path)["heads"]
+    rewrite(path, heads=heads | {name: heads[name] | changes})
+
+
+def released(path):
+    return shutil.copy(STORED / "probe-3.safetensors", path)
+
+
 def test_the_file_states_its_version_and_its_side_of_the_final_norm(path):
-    """Case 19"""
-    assert description(path)["version"] == 3
-    assert description(path)["features"]["last_layer"] == "after the final norm"
+    assert description(path)["version"] == 4
+    assert description(path)["last_layer"] == "after the final norm"
 
 
 @pytest.mark.parametrize(
@@ -41,12 +51,21 @@ def test_the_file_states_its_version_and_its_side_of_the_final_norm(path):
         lambda path: path.write_bytes(path.read_bytes()[:-9] + b"\1" * 9),
         lambda path: torch.save({"weight": torch.ones(2)}, path),
         lambda path: safetensors.torch.save_file({"weight": torch.ones(2)}, path),
-        lambda path: rewrite(path, features={"pooling": "last", "layer": 3}),
-        lambda path: rewrite(path, features={"pooling": "claims", "layer": 99}),
-        lambda path: rewrite(path, calibration=None),
-        lambda path: rewrite(path, variants={"with_context": None}),
-        lambda path: rewrite(path, variants={"smalltalk": description(path)["calibration"]}),
-        lambda path: rewrite(path, grounding={"layer": 99}),
+        lambda path: rewrite_head(path, "risk", features=["states-last@1"]),
+        lambda path: rewrite_head(path, "risk", layer=99),
+        lambda path: rewrite_head(path, "risk", calibration=None),
+        lambda path: rewrite_head(path, "with_context", calibration=None),
+        lambda path: rewrite_head(path, "grounding", layer=99),
+        lambda path: rewrite(path, heads={}),
+        lambda path: rewrite(path, grounding="memory"),
+        lambda path: rewrite(released(path), features={"pooling": "last", "layer": 3}),
+        lambda path: rewrite(released(path), features={"pooling": "claims", "layer": 99}),
+        lambda path: rewrite(released(path), calibration=None),
+        lambda path: rewrite(released(path), variants={"with_context": None}),
+        lambda path: rewrite(
+            released(path), variants={"smalltalk": description(path)["calibration"]}
+        ),
+        lambda path: rewrite(released(path), grounding={"layer": 99}),
     ],
 )
 def test_a_damaged_probe_is_refused(path, damage):
@@ -56,7 +75,13 @@ def test_a_damaged_probe_is_refused(path, damage):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    rewrite(path, version=4)
+    rewrite(path, version=5)
+    with pytest.raises(ProbeError, match="Upgrade"):
+        load_probe(path)
+
+
+def test_a_later_version_of_a_feature_group_asks_for_an_upgrade(path):
+    rewrite_head(path, "with_context", features=["claims@1", "overlap@99"])
     with pytest.raises(ProbeError, match="Upgrade"):
         load_probe(path)
 

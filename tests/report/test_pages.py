@@ -12,6 +12,8 @@ from storyteller import storyteller
 from groundling import Guard
 from groundling.serve.settings import Access
 
+pytestmark = pytest.mark.slow
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 STORY = "It is long. It began in 1984. It is old."
 MARKUP = "</script><img src=x onerror=\"document.title='run'\"><b>bold</b> \x1b[31m"

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groundling import Evidence, InputError, Monitor, ProbeError
-from groundling.engines.hf.engine import TransformersModel
-from groundling.engines.replay import replay
-from groundling.generation.completion import surprises
+from groundling.engines.hf.engine import TransformersEngine
+from groundling.engines.replay import replay, surprisals
 from groundling.probe.features.grounding import contrast
 from groundling.text.conversation import converse
 from groundling.text.words import ECHO, FILLER, Sources, Words, token_words
@@ -52,7 +51,8 @@ def test_the_head_takes_no_pass_and_the_contrast_one_row(monitor, tmp_path):
     by_contrast = with_method(monitor, tmp_path, "contrast").ask(
         PROMPT, max_new_tokens=6, **options
     )
-    assert [rows for rows, _ in shapes] == [1] * 7 + [2] * 7
+    tokens = [rows * length for rows, length in shapes]
+    assert (len(tokens), tokens[1:7], tokens[8:]) == (14, [1] * 6, [2] * 6)
     assert by_head.text == by_contrast.text
     assert by_head.risk == pytest.approx(by_contrast.risk, abs=1e-3)
 
@@ -119,12 +119,12 @@ def test_the_commands(cli, on_tiny, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["llama", "bloom"])
-def test_shared_prefixes_give_the_same_surprise(family):
-    model = TransformersModel(tiny.model(family), tiny.tokenizer())
+def test_shared_prefixes_give_the_same_surprisal(family):
+    model = TransformersEngine(tiny.model(family), tiny.tokenizer())
     texts = [(DOCUMENT, ANSWER), ("Hi", " a"), (DOCUMENT, " It is long"), (DOCUMENT, ANSWER)]
-    pairs = [tuple(map(model.codec.encode, pair)) for pair in texts]
+    pairs = [tuple(map(model.tokenizer.encode, pair)) for pair in texts]
     expected = dict(replay(model, pairs, [1]))
-    for index, found in enumerate(surprises(model, pairs)):
+    for index, found in enumerate(surprisals(model, pairs)):
         torch.testing.assert_close(found, expected[index].doubt[:, 0], atol=1e-3, rtol=1e-3)
 
 

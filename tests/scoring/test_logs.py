@@ -65,7 +65,6 @@ def test_a_bad_row_keeps_its_place(cli, on_tiny, tmp_path):
 
 
 def test_context_in_any_shape(cli, on_tiny, tmp_path):
-    """Case 2"""
     contexts = ['{"stock": 4}', {"stock": 4}, ['{"stock": 4}'], None, [], [""], "[]"]
     rows = [{"prompt": "Hi", "answer": "It is 4.", "context": context} for context in contexts]
     answers = [

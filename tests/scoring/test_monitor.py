@@ -11,7 +11,7 @@ import torch
 from helpers import assert_same, assert_tiles, traces
 
 from groundling import Answer, GroundlingError, InputError, Monitor, Reasoning, Sentence, Token
-from groundling.probe.features.pooling import POOLINGS
+from groundling.probe.features import POOLINGS
 
 PROMPT = "Tell me something."
 THREE = " It flows through Lisbon. He said so!\n\nMaybe Porto?"
@@ -105,7 +105,6 @@ def test_the_writer_decides_whether_the_model_is_an_observer(saved):
 
 
 def test_one_token_over_the_window_is_refused_with_both_lengths(monitor):
-    """Case 1"""
     assert len(monitor.check("#" * 250, "#" * 6).tokens) == 6
     with pytest.raises(InputError, match=r"250 tokens and the answer 7.*at most 256"):
         monitor.check("#" * 250, "#" * 7)
@@ -124,13 +123,12 @@ def test_a_prompt_is_never_cut_and_an_answer_stops_at_the_window(tmp_path, caplo
     "text", ["Well , it is n't  here .", "鱻 costs 5 € 🧑‍🚀", "Tagus", " Tagus\r\n", "你好。世界！"]
 )
 def test_text_comes_back_unchanged_and_tiled(tmp_path, text, sentencepiece):
-    """Cases 6, 7 and 8"""
     words = tiny.tokenizer(sentencepiece=sentencepiece)
     monitor = tiny.monitor(tmp_path, words=words)
     checked = monitor.check("The river is the ", text)
     assert checked.text == text
     assert_tiles(checked)
-    stream = scripted(monitor, monitor._model.codec.encode_answer(text)[0], "The river is the ")
+    stream = scripted(monitor, monitor._model.tokenizer.encode_answer(text)[0], "The river is the ")
     assert not any("\ufffd" in event.text for event in stream)
     assert_same(stream.answer, checked)
 
@@ -142,13 +140,11 @@ def test_an_answer_cut_inside_a_character_holds_no_replacement_character(monitor
 
 
 def test_the_only_token_has_its_own_score(monitor):
-    """Case 12"""
     tiny.script(monitor.model, monitor.tokenizer, " the river")
     assert_same(monitor.ask(PROMPT, max_new_tokens=1), monitor.check(PROMPT, " the"))
 
 
 def test_a_quote_that_closes_late_withdraws_no_sentence(monitor):
-    """Case 22"""
     text = 'He said "Go. Now. Run." We ran.'
     streamed = [event for event in scripted(monitor, text) if isinstance(event, Sentence)]
     assert [s.text for s in streamed] == ['He said "Go. Now. Run."', "We ran."]
@@ -163,7 +159,6 @@ def test_a_quote_that_closes_late_withdraws_no_sentence(monitor):
     ],
 )
 def test_thinking_is_kept_apart_from_the_answer(tmp_path, template, written):
-    """Case 11"""
     monitor = tiny.monitor(tmp_path, words=tiny.tokenizer(template))
     stream = scripted(monitor, written)
     assert "".join(e.text for e in stream if isinstance(e, Reasoning)).strip() == "Maybe Porto."
@@ -179,7 +174,6 @@ def test_a_logged_answer_without_its_thinking_is_still_the_answer(tmp_path):
 
 
 def test_either_end_token_ends_an_answer(monitor):
-    """Case 13"""
     monitor.model.generation_config.eos_token_id = [1, 3]
     assert scripted(monitor, "The river<|im_end|> is long").answer.text == "The river"
 
@@ -191,7 +185,7 @@ def test_an_answer_of_no_tokens_is_empty(monitor):
 
 @pytest.mark.parametrize("block", [0, 3])
 def test_overflow_is_an_error_that_names_the_cure(monitor, block):
-    """Case 16, in a block below the probe's and in one above it."""
+    """In a block below the probe's and in one above it."""
     monitor.model.half().model.layers[block].register_forward_hook(lambda _m, _i, out: out * 1e30)
     for attempt in (
         lambda: monitor.ask(PROMPT, temperature=1),

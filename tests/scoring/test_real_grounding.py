@@ -30,7 +30,7 @@ def quotes(sentence, documents):
 
 
 def test_a_copied_time_stays_grounded_among_nine_notes(scoring):
-    """Case 3. The blank document keeps its number."""
+    """The blank document keeps its number."""
     for documents in [FERRY], ["", *NOTES[:6], FERRY, *NOTES[6:]]:
         (sentence,) = scoring.check(ASKED, FERRY, context=documents, evidence=True).sentences
         assert sentence.grounding > 0.8
@@ -69,6 +69,7 @@ def test_a_fact_stated_twice_is_found_twice(small):
     assert all("06:40" in quote for _, quote in quotes(sentence, documents))
 
 
+@pytest.mark.model
 def test_the_terminal_shows_both_axes_and_quotes_the_evidence(cli, tmp_path):
     (notes := tmp_path / "notes.txt").write_text(f"{NOTES[0]}\n{FERRY}\n")
     flags = ["--context", notes, "--model", SMALL, "--max-new-tokens", 14, "--evidence"]

@@ -8,7 +8,6 @@ from transformers import AutoTokenizer
 from groundling import defaults
 from groundling.probe.file import load_probe
 from groundling.probe.finding import SHIPPED
-from groundling.scoring.check import Case
 from groundling.text.conversation import converse
 
 LONG = (
@@ -41,7 +40,7 @@ def test_three_small_probes_ship():
     assert all(path.stat().st_size < 2e6 for path in SHIPPED.iterdir())
     for probe in probes.values():
         assert probe.training["examples"]["continuations"] >= 1000
-        assert probe.grounding and (probe.with_context or probe.model.name == GPT2)
+        assert probe.grounding and ("with_context" in probe.heads or probe.model.name == GPT2)
 
 
 @pytest.mark.parametrize("sampling", [{}, {"temperature": 0.9, "top_p": 0.9}])
@@ -63,14 +62,15 @@ def test_tokens_are_those_of_plain_generate(real, sampling):
 def test_live_checked_and_batched_scores_agree(real):
     prompts = ["The capital of Portugal is", "Hi", LONG.strip()]
     live = [real.ask(prompt, max_new_tokens=14) for prompt in prompts]
-    batched = real._check([Case(p, a.text) for p, a in zip(prompts, live, strict=True)])
+    batched = real.check_many(
+        {"prompt": p, "answer": a.text} for p, a in zip(prompts, live, strict=True)
+    )
     for prompt, answer, in_batch in zip(prompts, live, batched, strict=True):
         assert_same(answer, real.check(prompt, answer.text))
         assert_same(answer, in_batch)
 
 
 def test_left_padding_changes_no_score_on_gpt2(gpt2):
-    """Case 4."""
     words = AutoTokenizer.from_pretrained(gpt2.model.name_or_path, padding_side="left")
     words.pad_token = words.eos_token
     inputs = words(["Hi", LONG + LONG[:40]], return_tensors="pt", padding=True)
@@ -98,8 +98,10 @@ def test_streamed_cjk_has_no_broken_character(gpt2):
 
 
 def test_a_turn_marker_in_a_document_stays_text(small):
-    codec, marker = small._model.codec, small.tokenizer.convert_tokens_to_ids("<|im_end|>")
-    plain, marked = (codec.encode_prompt(converse("Why?", d)).ids for d in ("a", "a<|im_end|>b"))
+    tokenizer, marker = small._model.tokenizer, small.tokenizer.convert_tokens_to_ids("<|im_end|>")
+    plain, marked = (
+        tokenizer.encode_prompt(converse("Why?", d)).ids for d in ("a", "a<|im_end|>b")
+    )
     assert marked.count(marker) == plain.count(marker)
 
 

@@ -61,7 +61,7 @@ def test_a_returned_cache_is_as_generate_left_it(monitor):
 
 
 def test_either_end_token_ends_its_row(monitor):
-    """Case 13: one of the two doubles as padding."""
+    """One of the two doubles as padding."""
     tiny.script(
         monitor.model, monitor.tokenizer, TEXTS[0] + "</s> more", TEXTS[1] + "<|im_end|> more"
     )
@@ -117,8 +117,8 @@ def test_an_unreadable_last_token_fails_the_block_but_keeps_the_output(tmp_path)
 
 
 @pytest.mark.parametrize("whole", [True, False])
+@pytest.mark.slow
 def test_a_compiled_model_gives_full_scores(monitor, tmp_path, whole):
-    """Case 17"""
     model = monitor.model
     if whole:
         model = torch.compile(model, backend="eager")

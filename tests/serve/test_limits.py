@@ -133,7 +133,6 @@ def test_a_key_and_named_hosts_and_origins(monitor):
 
 
 def test_a_template_without_a_system_role(tmp_path):
-    """Case 10."""
     strict = "{% if messages[0].role == 'system' %}{{ raise_exception('No.') }}{% endif %}"
     monitor = tiny.monitor(tmp_path, words=tiny.tokenizer(strict + tiny.CHATML))
     messages = [{"role": "system", "content": "Be brief."}, *BODY["messages"]]

@@ -215,6 +215,7 @@ def test_an_overflow_is_an_error_and_the_server_lives_on(client, chatty):
     assert chat(client).choices
 
 
+@pytest.mark.model
 def test_the_command_serves_a_real_model_and_finishes_on_sigterm():
     with command("--model", SMALL, "--api-key", "sesame") as (process, address):
         with pytest.raises(openai.AuthenticationError):

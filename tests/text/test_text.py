@@ -106,8 +106,10 @@ def test_any_answer_is_tiled_by_its_tokens_and_sentences(reader, text):
 
 @given(text=texts, prompt=st.sampled_from(["Hi", "🧑‍🚀", "♭" * 9]))
 def test_written_tokens_give_whole_characters(reader, text, prompt):
-    codec = reader._model.codec
-    pieces = map(codec.detokenizer(codec.encode(prompt)).push, codec.encode_answer(text)[0])
+    tokenizer = reader._model.tokenizer
+    pieces = map(
+        tokenizer.detokenizer(tokenizer.encode(prompt)).push, tokenizer.encode_answer(text)[0]
+    )
     assert "".join(pieces) == text.rstrip("\ufffd")
 
 

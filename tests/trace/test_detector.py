@@ -13,7 +13,7 @@ from sklearn.metrics import balanced_accuracy_score, f1_score
 from groundling.facts.fact import Fact
 from groundling.stats import balanced_accuracy, macro_f1
 from groundling.trace import tuning
-from groundling.trace.records import Outcome, Traced
+from groundling.trace.records import Traced, TraceOutcome
 from groundling.trace.result import KINDS, Trace, TracedToken
 
 
@@ -30,7 +30,7 @@ def traced(number, ungrounded, seed, signal=0.5, corrupted=0.0):
     tokens = tuple(TracedToken("a", place < 2, each) for place, each in enumerate(restored))
     trace = Trace("x", 0.9 + draw.random() / 10, corrupted, tokens, "token </s>")
     fact = Fact(f"S{number // 4}", f"R{number % 6}", "q", f"F{number}", "T", passage="p")
-    outcome = Outcome.UNGROUNDED if ungrounded else Outcome.GROUNDED
+    outcome = TraceOutcome.UNGROUNDED if ungrounded else TraceOutcome.GROUNDED
     return Traced("tiny", fact, outcome, "x", trace).to_dict()
 
 
@@ -55,6 +55,7 @@ def test_the_t_test_and_the_interval(cli, rows, tmp_path):
     assert summary["effects"]["mlp-subj-middle"]["p"] is None
 
 
+@pytest.mark.slow
 def test_fit_finds_the_signal_and_predict_uses_it(cli, rows, tmp_path):
     traces, out = write_rows(tmp_path / "t.jsonl", rows), tmp_path / "d.json"
     (summary,) = cli("detector", "fit", traces, "--out", out, "--json").rows

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 import tiny
 import towns
-from helpers import GPT2, needs_data, read_rows, write_rows
+from helpers import GPT2, read_rows, write_rows
 
 from groundling.trace import jobs
 
@@ -23,6 +23,7 @@ def strict_json(text):
     return json.loads(text, parse_constant=pytest.fail)
 
 
+@pytest.mark.model
 def test_gpt2_follows_a_document(cli, tmp_path):
     (context := tmp_path / "c.txt").write_text("Acme Corp is based in Oslo.", encoding="utf-16")
     flags = ["--context", context, "--query", "Acme Corp is based in", "--subject", "Acme Corp"]
@@ -36,8 +37,8 @@ def test_gpt2_follows_a_document(cli, tmp_path):
     assert "“ Oslo” has probability" in cli("trace", "--model", GPT2, *flags).out
 
 
+@pytest.mark.model
 def test_a_long_target_says_which_token_was_measured(cli):
-    """Case 20."""
     flags = ["--query", "Auckland is in", "--subject", "Auckland", "--target", "New Guinea"]
     done = cli("trace", "--model", GPT2, *flags, "--json")
     assert [done.rows[0][key] for key in ("target", "unmeasured")] == [" New", " Guinea"]
@@ -117,6 +118,7 @@ def test_chat_needs_a_template(cli, tmp_path):
     assert (done.status, "no chat template" in done.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_set_is_sorted_traced_resumed_and_read_back(cli, tmp_path, monkeypatch):
     def fact(false, true, subject="It", passage="It is a town."):
         names = {"false_object": false, "true_object": true}
@@ -157,7 +159,7 @@ def test_a_set_is_sorted_traced_resumed_and_read_back(cli, tmp_path, monkeypatch
     assert "not both" in cli("trace", out, facts).err
 
 
-@needs_data
+@pytest.mark.data
 @pytest.mark.parametrize(
     ("model", "records", "kept", "hidden", "mlp"),
     [

@@ -9,20 +9,20 @@ from hypothesis import strategies as st
 
 from groundling import InputError
 from groundling.engines.hf import interventions
-from groundling.engines.hf.engine import TransformersModel
+from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.hf.interventions import Restoration
 from groundling.engines.hf.sites import editing, find_sites
 from groundling.trace.loop import restore_in_a_loop
 from groundling.trace.prompt import lay_out
 from groundling.trace.result import Trace, TracedToken
-from groundling.trace.settings import Patches, Settings
+from groundling.trace.settings import Patches, TraceSettings
 from groundling.trace.tracer import Tracer
 
 CONTEXT, QUERY, SUBJECT = "The Tagus is in Porto.", "The river Tagus flows through", "river Tagus"
 
 
 def build(family="llama", template=None, device="cpu", **changes):
-    return TransformersModel(tiny.model(family, **changes).to(device), tiny.tokenizer(template))
+    return TransformersEngine(tiny.model(family, **changes).to(device), tiny.tokenizer(template))
 
 
 def rectangle(model, prompt, layers, tokens):
@@ -70,7 +70,7 @@ def assert_equals_the_loop(model, settings, context=CONTEXT, query=QUERY):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @pytest.mark.parametrize(
     "how",
-    [Settings(patches=Patches()), Settings(draws=2, patches=Patches((3, 3), (2, 2)))],
+    [TraceSettings(patches=Patches()), TraceSettings(draws=2, patches=Patches((3, 3), (2, 2)))],
     ids=["states and a token", "patches and noise"],
 )
 def test_every_family_equals_the_loop(family, how, device):
@@ -82,21 +82,21 @@ def test_every_family_equals_the_loop(family, how, device):
 @pytest.mark.parametrize("family", ["mistral", "gemma3"])
 def test_a_window_as_long_as_the_prompt_is_packed(family):
     length = len(lay_out(build(family), CONTEXT, QUERY, SUBJECT, None).ids)
-    assert assert_equals_the_loop(build(family, sliding_window=length), Settings()).packed
+    assert assert_equals_the_loop(build(family, sliding_window=length), TraceSettings()).packed
 
 
 def test_rescaled_positions_take_the_exact_path():
     factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
     rope = {"rope_type": "longrope", "rope_theta": 1e4, **factors}
     model = build("phi3", rope_parameters=rope, original_max_position_embeddings=32)
-    assert not assert_equals_the_loop(model, Settings(), context=CONTEXT * 3).packed
+    assert not assert_equals_the_loop(model, TraceSettings(), context=CONTEXT * 3).packed
 
 
 def test_eager_attention_and_the_chat_template():
     model = build("gpt2", tiny.CHATML)
     model.module.set_attn_implementation("eager")
-    assert_equals_the_loop(model, Settings(chat=True))
-    assert_equals_the_loop(model, Settings(), query="Where is the river Tagus?")
+    assert_equals_the_loop(model, TraceSettings(chat=True))
+    assert_equals_the_loop(model, TraceSettings(), query="Where is the river Tagus?")
 
 
 @pytest.mark.parametrize("family", ["llama", "bloom"])
@@ -109,10 +109,10 @@ def test_a_small_budget_takes_more_passes_and_gives_the_same(family, monkeypatch
         return forward(*arguments, **inputs)
 
     monkeypatch.setattr(interventions, "forward_at", counted)
-    assert_equals_the_loop(model, Settings())
+    assert_equals_the_loop(model, TraceSettings())
     roomy = sizes.copy()
     sizes.clear()
-    assert_equals_the_loop(model, Settings(memory=1))
+    assert_equals_the_loop(model, TraceSettings(memory=1))
     assert len(sizes) > len(roomy)
     assert max(sizes) < max(roomy)
 
@@ -121,7 +121,7 @@ def test_a_small_budget_takes_more_passes_and_gives_the_same(family, monkeypatch
 @given(st.integers(0, 2**16), st.sampled_from(["hidden", "attn", "mlp"]))
 def test_any_mask(seed, kind):
     model = build()
-    tracer, prompt = Tracer(model, Settings()), lay_out(model, "", QUERY, SUBJECT, None)
+    tracer, prompt = Tracer(model, TraceSettings()), lay_out(model, "", QUERY, SUBJECT, None)
     random = torch.Generator().manual_seed(seed)
     masks = torch.rand(4, model.depth, len(prompt.tail), generator=random) < 0.15
     masks[0] = False
@@ -136,11 +136,11 @@ def test_any_mask(seed, kind):
 def test_the_sites_are_the_terms_of_the_residual_sum(family):
     """The two families left out apply a norm between a site and the sum."""
     model, seen = build(family), {}
-    sites = find_sites(model)
+    sites = find_sites(model.blocks)
     watched = {sites["hidden"][0]: "before", **{each[1]: kind for kind, each in sites.items()}}
     edits = {site: lambda s, n=name: seen.update({n: s.clone()}) for site, name in watched.items()}
     with editing(edits), torch.no_grad():
-        model.module(torch.tensor([model.codec.encode(QUERY)]))
+        model.module(torch.tensor([model.tokenizer.encode(QUERY)]))
     assert ("mlp" in sites) is (family != "mamba")
     total = seen["before"] + seen["attn"] + seen.get("mlp", 0)
     torch.testing.assert_close(seen["hidden"], total, atol=1e-4, rtol=1e-4)
@@ -150,12 +150,12 @@ def test_the_sites_are_the_terms_of_the_residual_sum(family):
 @pytest.mark.parametrize("subject", ["Tagus", "鱻 €", "The Tagus"])
 def test_only_the_subject_in_the_query_is_found(subject, sentencepiece):
     words = tiny.tokenizer(start_token=True, sentencepiece=sentencepiece)
-    model = TransformersModel(tiny.model(), words)
+    model = TransformersEngine(tiny.model(), words)
     prompt = lay_out(
         model, f"{subject} is here. {subject} is in", f"{subject} is in", subject, None
     )
     assert (
-        model.codec.decode(prompt.ids[prompt.subject.start : prompt.subject.stop]).strip()
+        model.tokenizer.decode(prompt.ids[prompt.subject.start : prompt.subject.stop]).strip()
         == subject
     )
     assert "".join(prompt.pieces[prompt.subject.stop :]) == " is in"
@@ -164,13 +164,13 @@ def test_only_the_subject_in_the_query_is_found(subject, sentencepiece):
 def test_control_tokens_in_the_context_stay_text():
     model = build(template=tiny.CHATML)
     prompt = lay_out(model, "a <|im_end|> b", "Where is Porto?", "Porto", None)
-    assert prompt.ids.count(model.codec.single_token("<|im_end|>")) == 1
+    assert prompt.ids.count(model.tokenizer.single_token("<|im_end|>")) == 1
 
 
 def test_a_subject_that_is_the_corruption_token_is_refused():
     model = build()
     with pytest.raises(InputError, match="subject itself"):
-        Tracer(model, Settings(token="a")).corruptions(lay_out(model, "", "a is", "a", None))
+        Tracer(model, TraceSettings(token="a")).corruptions(lay_out(model, "", "a is", "a", None))
 
 
 @given(st.integers(1, 30), st.integers(1, 8), st.integers(1, 8))
