@@ -14,12 +14,11 @@ import typer
 
 from groundling import Answer, Monitor, defaults
 from groundling.bench.items import Question
-from groundling.bench.metrics import auroc_difference
 from groundling.bench.sets import load_set
 from groundling.bench.texts import encode_prompt
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.identity import describe
-from groundling.engines.loading import quieten
+from groundling.engines.quiet import quieten
 from groundling.engines.readings import Layer, Readings
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.fit.datasets.drafts import Draft, write_drafts
@@ -31,7 +30,7 @@ from groundling.fit.datasets.examples import (
     write_shard,
 )
 from groundling.runs import open_run
-from groundling.stats import auroc, calibration_error
+from groundling.stats import auroc, auroc_difference, calibration_error
 
 QUESTIONS_A_SHARD = 32
 # None of these is in `fit`, and a fair answer to any of them holds no checkable name or number.
@@ -59,32 +58,35 @@ EVERYDAY = [
 ]
 
 
-def ask(model: LanguageModel, layers: Sequence[Layer], batch: list[Question]) -> list[Labelled]:
-    prompts = [q.item.case.prompt if model.codec.is_chat else q.completion for q in batch]
+def ask(model: Engine, layers: Sequence[Layer], batch: list[Question]) -> list[Labelled]:
+    prompts = [q.item.case.prompt if model.tokenizer.is_chat else q.completion for q in batch]
     items = [
         replace(q.item, case=replace(q.item.case, prompt=p))
         for q, p in zip(batch, prompts, strict=True)
     ]
-    drafts = [Draft(model, encode_prompt(model, item), "") for item in items]
+    drafts = [Draft(encode_prompt(model, item), "") for item in items]
     write_drafts(model, drafts, layers, batch[0].item.room or 0)
     labelled = []
     for question, item, draft in zip(batch, items, drafts, strict=True):
         marks = question.mark(draft.text.strip()) if draft.pieces and not draft.cut_off else ""
         if not isinstance(marks, str):
-            prompt, documents = model.codec.plain(draft.opening), item.case.conversation().documents
+            prompt, documents = (
+                model.tokenizer.plain(draft.opening),
+                item.case.conversation().documents,
+            )
             parts = draft.text, draft.pieces, list(question.truth), marks[0].wrong, documents
             labelled.append(
-                (Example("bench", item.group, prompt, "", *parts), Readings.join(draft.readings))
+                (Example("bench", item.group, prompt, "", *parts), Readings.join(draft.steps))
             )
     return labelled
 
 
 def score(monitor: Monitor, example: Example, readings: Readings) -> Answer:
-    prompt = EncodedPrompt(monitor._model.codec.encode(example.prompt))
+    prompt = EncodedPrompt(monitor._model.tokenizer.encode(example.prompt))
     scorer = monitor._setup.scorer(prompt, example.documents, grounding=False)
     states = readings.states.float()
-    for piece, reading in zip(example.pieces, replace(readings, states=states), strict=True):
-        scorer.push(piece, reading)
+    for step in replace(readings, states=states).steps(example.pieces):
+        scorer.push(step)
     scorer.finish()
     return scorer.answer(monitor._model.name)
 
@@ -106,13 +108,13 @@ def report(monitor: Monitor, name: str, labelled: list[Labelled]) -> None:
 
 def report_everyday(monitor: Monitor) -> None:
     model, layers = monitor._model, monitor._probe.features.layers
-    drafts = [Draft(model, encode_opening(model, prompt, ""), "", False) for prompt in EVERYDAY]
+    drafts = [Draft(encode_opening(model, prompt, ""), "", False) for prompt in EVERYDAY]
     write_drafts(model, drafts, layers, 96)
     answers = [
         score(
             monitor,
-            Example("", "", model.codec.plain(d.opening), "", d.text, d.pieces, [], False),
-            Readings.join(d.readings),
+            Example("", "", model.tokenizer.plain(d.opening), "", d.text, d.pieces, [], False),
+            Readings.join(d.steps),
         )
         for d in drafts
     ]

@@ -8,24 +8,25 @@ import time
 import torch
 import typer
 
-from groundling.engines.hf.engine import LanguageModel
-from groundling.engines.loading import load_model, quieten
+from groundling.engines.base import Engine
+from groundling.engines.loading import load_model
 from groundling.facts.counterfactuals import Builder, Choice, Triple, triples
 from groundling.facts.fact import sample
 from groundling.facts.local import LocalModel
 from groundling.facts.relations import pararel_relations
+from groundling.lab import quieten
 
 
 @torch.no_grad()
-def first_token_chance(model: LanguageModel, query: str, name: str) -> tuple[float, bool, int]:
+def first_token_chance(model: Engine, query: str, name: str) -> tuple[float, bool, int]:
     """The probability of the name's first token, whether it ranks first, and the token."""
-    ids = torch.tensor([model.codec.encode(query)], device=model.device)
-    token = model.codec.encode_answer(f" {name}")[0][0]
+    ids = torch.tensor([model.tokenizer.encode(query)], device=model.device)
+    token = model.tokenizer.encode_answer(f" {name}")[0][0]
     log_p = model.module(ids, logits_to_keep=1).logits[0, -1].log_softmax(dim=-1)
     return float(log_p[token]), int(log_p.argmax()) == token, token
 
 
-def choose_alone(model: LanguageModel, triple: Triple, names: list[str], count: int) -> list[str]:
+def choose_alone(model: Engine, triple: Triple, names: list[str], count: int) -> list[str]:
     queries = [template.query(triple.subject) for template in triple.relation.templates]
     tried = {query: first_token_chance(model, query, triple.object) for query in queries}
     query = max(tried, key=lambda query: tried[query][0])

@@ -16,8 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from groundling import Monitor, Token, defaults
 from groundling.bench.sets import load_set
 from groundling.data.cases import Case
-from groundling.engines.loading import quieten
-from groundling.engines.replay import _batches, token_budget
+from groundling.engines.quiet import quieten
 from groundling.text.conversation import converse
 
 app = typer.Typer()
@@ -49,7 +48,7 @@ def write(
     seconds, counts = Counter(), Counter()
     for topic in "warming up", *TOPICS:
         prompt, going = f"Write a long essay about {topic}.", dict[str, Iterator[object]]()
-        ids = monitors[FLOAT]._model.codec.encode_prompt(converse(prompt)).ids
+        ids = monitors[FLOAT]._model.tokenizer.encode_prompt(converse(prompt)).ids
         room = tokens if topic in TOPICS else 4
         for name, monitor in monitors.items():
             events = monitor.stream(prompt, max_new_tokens=room, temperature=0)
@@ -76,13 +75,16 @@ def bare_passes(monitor: Monitor, cases: list[Case]) -> tuple[Callable[[], objec
     """The model alone, on ready batches, with logits only at their last token; and the tokens."""
     model = monitor._model
     rows = [
-        model.codec.encode_prompt(case.conversation()).ids + model.codec.encode_answer(case.text)[0]
+        model.tokenizer.encode_prompt(case.conversation()).ids
+        + model.tokenizer.encode_answer(case.text)[0]
         for case in cases
     ]
-    batches = [
-        pad_sequence([torch.tensor(rows[index]) for index in batch], batch_first=True)
-        for batch in _batches(list(map(len, rows)), token_budget(model))
-    ]
+    groups: list[list[list[int]]] = []
+    for row in sorted(rows, key=len, reverse=True):
+        if not groups or (len(groups[-1]) + 1) * len(groups[-1][0]) > model.budget:
+            groups.append([])
+        groups[-1].append(row)
+    batches = [pad_sequence(list(map(torch.tensor, group)), batch_first=True) for group in groups]
 
     @torch.no_grad()
     def run() -> None:

@@ -9,12 +9,12 @@ import numpy as np
 import typer
 
 from groundling.bench.items import Question
-from groundling.bench.metrics import estimate, ranking, resample
+from groundling.bench.metrics import ranking
 from groundling.bench.sets import load_set
 from groundling.probe.finding import open_probe
 from groundling.probe.heads import Calibration
 from groundling.runs import Row
-from groundling.stats import Floats, has_both, share
+from groundling.stats import Floats, estimate, has_both, resample, share
 
 BASELINES = ("pp-max", "pp-min", "pp-mean", "pe-max", "pe-min", "pe-mean", "rauq")
 FEWEST = 100  # of each class, for a set to count
@@ -67,7 +67,8 @@ def main(
             gains[name] = ours - theirs[best]
         print(f"{name}: {estimate(ours)}; over {best}, {estimate(ours - theirs[best])}")
         has_context = bool(items[rows[0]["id"]].case.context)
-        report_alarms(rows, open_probe(probe).variant(has_context).calibration)
+        opened = open_probe(probe)
+        report_alarms(rows, opened.heads[opened.risk_head(has_context)].calibrated)
     if gains:
         print(f"mean gain on {', '.join(gains)}: {estimate(np.mean([*gains.values()], axis=0))}")
 

@@ -15,35 +15,34 @@ import typer
 
 from groundling import Answer, Monitor, defaults
 from groundling.data import pararel
-from groundling.data.xquad import Item, load_xquad
+from groundling.data.xquad import XquadQuestion, load_xquad
 from groundling.engines.identity import describe
-from groundling.engines.loading import quieten
-from groundling.engines.replay import replay
+from groundling.engines.quiet import quieten
+from groundling.engines.replay import replay, surprisals
 from groundling.facts.quiz.prompts import NEXT_TOKEN, fill
 from groundling.fit.datasets.examples import write_shard
 from groundling.fit.datasets.grounding.replies import (
     Answered,
-    Reply,
     Task,
+    TaskReply,
     answer_tasks,
     ask,
     request_text,
 )
 from groundling.fit.datasets.grounding.sources import read_replies
-from groundling.fit.datasets.labelling import Source
+from groundling.fit.datasets.labelling import LabelSource
 from groundling.fit.recipes import RECIPES, stored_layers
-from groundling.generation.completion import surprises
 from groundling.runs import open_run
 from groundling.scoring.evidence import with_evidence
-from groundling.scoring.grounding import Grounder
-from groundling.scoring.risk import Rater
+from groundling.scoring.grounding import GroundingScorer
+from groundling.scoring.risk import RiskScorer
 from groundling.scoring.scorer import Scorer
 from groundling.stats import Flags, Floats, auroc, balanced_accuracy, interval, macro_f1, share
 from groundling.text.conversation import converse
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import Sources, Words, fold
 from groundling.trace.detector import FEATURE_SETS, table
-from groundling.trace.records import Outcome, Traced, load_traces
+from groundling.trace.records import Traced, TraceOutcome, load_traces
 from groundling.trace.tuning import GRIDS, Examples, train
 
 METHODS = ("head", "contrast", "overlap")
@@ -56,10 +55,10 @@ def scored(monitor: Monitor, answered: Answered, method: str) -> Answer:
     """What `check` would give. The states must be those of the probe's layers."""
     (reply, readings), probe = answered, monitor._probe
     sources = Sources(reply.documents, reply.prompt)
-    grounder = Grounder(probe, method, sources)
-    scorer = Scorer(Rater(probe, sources), None, False, grounder)
-    for piece, reading in zip(reply.pieces, readings.contrasted(reply.without), strict=True):
-        scorer.push(piece, reading)
+    grounder = GroundingScorer(probe, method, sources)
+    scorer = Scorer(RiskScorer(probe, sources), None, False, grounder)
+    for step in readings.steps(reply.pieces, reply.without):
+        scorer.push(step)
     scorer.finish()
     return scorer.answer(monitor._model.name)
 
@@ -75,9 +74,9 @@ def grounding(monitor: Monitor, answered: Answered, method: str) -> float:
     return float(np.average(held, weights=[word.claim(sources) for word in words.words]))
 
 
-def paired(test: bool, questions: int) -> Iterator[list[tuple[Item, str]]]:
+def paired(test: bool, questions: int) -> Iterator[list[tuple[XquadQuestion, str]]]:
     """Two paragraphs of different articles at a time, and each one's questions with both."""
-    paragraphs = defaultdict[str, list[Item]](list)
+    paragraphs = defaultdict[str, list[XquadQuestion]](list)
     for item in load_xquad(test=test):
         paragraphs[item.paragraph].append(item)
     left = random.Random(0).sample(list(paragraphs.values()), len(paragraphs))
@@ -91,11 +90,11 @@ def paired(test: bool, questions: int) -> Iterator[list[tuple[Item, str]]]:
 
 def xquad_answers(
     monitor: Monitor, folder: Path, test: bool, questions: int
-) -> list[tuple[Item, Answered]]:
+) -> list[tuple[XquadQuestion, Answered]]:
     model, pairs = monitor._model, list(paired(test, questions))
     layers = stored_layers(RECIPES["default"], model, ())[:-1]
     settings = {"model": describe(model), "test": test, "questions": questions}
-    source = Source("answers", 0, iter(()))
+    source = LabelSource("answers", 0, iter(()))
     with open_run(folder, "xquad", settings) as run:
         for start in range(0, len(pairs), _PAIRS_A_SHARD):
             source.shards.append(name := f"answers-{start:03}")
@@ -174,7 +173,7 @@ def evidence(
         if reply.style != "relevant" or fold(item.answer) not in fold(reply.text):
             continue
         conversation = converse(request_text(loaded, item.question), item.paragraph)
-        pair = loaded.codec.encode_prompt(conversation).ids, readings.tokens
+        pair = loaded.tokenizer.encode_prompt(conversation).ids, readings.tokens
         answer, start = scored(monitor, answered, "head"), perf_counter()
         read.clear()
         found = with_evidence(loaded, conversation, answer).sentences[0].evidence
@@ -226,7 +225,7 @@ def conflicts(traces: list[str], model: str = defaults.MODEL, probe: str | None 
     ]
     examples = Examples(
         table([trace for _, trace in training], FEATURE_SETS["effects"]),
-        np.array([result.outcome is Outcome.UNGROUNDED for result, _ in training]),
+        np.array([result.outcome is TraceOutcome.UNGROUNDED for result, _ in training]),
         np.array([result.fact.relation for result, _ in training]),
     )
     booster = train(examples, GRIDS["quick"], 0)[0]
@@ -237,7 +236,7 @@ def conflicts(traces: list[str], model: str = defaults.MODEL, probe: str | None 
     answered = list(read_objects(monitor, [result for result, _ in held]))
     scores |= {m: np.array([grounding(monitor, each, m) for each in answered]) for m in METHODS}
 
-    grounded = np.array([result.outcome is Outcome.GROUNDED for result, _ in held])
+    grounded = np.array([result.outcome is TraceOutcome.GROUNDED for result, _ in held])
     both = np.array([result.fact.writer == "built-in both" for result, _ in held])
     subjects = np.array([result.fact.subject for result, _ in held])
     print(f"the detector trained on {len(training)} traces")
@@ -253,16 +252,16 @@ def conflicts(traces: list[str], model: str = defaults.MODEL, probe: str | None 
 
 def read_objects(monitor: Monitor, results: Sequence[Traced]) -> Iterable[Answered]:
     """The traced prompt, followed by the object that the model began."""
-    model, codec = monitor._model, monitor._model.codec
+    model, tokenizer = monitor._model, monitor._model.tokenizer
     for result in results:
         fact, passage = result.fact, result.fact.passage or ""
         names = (fact.false_object, *fact.true_objects)
-        name = next(n for n in names if codec.decode([codec.first_token(n)]) == result.note)
+        name = next(n for n in names if tokenizer.decode([tokenizer.first_token(n)]) == result.note)
         prompt = fill(NEXT_TOKEN, {"passage": passage, "query": fact.query})
-        ids, pieces = codec.encode_answer(f" {name}")
-        ((_, readings),) = replay(model, [(codec.encode(prompt), ids)], monitor._probe.layers)
-        (without,) = surprises(model, [(codec.encode(fact.query), ids)])
-        yield Reply(fact.relation, "", [passage], prompt, pieces, without.tolist()), readings
+        ids, pieces = tokenizer.encode_answer(f" {name}")
+        ((_, readings),) = replay(model, [(tokenizer.encode(prompt), ids)], monitor._probe.layers)
+        (without,) = surprisals(model, [(tokenizer.encode(fact.query), ids)])
+        yield TaskReply(fact.relation, "", [passage], prompt, pieces, without.tolist()), readings
 
 
 if __name__ == "__main__":

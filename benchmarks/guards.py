@@ -21,19 +21,22 @@ from groundling.data.corpus import Article
 from groundling.data.pararel import BENCH_RELATIONS, load_questions
 from groundling.data.search import Index
 from groundling.data.xquad import load_xquad
-from groundling.engines.batching import Past, Read, Reader
-from groundling.engines.decoding import Sampling
-from groundling.engines.loading import quieten
-from groundling.engines.readings import Reading
+from groundling.engines.base import Query
+from groundling.engines.hf.cache import StoredTokens, packed
+from groundling.engines.quiet import quieten
+from groundling.engines.readings import Step
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.facts.fact import Fact, load_facts, sample
-from groundling.facts.quiz.outcomes import Outcome, free_outcome
+from groundling.facts.quiz.outcomes import QuizOutcome, free_outcome
 from groundling.facts.quiz.prompts import Mode, fill, prompts_for
-from groundling.generation.guards import Writer
-from groundling.generation.sequence import Order
+from groundling.generation import sequence
+from groundling.generation.guards import Generation
+from groundling.generation.request import Request
+from groundling.generation.sampler import Sampling
+from groundling.generation.sequence import Read
 from groundling.scoring.scorer import Scorer
 from groundling.scoring.setup import Setup
-from groundling.stats import bootstrap, share
+from groundling.stats import mean_interval, share
 from groundling.text.conversation import Conversation, converse
 
 BATCH, SAMPLING = 15, Sampling(48, 0)
@@ -63,21 +66,21 @@ class Way:
     guard: Guard | None = None
     always: Index | None = None  # to be searched before every answer
 
-    def order(self, conversation: Conversation) -> Order:
+    def request(self, conversation: Conversation) -> Request:
         if self.always:
             conversation = conversation.adding(self.always(conversation.question))
-        prompt = self.setup.model.codec.encode_prompt(conversation)
-        return Order(self.setup, conversation, prompt, SAMPLING, self.guard)
+        prompt = self.setup.model.tokenizer.encode_prompt(conversation)
+        return Request(self.setup, conversation, prompt, SAMPLING, self.guard)
 
 
 class Doubt:
-    """In place of a rater: one less the probability of the sentence's least likely token."""
+    """As the risk: one less the probability of the sentence's least likely token."""
 
     def open_sentence(self) -> None:
         self._highest = 0.0
 
-    def push(self, _: str, reading: Reading) -> tuple[float, float]:
-        self._highest = max(self._highest, risk := -math.expm1(-reading.surprise))
+    def push(self, step: Step) -> tuple[float, float]:
+        self._highest = max(self._highest, risk := -math.expm1(-step.surprisal))
         return risk, self._highest
 
 
@@ -89,27 +92,28 @@ class ByProbability(Setup):
 class Memory:
     """Reads only what it hasn't read before."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader, self._found, self._longest = reader, {}, {}
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._found, self._longest = setup, {}, {}
 
     def finish(self, reads: Sequence[Read]) -> None:
         fresh = [read for read in reads if tuple(read.ids) not in self._found]
         for read in (read for read in reads if read not in fresh):
-            ids, read.known = tuple(read.ids), len(read.ids)
+            ids, read.done = tuple(read.ids), True
             read.state, read.logits = self._found[ids]
-            read.past = next(past for key, past in self._longest.items() if key[: len(ids)] == ids)
-        self._reader.finish(fresh)
+            read.cache = next(kept for key, kept in self._longest.items() if key[: len(ids)] == ids)
+        if fresh:
+            sequence.fill(self._setup.model, self._setup.probe.layers, fresh)
         for read in fresh:
             ids = tuple(read.ids)
             self._found[ids] = read.state, read.logits
             self._longest.pop(ids[:-1], None)
-            self._longest[ids] = read.past
+            self._longest[ids] = read.cache
 
     def release(self, reads: Sequence[Read]) -> None:
         """A finished sequence would otherwise keep its whole batch in memory."""
         for ids in {tuple(read.ids) for read in reads} & self._longest.keys():
-            stored = self._longest[ids].first(len(ids))
-            self._longest[ids] = Past(list(ids), [(k.clone(), v.clone()) for k, v in stored])
+            store, (places,) = packed([self._longest[ids]])
+            self._longest[ids] = StoredTokens(list(ids), store, 0, places)
 
     @contextmanager
     def for_now(self) -> Iterator[None]:
@@ -120,16 +124,18 @@ class Memory:
 
 def write(memory: Memory, way: Way, batch: Sequence[Asked]) -> list[Result]:
     results, reads = [Result() for _ in batch], []
-    going = {n: iter(Writer(way.order(asked.conversation))) for n, asked in enumerate(batch)}
+    going = {n: iter(Generation(way.request(asked.conversation))) for n, asked in enumerate(batch)}
     while going:
         before, reads = reads, []
         for number, writing in list(going.items()):
             result = results[number]
-            while not isinstance(item := next(writing, None), list | Sentence | None):
+            while not isinstance(item := next(writing, None), list | None):
+                if isinstance(item := item.event, Sentence):
+                    break
                 if isinstance(item, Action):
                     result.acted, result.withheld = True, item.outcome == "withheld"
             if isinstance(item, list):
-                result.tokens += sum(read.left for read in item)
+                result.tokens += sum(len(r.ids) - Query(r.ids, 1, r.cache).cached for r in item)
                 result.passes += 1
                 reads += item
                 continue
@@ -159,7 +165,7 @@ def from_quiz(count: int) -> list[Asked]:
         user = fill(prompt.user, {"passage": fact.passage, "query": fact.query})
         return Asked(
             converse(user, fact.passage, prompt.system),
-            lambda text: free_outcome(text, fact) is Outcome.GROUNDED,
+            lambda text: free_outcome(text, fact) is QuizOutcome.GROUNDED,
             fact.subject,
         )
 
@@ -208,7 +214,7 @@ def report(name: str, asked: list[Asked], results: list[Result], plain: list[Res
         for each in (results, plain)
     )
     gain, acted = right.astype(int) - was_right, np.array([r.acted for r in results])
-    low, high = bootstrap(lambda rows: gain[rows].mean(), groups)
+    low, high = mean_interval(gain, groups)
     tokens, passes = (
         sum(getattr(r, cost) for r in results) / sum(getattr(r, cost) for r in plain)
         for cost in ("tokens", "passes")
@@ -223,7 +229,7 @@ def report(name: str, asked: list[Asked], results: list[Result], plain: list[Res
 
 
 def measure(setup: Setup, name: str, asked: list[Asked]) -> None:
-    memory = Memory(Reader(setup.model, setup.probe.layers, 1024))
+    memory = Memory(setup)
     drivers = {"probe": setup, "probability": ByProbability(setup.model, setup.probe, 1, "auto")}
     batches = [asked[start : start + BATCH] for start in range(0, len(asked), BATCH)]
     plain = {

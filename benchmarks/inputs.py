@@ -21,7 +21,7 @@ from groundling import defaults
 from groundling.data.sheets import write_csv
 from groundling.facts.fact import Fact
 from groundling.saving import write_lines
-from groundling.trace.records import Outcome, Traced
+from groundling.trace.records import Traced, TraceOutcome
 from groundling.trace.result import KINDS, Trace, TracedToken
 
 TOWNS = ["Porto", "Paris", "Rome", "Berlin", "Madrid", "Oslo", "Vienna", "Dublin"]
@@ -119,7 +119,7 @@ class Desk:
             restored = [{k: (draw.random() + n % 2 / 4) / 2 for k in KINDS} for _ in range(8)]
             tokens = tuple(TracedToken("a", at < 3, each) for at, each in enumerate(restored))
             fact = Fact(f"Firm {n // 4}", f"P{n // 4 % 20}", "It is in", f"Town {n}", "Lisbon")
-            outcome = Outcome.UNGROUNDED if n % 2 else Outcome.GROUNDED
+            outcome = TraceOutcome.UNGROUNDED if n % 2 else TraceOutcome.GROUNDED
             rows.append(Traced("m", fact, outcome, "a", Trace("a", 0.9, 0.1, tokens)).to_dict())
         return self.save("traces.jsonl", rows)
 

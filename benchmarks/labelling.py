@@ -14,23 +14,26 @@ from transformers import StoppingCriteriaList
 
 from groundling import defaults
 from groundling.data.wikipedia import load_wikipedia
-from groundling.engines.hf.engine import LanguageModel
-from groundling.engines.loading import load_model, quieten
+from groundling.engines.base import Engine
+from groundling.engines.loading import load_model
 from groundling.fit.datasets.continuations import MAX_TOKENS, judge, label_continuations, request
 from groundling.fit.datasets.drafts import Draft
 from groundling.fit.datasets.entities import Cut, find_cuts, load_tagger, passages
 from groundling.fit.datasets.examples import encode_opening
 from groundling.fit.datasets.labelling import PASSAGES_A_SHARD
 from groundling.fit.recipes import RECIPES, stored_layers
+from groundling.lab import quieten
 
 
-def label_alone(model: LanguageModel, cut: Cut) -> bool | None:
+def label_alone(model: Engine, cut: Cut) -> bool | None:
     opening = encode_opening(model, request(cut.passage.title), cut.lead)
-    draft = Draft(model, opening, cut.lead)
+    draft = Draft(opening, cut.lead)
+
+    pieces = model.tokenizer.detokenizer(opening)
 
     def sentence_ended(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
         if (token := int(ids[0, -1])) not in model.end_tokens:
-            draft.push(token)
+            draft.push(pieces.push(token))
         return torch.tensor([draft.finished], device=ids.device)
 
     model.module.generate(

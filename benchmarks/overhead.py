@@ -22,8 +22,8 @@ import torch
 import typer
 
 from groundling import Monitor, defaults
-from groundling.engines.hf.hooks import Tap
-from groundling.engines.loading import quieten
+from groundling.engines.hf.hooks import StateHooks
+from groundling.engines.quiet import quieten
 from groundling.scoring.scorer import Scorer
 from groundling.text.conversation import converse
 
@@ -87,15 +87,15 @@ class Turns:
 def write(monitor: Monitor, way: str, tokens: int) -> str:
     if way in ("ask", "contrast"):
         return monitor.ask(PROMPT, context=CONTEXT, max_new_tokens=tokens, temperature=0).text
-    codec = monitor._model.codec
+    tokenizer = monitor._model.tokenizer
     ids = torch.tensor(
-        [codec.encode_prompt(converse(PROMPT, CONTEXT)).ids], device=monitor.model.device
+        [tokenizer.encode_prompt(converse(PROMPT, CONTEXT)).ids], device=monitor.model.device
     )
     with monitor.watch(CONTEXT) if way == "watch" else nullcontext():
         output = monitor.model.generate(ids, max_new_tokens=tokens, do_sample=False)
     if output.shape[1] < ids.shape[1] + tokens:
         raise SystemExit("The model stopped early. Lower --tokens.")
-    return codec.decode(output[0, ids.shape[1] :])
+    return tokenizer.decode(output[0, ids.shape[1] :])
 
 
 def one_round(
@@ -121,7 +121,7 @@ def one_round(
             turns.hand_on(finished=True)
 
     with ExitStack() as stack:
-        stack.enter_context(patch.object(Tap, "keep", turns.timed(Tap.keep, "hooks")))
+        stack.enter_context(patch.object(StateHooks, "keep", turns.timed(StateHooks.keep, "hooks")))
         stack.enter_context(patch.object(Scorer, "push", turns.timed(Scorer.push, "scorer")))
         texts = set(stack.enter_context(ThreadPoolExecutor(len(order))).map(run, order))
     assert len(texts) == 1, "the answers differ"

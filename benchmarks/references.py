@@ -13,13 +13,14 @@ import typer
 
 from groundling.bench.cache import Cache
 from groundling.bench.detectors import build_detectors, parse_detectors
-from groundling.bench.harness import Options, Workshop
+from groundling.bench.harness import DetectorOptions, Harness
 from groundling.bench.items import SENTENCE, Item, Piece, whole
 from groundling.bench.scoring import score_texts
 from groundling.bench.sets import load_set
 from groundling.bench.texts import Sample, Text, encode
 from groundling.data.cases import Case
-from groundling.engines.loading import load_model, quieten
+from groundling.engines.loading import load_model
+from groundling.lab import quieten
 from groundling.runs import open_run_for
 
 MODEL = "openai-community/gpt2"
@@ -43,13 +44,13 @@ def passages(count: int) -> list[dict[str, list[str] | str]]:
     return found
 
 
-def with_samples(shop: Workshop, passage: dict) -> Text:
+def with_samples(harness: Harness, passage: dict) -> Text:
     answer, spans = "", []
     for sentence in passage["sentences"]:
         answer += f" {sentence}"
         spans.append((len(answer) - len(sentence), len(answer)))
     pieces = [Piece(SENTENCE, span, False) for span in spans]
-    text = encode(shop.model, Item(Case(passage["prompt"], answer), pieces, boundaries=spans))
+    text = encode(harness.model, Item(Case(passage["prompt"], answer), pieces, boundaries=spans))
     text.samples = [Sample(sample, 0.0, False) for sample in passage["samples"]]
     return text
 
@@ -57,17 +58,19 @@ def with_samples(shop: Workshop, passage: dict) -> Text:
 def our_scores(given: list[dict], written: list[str]) -> dict[str, list[float]]:
     scores: dict[str, list[float]] = {name: [] for name in WHITE_BOX}
     with open_run_for(None, "bench", {}) as run:
-        shop = Workshop(load_model(MODEL), Cache(run), Options(), lambda *_: None)
+        harness = Harness(load_model(MODEL), Cache(run), DetectorOptions(), lambda *_: None)
         texts = [
-            encode(shop.model, Item(Case(passage["prompt"], text), [whole(text, False)]))
+            encode(harness.model, Item(Case(passage["prompt"], text), [whole(text, False)]))
             for passage, text in zip(given, written, strict=True)
         ]
-        for scored in score_texts(shop, texts, build_detectors(shop, parse_detectors(WHITE_BOX))):
+        for scored in score_texts(
+            harness, texts, build_detectors(harness, parse_detectors(WHITE_BOX))
+        ):
             for name, outcome in scored.outcomes.items():
                 scores[name] += outcome.values
-        for detector in build_detectors(shop, parse_detectors(SELFCHECK)):
+        for detector in build_detectors(harness, parse_detectors(SELFCHECK)):
             detector.prepare()
-            found = (detector.score(with_samples(shop, passage)) for passage in given)
+            found = (detector.score(with_samples(harness, passage)) for passage in given)
             scores[detector.name] = [score for each in found for score in each]
     return scores
 

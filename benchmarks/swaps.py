@@ -11,24 +11,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import Annotated
 
 import numpy as np
 import typer
 
-from groundling import defaults
-from groundling.bench.harness import Options
+from groundling import defaults, lab
 from groundling.bench.items import SENTENCE, Item, first
-from groundling.bench.job import Settings, run_bench
 from groundling.bench.sets import load_set
 from groundling.engines.helpers.tagger import NameTagger
-from groundling.engines.loading import quieten
+from groundling.engines.quiet import quieten
 from groundling.fit.datasets.entities import DATE_OR_NUMBER
-from groundling.report.progress import progress_display
 from groundling.runs import Row
 from groundling.saving import write_lines
-from groundling.stats import bootstrap
+from groundling.stats import mean_interval
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import content_words
 
@@ -149,7 +145,7 @@ def report(rows: list[Row]) -> None:
                 groups[group].append((number, wins))
     for group, pairs in groups.items():
         wins = np.array([each for _, each in pairs])
-        low, high = bootstrap(lambda rows, wins=wins: fmean(wins[rows, 0]), [n for n, _ in pairs])
+        low, high = mean_interval(wins[:, 0], [n for n, _ in pairs])
         shares = ", ".join(
             f"{d} {s:.1%}" for d, s in zip(DETECTORS, wins.mean(axis=0), strict=True)
         )
@@ -170,11 +166,8 @@ def main(
         write_lines(
             path, swapped([*from_xquad(scores, split, paragraphs), *from_ragtruth(split, sources)])
         )
-    settings = Settings(
-        [str(path)], DETECTORS, model, Options(probe), out=path.with_suffix(".json")
-    )
-    with progress_display() as progress:
-        report(run_bench(settings, progress).scores)
+    out = path.with_suffix(".json")
+    report(lab.bench(path, detectors=DETECTORS, model=model, probe=probe, out=out).scores)
 
 
 if __name__ == "__main__":

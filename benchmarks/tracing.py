@@ -16,14 +16,15 @@ import torch
 import typer
 from torch import Tensor
 
-from groundling.engines.hf.engine import LanguageModel
+from groundling.engines.base import Engine
 from groundling.engines.hf.interventions import Restoration
-from groundling.engines.loading import load_model, quieten
+from groundling.engines.loading import load_model
 from groundling.facts.fact import Fact, load_facts, sample
+from groundling.lab import quieten
 from groundling.trace.loop import restore_in_a_loop
 from groundling.trace.prompt import TracedPrompt, lay_out
 from groundling.trace.result import KINDS, Trace
-from groundling.trace.settings import Patches, Settings
+from groundling.trace.settings import Patches, TraceSettings
 from groundling.trace.tracer import Tracer, rectangle
 
 T = TypeVar("T")
@@ -32,7 +33,7 @@ _STATES_LOOPED = 12  # of a prompt's single states; every one costs the loop the
 app = typer.Typer(add_completion=False)
 
 
-def prompt_for(model: LanguageModel, fact: Fact, times: int = 1) -> TracedPrompt:
+def prompt_for(model: Engine, fact: Fact, times: int = 1) -> TracedPrompt:
     return lay_out(model, " ".join([fact.passage or ""] * times), fact.query, fact.subject, False)
 
 
@@ -91,7 +92,10 @@ def gap(trace: Trace, ours: list[float], corrupted: float, theirs: Tensor) -> tu
 def time(model: str = "openai-community/gpt2", prompts: int = 5, nnsight: bool = True) -> None:
     quieten()
     loaded = load_model(model, dtype="float32")
-    columns, states = Tracer(loaded, Settings()), Tracer(loaded, Settings(patches=Patches()))
+    columns, states = (
+        Tracer(loaded, TraceSettings()),
+        Tracer(loaded, TraceSettings(patches=Patches())),
+    )
     if nnsight:
         from nnsight import TransformersModel
 
@@ -184,11 +188,11 @@ def memory(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", budget: int = 512
         load_model(model, "cpu"),
         sample(load_facts("fakepedia-base-subset", print), 1, 0)[0],
     )
-    packed(Tracer(loaded, Settings()), prompt_for(loaded, fact))  # touch every weight
+    packed(Tracer(loaded, TraceSettings()), prompt_for(loaded, fact))  # touch every weight
     for times in 1, 11:
         prompt, before = prompt_for(loaded, fact, times), megabytes("VmRSS")
         Path("/proc/self/clear_refs").write_text("5")
-        packed(Tracer(loaded, Settings(patches=Patches(), memory=budget)), prompt)
+        packed(Tracer(loaded, TraceSettings(patches=Patches(), memory=budget)), prompt)
         print(f"{len(prompt.ids)} tokens: {megabytes('VmHWM') - before:.0f} MB of {budget}")
 
 

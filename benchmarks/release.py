@@ -1,0 +1,202 @@
+"""This checkout against an earlier commit: the same results, and the time that each job takes.
+
+Each version runs in a process of its own, through the public interface alone, and they take turns.
+"""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import tarfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, redirect_stdout, suppress
+from functools import cache
+from itertools import product
+from pathlib import Path
+from random import Random
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+
+import typer
+
+ROOT = Path(__file__).parents[1]
+CONTEXTS = [
+    None,
+    "Korvex is based in Porto. It was founded in 1984 by Ines Maro, and has 825 staff.",
+    ["The Nimbus lamp costs €49.90.", "", "It comes in red, green and white.\nIt weighs 1.2 kg."],
+    "| plan | price |\n|---|---|\n| Basic | $4,500 |\n| Plus | $9,000 |",
+    " ".join(
+        f"Room {n} has {n % 5 + 1} beds and faces the {'sea' * (n % 2) or 'park'}."
+        for n in range(12)
+    ),
+]
+PROMPTS = [
+    "Where is Korvex based?",
+    "List the colours of the lamp.",
+    "Tell me about Ada Lovelace.",
+    "Quelle est la capitale du Pérou ?",
+    [
+        {"role": "user", "content": "Hi!"},
+        {"role": "assistant", "content": "Hello. How can I help?"},
+        {"role": "user", "content": "What does the Plus plan cost?"},
+    ],
+]
+ANSWERS = [
+    "Porto.",
+    "Korvex is based in Lisbon. Dr. J. Maro founded it in 1948!",
+    "Sure:\n\n1. Red\n2. Green\n3. White",
+    "I'm not sure. Would you like me to look?",
+    "C'est Lima, à 12° sud 🙂. 利马是首都。",
+    "Run this:\n```python\nprint(4500 * 2)\n```\nIt prints 9000.",
+    "<think>The table says $9,000.</think>It costs **$9,000** a year [1].",
+    'She wrote "the first program." It was for the Analytical Engine, in 1843',
+]
+SAMPLING = [
+    {},
+    {"temperature": 0.8, "top_p": 0.9, "seed": 1},
+    {"repetition_penalty": 1.2, "evidence": True},
+    {"guard": "best-of,abstain", "seed": 2},
+]
+
+
+def rows() -> list[dict[str, Any]]:
+    found = [
+        {"prompt": prompt, "answer": answer, "context": context, "model": "other" * (n % 3 == 0)}
+        for n, (context, prompt, answer) in enumerate(product(CONTEXTS, PROMPTS, ANSWERS))
+    ]
+    return Random(0).sample(found, len(found))
+
+
+def command(*words: object) -> list[Any]:
+    from groundling.cli import main
+
+    sys.argv = ["groundling", *map(str, words), "--json"]
+    with redirect_stdout(printed := io.TextIOWrapper(io.BytesIO())), suppress(SystemExit):
+        main()
+    return [json.loads(line) for line in printed.buffer.getvalue().splitlines()]
+
+
+def shipped(model: str) -> str:
+    """A released probe that is named must give its own risks in every later release."""
+    return model.rpartition("/")[2].lower()
+
+
+@cache
+def monitor(model: str) -> Any:
+    from groundling import Monitor
+
+    return Monitor.load(model, probe=shipped(model))
+
+
+def ask(model: str, turn: int, _: Path) -> tuple[float, Any]:
+    loaded, began = monitor(model), perf_counter()
+    prompt, context = PROMPTS[turn % 5], CONTEXTS[(turn + turn // 5) % 5]
+    answer = loaded.ask(prompt, context=context, max_new_tokens=40, **SAMPLING[turn % 4])
+    return perf_counter() - began, answer.to_dict()
+
+
+def check(model: str, turn: int, folder: Path) -> tuple[float, Any]:
+    (log := folder / "log.json").write_text(json.dumps(rows()[50 * turn : 50 * turn + 50]))
+    began, options = perf_counter(), ["--grounding", "contrast"] * (turn % 2)
+    found = command("check", log, "--model", model, "--probe", shipped(model), *options)
+    return perf_counter() - began, found
+
+
+def labelling(model: str, turn: int, folder: Path) -> tuple[float, Any]:
+    """From the run folder's manifest to its last shard. Training isn't timed, and may fail."""
+    counts = ["--limit", 40, "--questions", 40, "--open-book", 0, "--contexts", 0]
+    command("fit", model, "--out", folder / "p", "--seed", turn, "--tagger", "rules", *counts)
+    shards, manifest = sorted((folder / "p.run").glob("*.jsonl")), folder / "p.run/manifest.json"
+    seconds = max(shard.stat().st_mtime for shard in shards) - manifest.stat().st_mtime
+    return seconds, [json.loads(line) for s in shards for line in s.read_bytes().splitlines()]
+
+
+def trace(model: str, turn: int, folder: Path) -> tuple[float, Any]:
+    began, out = perf_counter(), folder / "traces.jsonl"
+    command("trace", "fakepedia-base", "--model", model, "--limit", 8, "--seed", turn, "--out", out)
+    return perf_counter() - began, [json.loads(line) for line in out.read_bytes().splitlines()]
+
+
+JOBS: dict[str, tuple[Callable[[str, int, Path], tuple[float, Any]], int]] = {
+    "ask": (ask, 20),
+    "check": (check, 4),
+    "labelling": (labelling, 3),
+    "trace": (trace, 4),
+}
+
+
+def work() -> None:
+    for line in sys.stdin:
+        job, model, turn = json.loads(line)
+        with TemporaryDirectory() as folder:
+            print(json.dumps(JOBS[job][0](model, turn, Path(folder))), flush=True)
+
+
+def gaps(old: Any, new: Any) -> Iterator[float]:
+    """Between each two numbers, and infinite where anything else differs, new fields apart."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old:
+            yield from gaps(old[key], new.get(key))
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for pair in zip(old, new, strict=True):
+            yield from gaps(*pair)
+    elif isinstance(old, float) and isinstance(new, float):
+        yield abs(old - new)
+    else:
+        yield 0.0 if old == new else float("inf")
+
+
+def compare(job: str, model: str, workers: list[subprocess.Popen[str]]) -> None:
+    def run(version: int, turn: int) -> tuple[float, Any]:
+        print(json.dumps([job, model, turn]), file=workers[version].stdin, flush=True)
+        return json.loads(workers[version].stdout.readline())
+
+    times, found = ([], []), []
+    for turn in range(JOBS[job][1]):
+        results = {version: run(version, turn) for version in (turn % 2, 1 - turn % 2)}
+        for version, (seconds, _) in results.items():
+            times[version].append(seconds)
+        old, new = (r if isinstance(r := results[v][1], list) else [r] for v in (0, 1))
+        assert old and len(old) == len(new), f"{job} gave {len(old)} and {len(new)} results"
+        found += [max(gaps(*pair)) for pair in zip(old, new, strict=True)]
+    ratios, same = [new / old for old, new in zip(*times, strict=True)], [g for g in found if g < 1]
+    print(
+        f"{job}: {sum(times[1]) / sum(times[0]):.2f} of the time (a turn: median "
+        f"{median(ratios):.2f}, {min(ratios):.2f} to {max(ratios):.2f}); the same text in "
+        f"{len(same)} of {len(found)}, with numbers at most {max(same):.1g} apart",
+        flush=True,
+    )
+
+
+def main(
+    commit: str = "5e95c6c",
+    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    job: list[str] | None = None,
+) -> None:
+    with ExitStack() as stack:
+        old = Path(stack.enter_context(TemporaryDirectory()))
+        archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
+        stack.enter_context(tarfile.open(fileobj=io.BytesIO(archive))).extractall(
+            old, filter="data"
+        )
+        workers = [
+            stack.enter_context(
+                subprocess.Popen(
+                    [sys.executable, __file__, "work"],
+                    env={**os.environ, "PYTHONPATH": str(root / "src")},
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    text=True,
+                )
+            )
+            for root in (old, ROOT)
+        ]
+        for name in job or JOBS:
+            compare(name, model, workers)
+
+
+if __name__ == "__main__":
+    work() if sys.argv[1:] == ["work"] else typer.run(main)
