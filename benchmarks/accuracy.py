@@ -31,6 +31,7 @@ from groundling.fit.datasets.examples import (
 )
 from groundling.runs import open_run
 from groundling.stats import auroc, auroc_difference, calibration_error
+from groundling.text.conversation import Conversation
 
 QUESTIONS_A_SHARD = 32
 # None of these is in `fit`, and a fair answer to any of them holds no checkable name or number.
@@ -83,7 +84,9 @@ def ask(model: Engine, layers: Sequence[Layer], batch: list[Question]) -> list[L
 
 def score(monitor: Monitor, example: Example, readings: Readings) -> Answer:
     prompt = EncodedPrompt(monitor._model.tokenizer.encode(example.prompt))
-    scorer = monitor._setup.scorer(prompt, example.documents, grounding=False)
+    scorer = monitor._setup.scorer(
+        prompt, Conversation([], list(example.documents), []), grounding=False
+    )
     states = readings.states.float()
     for step in replace(readings, states=states).steps(example.pieces):
         scorer.push(step)
@@ -135,7 +138,7 @@ def main(
     everyday: bool = False,
 ) -> None:
     quieten()
-    monitor = Monitor.load(model, probe=probe)
+    monitor = Monitor.load(model, probe=probe, verifier="none")
     layers = monitor._probe.features.layers
     settings = {"model": describe(monitor._model), "layers": layers}
     with open_run(Path(f"accuracy-{Path(model).name}.run"), "accuracy", settings) as run:

@@ -28,10 +28,14 @@ Files = Annotated[list[Path] | None, typer.Argument(help="The same model as GGUF
 
 def load_all(model: str, probe: str, files: list[Path] | None) -> dict[str, Monitor]:
     quieten()
-    found = {d: Monitor.load(model, probe=probe, dtype=d) for d in (FLOAT, "bfloat16")}
-    found["int8"] = Monitor.load(model, probe=probe)
+    found = {
+        d: Monitor.load(model, probe=probe, verifier="none", dtype=d) for d in (FLOAT, "bfloat16")
+    }
+    found["int8"] = Monitor.load(model, probe=probe, verifier="none")
     torch.ao.quantization.quantize_dynamic(found["int8"].model.model.layers, inplace=True)
-    return found | {file.stem: Monitor.load(file, probe=probe) for file in files or ()}
+    return found | {
+        file.stem: Monitor.load(file, probe=probe, verifier="none") for file in files or ()
+    }
 
 
 @app.command()

@@ -260,7 +260,7 @@ def main(
     dtype: str = "auto",
 ) -> None:
     quieten()
-    setup = Monitor.load(model, probe=probe, dtype=dtype)._setup
+    setup = Monitor.load(model, probe=probe, verifier="none", dtype=dtype)._setup
     for name in sets:
         measure(setup, name, from_quiz(count) if name == "quiz" else from_set(name, split, count))
 

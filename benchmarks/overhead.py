@@ -110,6 +110,7 @@ def one_round(
             model,
             monitor.tokenizer,
             probe=probe,
+            verifier="none",
             grounding="contrast" if way == "contrast" else "head",
         )
 
@@ -154,7 +155,7 @@ def main(
     model: str = defaults.MODEL, tokens: int = 128, rounds: int = 3, probe: str | None = None
 ) -> None:
     quieten()
-    monitor, draw = Monitor.load(model, probe=probe), random.Random(0)
+    monitor, draw = Monitor.load(model, probe=probe, verifier="none"), random.Random(0)
     one_round(monitor, list(WAYS), 4, probe)  # warm up
     timings = [
         one_round(monitor, draw.sample(WAYS, len(WAYS)), tokens, probe) for _ in range(rounds)

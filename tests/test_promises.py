@@ -340,3 +340,25 @@ def test_a_version_4_probe_opens_and_each_head_gives_the_same_risk():
     ]
     assert [answer.risk for answer in answers] == pytest.approx([0.5837, 0.586, 0.4699], abs=1e-3)
     assert answers[1].sentences[0].grounding is not None
+
+
+def test_the_names_of_support():
+    for name, expected in {
+        "Answer": "signals",
+        "Sentence": "support citations",
+        "Support": "verdict probability spans blamed",
+        "SupportSpan": "document start end name",
+        "Citation": "text document holds",
+    }.items():
+        assert set(expected.split()) <= {field.name for field in fields(getattr(groundling, name))}
+    for function in Monitor, Monitor.load, lab.check:
+        assert "verifier" in inspect.signature(function).parameters
+    assert {"doubtful", "verdicts", "worst", "verifier_failed"} <= set(vars(lab.CheckSummary()))
+    commands = typer.main.get_command(app).commands
+    flags = {
+        name: {flag for p in commands[name].params for flag in p.opts}
+        for name in ("ask", "check", "serve")
+    }
+    assert (
+        all("--verifier" in each for each in flags.values()) and "--fail-flagged" in flags["check"]
+    )

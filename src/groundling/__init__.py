@@ -2,7 +2,17 @@
 
 from typing import TYPE_CHECKING, Any
 
-from groundling.answer import Action, Answer, Evidence, Reasoning, Sentence, Token
+from groundling.answer import (
+    Action,
+    Answer,
+    Citation,
+    Evidence,
+    Reasoning,
+    Sentence,
+    Support,
+    SupportSpan,
+    Token,
+)
 from groundling.errors import GroundlingError, InputError, ModelError, ProbeError
 from groundling.guard import Guard
 
@@ -12,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Action",
     "Answer",
+    "Citation",
     "Evidence",
     "GroundlingError",
     "Guard",
@@ -21,6 +32,8 @@ __all__ = [
     "ProbeError",
     "Reasoning",
     "Sentence",
+    "Support",
+    "SupportSpan",
     "Token",
 ]
 

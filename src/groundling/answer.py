@@ -1,11 +1,21 @@
 """The one result shape, for Python and for JSON."""
 
-from dataclasses import dataclass, fields, is_dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self
 
 from groundling.display import note, notebook_block, shaded
 
 DIGITS = 4  # to which every score is rounded
+SUPPORTED, CONTRADICTED, NOT_STATED, NO_CLAIM = (
+    "supported",
+    "contradicted",
+    "not_stated",
+    "no_claim",
+)
+VERDICTS = SUPPORTED, CONTRADICTED, NOT_STATED, NO_CLAIM
+STATES, PROBABILITIES, VERIFIER, OBSERVER = "states", "probabilities", "verifier", "observer"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +42,35 @@ class Evidence:
 
 
 @dataclass(frozen=True, slots=True)
+class SupportSpan:
+    """A span of one context document, with that document's `id` or `source` if it has one."""
+
+    document: int
+    start: int
+    end: int
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Support:
+    """Whether the documents bear a sentence out. `probability` is that they do."""
+
+    verdict: str  # supported, contradicted, not_stated or no_claim
+    probability: float
+    spans: tuple[SupportSpan, ...]  # that decided it, the most telling first
+    blamed: tuple[tuple[int, int], ...] = ()  # where the answer has its doubtful words
+
+
+@dataclass(frozen=True, slots=True)
+class Citation:
+    """A marker in a sentence. It `holds` if the document that it names supports the sentence."""
+
+    text: str
+    document: int | None
+    holds: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Sentence:
     """A sentence, list item or code block, without the white space around it."""
 
@@ -42,6 +81,15 @@ class Sentence:
     flagged: bool
     grounding: float | None = None
     evidence: tuple[Evidence, ...] | None = None
+    support: Support | None = None
+    citations: tuple[Citation, ...] = ()
+
+    def moved(self, text: str, start: int) -> "Sentence":
+        """The same scores, at a place in another text."""
+        support, by = self.support, start - self.start
+        if support:
+            support = replace(support, blamed=tuple((a + by, b + by) for a, b in support.blamed))
+        return replace(self, text=text, start=start, end=start + len(text), support=support)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +130,7 @@ class Answer:
     tokens: tuple[Token, ...]
     reasoning: str | None = None
     actions: tuple[Action, ...] = ()
+    signals: tuple[str, ...] = ()  # what the scores rest on
 
     def to_dict(self) -> dict[str, Any]:
         """The answer as `--json` prints it."""
@@ -89,7 +138,7 @@ class Answer:
 
     def _repr_html_(self) -> str:
         """In a notebook: the words shaded by risk, and each sentence's scores after it."""
-        parts = [(token.start, shaded(token.text, token.risk)) for token in self.tokens]
+        parts = [(token.start, shaded(token.text, token.risk)) for token in shading(self)]
         marks = [(s.end - 0.5, note(f" ({_scores(s)})", s.flagged)) for s in self.sentences]
         verdict = f"\nAnswer risk {self.risk:.2f}, {'flagged' if self.flagged else 'not flagged'}."
         last = note(verdict if self.sentences else "There is no answer to score.", self.flagged)
@@ -106,18 +155,46 @@ class Answer:
             Action(**{**action, "documents": tuple(action["documents"])})
             for action in record.get("actions", ())
         )
+        own["signals"] = tuple(record.get("signals") or ())
         return cls(**{**own, "sentences": sentences, "tokens": tokens, "actions": actions})
+
+
+def shading(answer: Answer) -> list[Token]:
+    """The tokens as views shade them; or the words, where no model read the answer."""
+    words = (Token(word[0], *word.span(), 0.0) for word in re.finditer(r"\w+|\W", answer.text))
+    return by_blame(answer.tokens or list(words), answer.sentences)
+
+
+def by_blame(tokens: Sequence[Token], sentences: Sequence[Sentence]) -> list[Token]:
+    """In a sentence with a verdict, only the blamed words have a risk, which is the sentence's."""
+
+    def shade(token: Token) -> Token:
+        for sentence in sentences:
+            if sentence.support and token.start < sentence.end and token.end > sentence.start:
+                blamed = any(token.start < b and token.end > a for a, b in sentence.support.blamed)
+                return replace(token, risk=sentence.risk * blamed)
+        return token
+
+    return list(map(shade, tokens))
 
 
 def _scores(sentence: Sentence) -> str:
     source = "" if sentence.grounding is None else f", {sentence.grounding:.0%} from the context"
-    return f"risk {sentence.risk:.2f}{', flagged' * sentence.flagged}{source}"
+    verdict = f", {sentence.support.verdict.replace('_', ' ')}" if sentence.support else ""
+    return f"risk {sentence.risk:.2f}{', flagged' * sentence.flagged}{verdict}{source}"
 
 
 def _sentence(record: dict[str, Any]) -> Sentence:
     spans = record["evidence"]
     evidence = None if spans is None else tuple(Evidence(**span) for span in spans)
-    return Sentence(**{**record, "evidence": evidence})
+    if support := record.get("support"):
+        parts = (
+            tuple(SupportSpan(**span) for span in support["spans"]),
+            map(tuple, support["blamed"]),
+        )
+        support = Support(support["verdict"], support["probability"], parts[0], tuple(parts[1]))
+    citations = tuple(Citation(**each) for each in record.get("citations", ()))
+    return Sentence(**{**record, "evidence": evidence, "support": support, "citations": citations})
 
 
 def plain(value: Any) -> Any:

@@ -2,6 +2,8 @@
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MAX_NEW_TOKENS = 256
+VERIFIER = "cross-encoder/nli-deberta-v3-base"
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"  # finds what the verifier reads
 TAGGER = "dslim/bert-base-NER"
 ENTITIES = 2000
 FALSE_ALARM_RATE = 0.1

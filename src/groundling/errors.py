@@ -9,6 +9,10 @@ class InputError(GroundlingError, ValueError):
     """Bad usage or input. The command line exits with status 2."""
 
 
+class WindowError(InputError):
+    """The text is longer than the model can read."""
+
+
 class ModelError(InputError):
     """The model can't be found, or isn't one that groundling can read."""
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import random
 import sys
 from dataclasses import replace
@@ -16,6 +17,7 @@ from groundling import Answer, Monitor, Sentence
 from groundling.annotate import continuations
 from groundling.probe.file import load_probe
 from groundling.probe.heads import answer_risk
+from groundling.scoring.support.heads import load_heads
 
 
 def read_sheet(path):
@@ -207,3 +209,30 @@ def test_helms_prompts_are_continued_as_the_model_would(cli, tmp_path, monkeypat
         for text in (words.decode(written, clean_up_tokenization_spaces=False), row["answer"])
     )
     assert bytes.startswith(*ascii_only)
+
+
+@pytest.mark.parametrize("judged", [True, False])
+def test_labels_on_the_verifiers_risks_calibrate_those(cli, log, probe, tmp_path, judged):
+    """Labels on the states' risks with a context keep the verifier off instead."""
+    shipped, (answers, truth) = load_heads().calibration, log
+    marks = {"calibration": shipped.name, "signals": ("verifier",)} if judged else {}
+    rows = [
+        replace(
+            a, sentences=tuple(replace(s, grounding=0.5) for s in a.sentences), **marks
+        ).to_dict()
+        for a in answers[:300]
+    ]
+    labels = [{"id": row["id"], "label": int(truth[row["text"]])} for row in rows]
+    files = (
+        write_rows(tmp_path / "scored.jsonl", rows),
+        write_rows(tmp_path / "labels.jsonl", labels),
+    )
+    done = cli("calibrate", *files, "--probe", probe, "--out", out := tmp_path / "new.safetensors")
+    assert done.status == 0, done.err
+    new = load_probe(out)
+    assert (new.own_risk, new.support is not None) == (not judged, judged)
+    if judged:
+        old, after = rows[0]["sentences"][0]["risk"], read_rows(files[0])[0]["sentences"][0]["risk"]
+        assert new.support.risk(math.log(old / (1 - old))) == pytest.approx(after, abs=1e-3)
+        monitor = Monitor(tiny.model(), tiny.tokenizer(tiny.CHATML), probe=out)
+        assert monitor.context_threshold == new.support.threshold != shipped.threshold

@@ -153,3 +153,14 @@ def test_spans_as_people_write_them(spans):
 def test_bad_marks_are_named(row, message):
     with pytest.raises(InputError, match=message):
         read_marks(row, "In Porto.")
+
+
+@pytest.mark.data
+def test_summedits_keeps_three_domains_for_testing_and_bump_keeps_its_pairs():
+    dev, test = ({i.part for i in load_set("summedits", s, 0).entries} for s in ("dev", "test"))
+    assert test == {"news", "qmsumm", "sales_email"} and len(dev - test) == 5
+    items = load_set("bump", "all", 0).entries
+    assert [item.pieces[0].wrong for item in items] == [False, True] * 889
+    assert all(
+        a.case.context == b.case.context for a, b in zip(items[::2], items[1::2], strict=True)
+    )

@@ -5,11 +5,12 @@ import re
 import shutil
 
 import pytest
+from helpers import write_rows
 from playwright.sync_api import expect, sync_playwright
 from serving import paused, serving
 from storyteller import storyteller
 
-from groundling import Guard
+from groundling import Guard, lab
 from groundling.serve.settings import Access
 
 pytestmark = pytest.mark.slow
@@ -174,3 +175,16 @@ def test_check_writes_the_view_as_one_file(page, cli, on_tiny, tmp_path):
     page.get_by_label("Riskiest first").check()
     highest = max(row.get("risk") or 0 for row in done.rows)
     expect(page.locator(".verdict").first).to_contain_text(f"{highest:.2f}")
+
+
+def test_a_verdict_shows_its_blamed_words_and_what_decided_it(page, small, tmp_path):
+    """The context is too long for the model, so the page has no tokens to draw on."""
+    context = "Rain fell 🙂 all day. " * 2500 + "The Rose Inn has 14 rooms."
+    row = {"prompt": "How big?", "answer": "The Rose Inn has 90 rooms [4].", "context": context}
+    lab.check(write_rows(tmp_path / "a.jsonl", [row]), model=small, html=tmp_path / "a.html")
+    page.goto((tmp_path / "a.html").as_uri())
+    expect(page.locator(".answer .flagged")).to_have_text("90")
+    expect(page.locator(".score")).to_contain_text("contradicted")
+    page.locator(".sentence").click()
+    expect(page.locator("mark", has_text="14")).to_have_text("The Rose Inn has 14 rooms.")
+    expect(page.locator(".details .problem")).to_have_text("[4] names no document.")

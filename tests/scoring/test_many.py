@@ -16,6 +16,7 @@ from groundling.engines.tokenizer import EncodedPrompt
 from groundling.probe.features import Features, claims
 from groundling.probe.heads import Head, Network
 from groundling.scoring.setup import Setup
+from groundling.text.conversation import converse
 
 
 def test_many_rows_give_answers_and_errors_in_order(monitor):
@@ -89,7 +90,7 @@ def test_a_head_that_reads_no_states_scores_steps_without_them(monitor):
 
     def score(probe, doubt):
         setup = Setup(monitor._model, replace(probe, grounding=None), None, "auto")
-        scorer = setup.scorer(EncodedPrompt([5]), [])
+        scorer = setup.scorer(EncodedPrompt([5]), converse("Hi"))
         for index, piece in enumerate(["It", " is", " Porto", ".", " So", "."]):
             scorer.push(Step(index, piece, doubt, doubt))
         scorer.finish()

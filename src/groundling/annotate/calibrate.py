@@ -21,6 +21,7 @@ from groundling.probe.heads import Calibration, answer_risk
 from groundling.probe.table import Probe
 from groundling.runs import Row, digest
 from groundling.saving import write_lines
+from groundling.scoring.support.heads import load_heads
 from groundling.stats import (
     FEWEST_OF_A_CLASS,
     Figures,
@@ -82,20 +83,28 @@ def calibrate_log(
         name: replace(head, calibration=final.of(head.calibration)) if head.calibration else head
         for name, head in probe.heads.items()
     }
+    if any(each.judged for each in log.values()):
+        support = final.of(probe.support or load_heads().calibration)
+        probe = replace(probe, support=support, own_risk=False)
+    else:  # labels on the states' risk with a context say nothing of the verifier's
+        probe = replace(probe, own_risk=any(each.has_context for each in log.values()))
     save_probe(replace(probe, heads=heads, validation=validation), out)
     write_lines(scored, _rescored(scored, final))
     return {"probe": str(out), "calibration": name, **report}
 
 
 def _probe(log: dict[int, Logged], name: str | None, scored: Path) -> Probe:
-    if len(used := {each.calibration for each in log.values()}) > 1:
-        raise InputError(f"{scored} mixes the scores of {len(used)} probes. Calibrate each apart.")
-    probes = [open_probe(name)] if name else map(load_probe, shipped_probes().values())
-    for probe in probes:
-        if probe.calibration.name in used:
+    used = {each.calibration for each in log.values() if not each.judged}
+    judged = {each.calibration for each in log.values() if each.judged}
+    if (count := max(len(used), len(judged))) > 1:
+        raise InputError(f"{scored} mixes the scores of {count} probes. Calibrate each apart.")
+    models = {each.model for each in log.values()}
+    for probe in [open_probe(name)] if name else map(load_probe, shipped_probes().values()):
+        is_ours = used == {probe.calibration.name} if used else name or probe.model.name in models
+        if is_ours and (not judged or judged == {(probe.support or load_heads().calibration).name}):
             return probe
     raise ProbeError(
-        f"{scored} has the scores of a probe calibrated on {used.pop()}. "
+        f"{scored} has the scores of a probe calibrated on {(used or judged).pop()}. "
         "Name that one with --probe."
     )
 

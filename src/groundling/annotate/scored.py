@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from groundling.annotate.sheet import ANSWERS, Ticket, fingerprint, sheet_row, without_empty_columns
-from groundling.answer import Answer
+from groundling.answer import VERIFIER, Answer
 from groundling.data.cases import COLUMNS, Case, read_case
 from groundling.data.files import suffix_of
 from groundling.data.records import read_records
@@ -30,6 +30,9 @@ class Logged:
     sentences: list[float]
     mark: str  # the text's fingerprint
     calibration: str
+    model: str
+    judged: bool  # by a verifier
+    has_context: bool
 
 
 def is_scored_file(path: Path) -> bool:
@@ -77,6 +80,9 @@ def read_scored(path: Path) -> dict[int, Logged]:
             [s.risk for s in a.sentences],
             fingerprint(a.text),
             a.calibration,
+            a.model,
+            VERIFIER in a.signals,
+            any(s.grounding is not None for s in a.sentences),
         )
         for number, (_, a) in enumerate(scored_rows(path), 1)
         if a and a.sentences

@@ -85,6 +85,7 @@ def ask(
         str, typer.Option(help="Stands for a withheld sentence.", rich_help_panel=_GUARDS)
     ] = Guard.notice,
     grounding: shared.Grounding = "auto",
+    verifier: shared.VerifierName = None,
     evidence: shared.WithEvidence = False,
     threshold: shared.Threshold = None,
     fail_above: shared.FailAbove = None,
@@ -106,7 +107,13 @@ def ask(
         raise InputError("--evidence points into a context, and there is none. Add --context FILE.")
 
     monitor = groundling.Monitor.load(
-        model, probe=probe, threshold=threshold, grounding=grounding, device=device, dtype=dtype
+        model,
+        probe=probe,
+        threshold=threshold,
+        grounding=grounding,
+        verifier=verifier,
+        device=device,
+        dtype=dtype,
     )
     stream = monitor.stream(
         messages,
@@ -127,7 +134,8 @@ def ask(
         level = monitor.context_threshold if conversation.documents else monitor.threshold
         view = AnswerView(Console(), level)
         with shared.notices_held():
-            view.stream(stream, once_retrieved=monitor.context_threshold)
+            judged = bool(conversation.documents or documents) and monitor.verifier is not None
+            view.stream(stream, once_retrieved=monitor.context_threshold, by_sentence=judged)
             view.summarise(stream.answer)
             view.account(stream.answer)
             found = [text for action in stream.answer.actions for text in action.documents]

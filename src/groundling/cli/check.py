@@ -7,10 +7,17 @@ import typer
 from rich.console import Console
 
 from groundling import defaults, lab
-from groundling.answer import Answer
+from groundling.answer import VERDICTS, Answer
 from groundling.cli import cluster, shared
 from groundling.display import printable
-from groundling.report.terminal import AnswerView
+from groundling.errors import GroundlingError
+from groundling.report.terminal import AnswerView, quoted
+
+
+def _share(value: float | None) -> float | None:
+    if value is not None and not 0 <= value <= 1:
+        raise typer.BadParameter("a share is a number from 0 to 1.")
+    return value
 
 
 def check(
@@ -28,9 +35,18 @@ def check(
     dtype: shared.Dtype = "auto",
     limit: Annotated[int | None, typer.Option(min=1, help="Score only the first rows.")] = None,
     grounding: shared.Grounding = "auto",
+    verifier: shared.VerifierName = None,
     evidence: shared.WithEvidence = False,
     threshold: shared.Threshold = None,
     fail_above: shared.FailAbove = None,
+    fail_flagged: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE",
+            callback=_share,
+            help="Exit with 3 if more than this share of the answers have a flagged sentence.",
+        ),
+    ] = None,
     as_json: shared.Json = False,
     out: Annotated[
         Path | None,
@@ -65,6 +81,7 @@ def check(
         writer=writer,
         limit=limit,
         grounding=grounding,
+        verifier=verifier,
         evidence=evidence,
         threshold=threshold,
         out=out,
@@ -84,18 +101,34 @@ def check(
     if view and summary.scored:
         shared.errors_console().print(view.legend, style="dim", soft_wrap=True)
     failed = summary.bad_input + summary.failed
+    _sum_up(summary)
     shared.say(f"{summary.scored} scored, {summary.flagged} flagged, {failed} not scored.")
     if failed or summary.detector_failures:
         raise typer.Exit(shared.BAD_INPUT if summary.bad_input else shared.FAILURE)
+    if fail_flagged is not None and summary.verifier_failed:
+        raise GroundlingError(
+            "--fail-flagged needs the verifier. To do without, add --verifier none."
+        )
+    if fail_flagged is not None and summary.doubtful / summary.scored > fail_flagged:
+        shared.say(f"{summary.doubtful} of {summary.scored} answers have a flagged sentence.")
+        raise typer.Exit(shared.TOO_RISKY)
     if fail_above is not None and summary.highest_risk > fail_above:
         raise typer.Exit(shared.TOO_RISKY)
 
 
+def _sum_up(summary: lab.CheckSummary) -> None:
+    if counts := summary.verdicts:
+        told = (f"{counts[verdict]} {verdict.replace('_', ' ')}" for verdict in VERDICTS)
+        shared.say(f"Sentences: {', '.join(told)}.")
+    for name, sentence in summary.worst if summary.scored > 1 else ():
+        verdict = f", {sentence.support.verdict.replace('_', ' ')}" if sentence.support else ""
+        shared.say(f"  Row {name} ({sentence.risk:.2f}{verdict}): {quoted(sentence.text, 100)}")
+
+
 def _show(view: AnswerView, row: lab.CheckedRow, answer: Answer) -> None:
-    print(printable(f"Row {row.number if answer.id is None else answer.id}"))
+    print(printable(f"Row {row.name}"))
     view.show(answer, row.level)
     view.summarise(answer)
-    if any(sentence.evidence is not None for sentence in answer.sentences):
-        view.cite(answer, row.documents)
+    view.cite(answer, row.documents)
     view.compare(row.detectors)
     print()

@@ -25,6 +25,7 @@ def serve(
         Path | None, typer.Option(help="A folder or file for the guard retrieve to search.")
     ] = None,
     grounding: shared.Grounding = "auto",
+    verifier: shared.VerifierName = None,
     threshold: shared.Threshold = None,
     device: shared.Device = "auto",
     dtype: shared.Dtype = "auto",
@@ -87,6 +88,12 @@ def serve(
     with bind(host, port) as bound:
         search = Index.of(documents) if documents else None
         monitor = groundling.Monitor.load(
-            model, probe=probe, threshold=threshold, grounding=grounding, device=device, dtype=dtype
+            model,
+            probe=probe,
+            threshold=threshold,
+            grounding=grounding,
+            verifier=verifier,
+            device=device,
+            dtype=dtype,
         )
         serve_on(bound, monitor, name, access, limits, search)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from groundling import lab
+from groundling import defaults, lab
 from groundling.display import printable
 from groundling.saving import json_line
 
@@ -50,6 +50,14 @@ Grounding = Annotated[
     str,
     typer.Option(
         help="With a context: head (free), contrast (a second row, without the context), or auto."
+    ),
+]
+VerifierName = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="The entailment model that judges sentences against a context, or none. "
+        f"Without it, {defaults.VERIFIER}.",
     ),
 ]
 WithEvidence = Annotated[

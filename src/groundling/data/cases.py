@@ -8,7 +8,14 @@ from typing import Any
 
 from groundling.data.records import Record
 from groundling.errors import InputError
-from groundling.text.conversation import Context, Conversation, Prompt, converse, parse_prompt
+from groundling.text.conversation import (
+    Context,
+    Conversation,
+    Prompt,
+    converse,
+    is_document,
+    parse_prompt,
+)
 
 COLUMNS = ("prompt", "answer", "context", "id", "model", "system")
 
@@ -78,17 +85,19 @@ def record_id(record: Record) -> str | int | None:
     return value if isinstance(value, str | int) else json.dumps(value)
 
 
-def _documents(context: Any) -> list[str]:
+def _documents(context: Any) -> list[Any]:
     """A list is several documents, also as JSON or Python in a cell. Any other value is one."""
     if isinstance(context, str) and context.startswith("["):
         for parse in json.loads, ast.literal_eval:
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 items = parse(context)
-                if isinstance(items, list) and all(isinstance(item, str) for item in items):
+                if isinstance(items, list) and all(map(_is_text, items)):
                     return items
         return [context]
     items = context if isinstance(context, list) else [context]
     items = ["" if item is None else item for item in items]  # each keeps its number
-    return [
-        item if isinstance(item, str) else json.dumps(item, ensure_ascii=False) for item in items
-    ]
+    return [item if _is_text(item) else json.dumps(item, ensure_ascii=False) for item in items]
+
+
+def _is_text(item: object) -> bool:
+    return isinstance(item, str) or is_document(item)

@@ -30,8 +30,9 @@ _SCORED = pa.schema(
         **dict.fromkeys(["model", "calibration", "reasoning"], pa.string()),
         "sentences": pa.list_(pa.struct({**_PIECE, "flagged": pa.bool_(), "evidence": _EVIDENCE})),
         "tokens": pa.list_(pa.struct(_PIECE)),
+        "signals": pa.list_(pa.string()),
         "line": pa.int64(),
-        **dict.fromkeys(["error", "detectors", "extra"], pa.string()),
+        **dict.fromkeys(["error", "detectors", "extra", "support"], pa.string()),
     },
     metadata={"groundling": json.dumps({"format": "scored", "version": 1})},
 )
@@ -65,6 +66,8 @@ def scored_table(path: Path) -> Iterator[Callable[[Row], None]]:
 
     def add(row: Row) -> None:
         texts = {name: _cell(row.get(name)) for name in ("id", "error", "detectors", "extra")}
+        judged = [{k: s[k] for k in ("support", "citations")} for s in row.get("sentences", ())]
+        texts["support"] = _cell(judged) if any(each["support"] for each in judged) else None
         rows.append(row | texts)
         if len(rows) == _ROWS_A_BATCH:
             flush()

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from groundling.engines.readings import Layer
 from groundling.engines.tokenizer import Tokenizer
-from groundling.errors import InputError, ModelError
+from groundling.errors import InputError, ModelError, WindowError
 
 if TYPE_CHECKING:
     from groundling.engines.hf.engine import TransformersEngine
@@ -166,7 +166,7 @@ class Engine(ABC):
         found = f"The prompt has {prompt} tokens"
         if answer:
             found += f" and the answer {answer}, {prompt + answer} in all"
-        raise InputError(
+        raise WindowError(
             f"{found}, but {self.name} reads at most {self.window}, the answer included. "
             "Shorten the prompt or its context, or use a model with a longer window."
         )

@@ -49,7 +49,7 @@ class Candidate(TokenSequence):
         self._strength = request.guard.strength if request.guard and grounds else 0
         bare = setup.bare(conversation, always=bool(grounds))
         super().__init__(setup.model, [p.ids for p in (request.prompt, bare) if p], caches, kept)
-        self.scorer = setup.scorer(request.prompt, conversation.documents)
+        self.scorer = setup.scorer(request.prompt, conversation)
         self.events: deque[Emitted] = deque()
         self.ending: Ending | None = None
         self._scored = len(kept)  # the later steps may be the start of a stop string

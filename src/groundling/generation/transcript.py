@@ -84,5 +84,5 @@ class Transcript:
         start, end = trimmed(self.text, start, max(start, end))
         if start >= end:
             return []
-        self.sentences.append(replace(sentence, text=self.text[start:end], start=start, end=end))
+        self.sentences.append(sentence.moved(self.text[start:end], start))
         return [Emitted(self.sentences[-1])]

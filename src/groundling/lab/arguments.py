@@ -98,16 +98,19 @@ class Loader:
         found = named or getattr(self.model, "_probe_name", None)
         return None if found is None else str(found)
 
-    def monitor(self, probe: File | None, threshold: float | None, grounding: str) -> "Monitor":
+    def monitor(
+        self, probe: File | None, threshold: float | None, grounding: str, verifier: File | None
+    ) -> "Monitor":
         from groundling.scoring import Monitor
 
         if isinstance(self.model, Monitor):
-            if probe is not None or threshold is not None or grounding != "auto":
+            if (probe, threshold, verifier, grounding) != (None, None, None, "auto"):
                 raise InputError(
-                    "A Monitor has its probe, threshold and grounding. Leave them out."
+                    "A Monitor has its probe, threshold, grounding and verifier. Leave them out."
                 )
             return self.model
         options: dict[str, Any] = {"probe": probe, "threshold": threshold, "grounding": grounding}
+        options["verifier"] = verifier
         if isinstance(self.model, str | Path):
             return Monitor.load(self.model, device=self.device, dtype=self.dtype, **options)
         return Monitor(*self.engine().parts, **options)

@@ -1,14 +1,15 @@
 """Score a file of logged answers, whatever its size."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice, tee
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from groundling import defaults
-from groundling.answer import Answer
+from groundling.answer import Answer, Sentence
 from groundling.bench.detectors import parse_detectors
 from groundling.bench.detectors.outside import Given
 from groundling.data.cases import COLUMNS, read_case
@@ -21,11 +22,12 @@ from groundling.report.outputs import require_writable
 from groundling.report.pages import saved_page
 from groundling.report.progress import progress_display
 from groundling.report.results import require_format, results_file
-from groundling.runs import Row, open_run_for
+from groundling.runs import Row, folder_beside, open_run_for, read_run
 
 if TYPE_CHECKING:
     from groundling.scoring.logs import Failure
 
+_WORST = 3
 _OBSERVER = (
     "The scoring model isn't known to have written these answers, so the scores tell what it makes "
     "of them, not what their writer knew. If it did write them, say so with --writer."
@@ -39,6 +41,10 @@ class CheckedRow:
     level: float | None  # above which a sentence of the answer is flagged
     detectors: Row  # the other detectors' scores, by name
     _record: Record
+
+    @property
+    def name(self) -> str | int:
+        return self.number if self.result.id is None else self.result.id
 
     @property
     def documents(self) -> Mapping[int, str]:
@@ -60,6 +66,10 @@ class CheckSummary:
     bad_input: int = 0  # rows that couldn't be scored, through a fault of their own
     failed: int = 0  # and for another reason
     detector_failures: int = 0
+    doubtful: int = 0  # answers with a flagged sentence
+    verdicts: Counter[str] = field(default_factory=Counter)  # of sentences
+    worst: list[tuple[str | int, Sentence]] = field(default_factory=list)  # with their rows' ids
+    verifier_failed: bool = False  # it was needed, and couldn't be loaded
 
 
 def check(
@@ -70,6 +80,7 @@ def check(
     writer: str | None = None,
     limit: int | None = None,
     grounding: str = "auto",
+    verifier: File | None = None,
     evidence: bool = False,
     threshold: float | None = None,
     out: File | None = None,
@@ -100,7 +111,10 @@ def check(
         from groundling.scoring.logs import Checker, check_ahead, check_log
 
         loader, run = Loader(model, device, dtype).on(ray), None
-        checker = Checker(loader.monitor(probe, threshold, grounding)._setup, writer, evidence)
+        if out and not verifier and isinstance(model, str | Path) and _began_without_verifier(out):
+            verifier = "none"
+        setup = loader.monitor(probe, threshold, grounding, verifier)._setup
+        checker = Checker(setup, writer, evidence)
         if out or ray:
             settings = {**checker.settings, "input": checksum(path)}
             run = stack.enter_context(open_run_for(out, "check", settings))
@@ -134,7 +148,17 @@ def check(
             if keep:
                 keep(row.to_dict(), record)
             update("rows", number, None)
+        summary.verifier_failed = bool(setup.verification and setup.verification.has_failed)
     return summary
+
+
+def _began_without_verifier(out: Path) -> bool:
+    """A run resumes as it began, as do those from before there was a verifier."""
+    folder = folder_beside(out)
+    began = any(folder.glob("*.jsonl")) and not read_run(folder, "check").settings.get("verifier")
+    if began:
+        logger.info("%s began without a verifier, and goes on so.", folder)
+    return began
 
 
 def _count(row: CheckedRow, summary: CheckSummary) -> None:
@@ -144,6 +168,10 @@ def _count(row: CheckedRow, summary: CheckSummary) -> None:
         summary.scored += 1
         summary.flagged += result.flagged
         summary.observed += result.observer
+        flagged = [(row.name, each) for each in result.sentences if each.flagged]
+        summary.doubtful += bool(flagged)
+        summary.worst = sorted(summary.worst + flagged, key=lambda pair: -pair[1].risk)[:_WORST]
+        summary.verdicts.update(each.support.verdict for each in result.sentences if each.support)
         summary.highest_risk = max(summary.highest_risk, result.risk)
     else:
         summary.bad_input += result.bad_input

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import safetensors.torch
@@ -13,8 +13,8 @@ from torch import Tensor
 from groundling.engines.identity import Identity
 from groundling.errors import ProbeError, first_line, too_new
 from groundling.probe.features import CLAIMS, GROUPS, WORDS, Features, claims, grounding, overlap
-from groundling.probe.heads import Calibration, Head, Network
-from groundling.probe.table import AS_OBSERVER, GROUNDING, RISK, SMALLTALK, WITH_CONTEXT, Probe
+from groundling.probe.heads import Calibration, Head, Joint, Network
+from groundling.probe.table import AS_OBSERVER, GROUNDING, RISK, SMALLTALK, SUPPORT, WITH_CONTEXT, Probe
 from groundling.runs import Row
 from groundling.saving import atomic_write
 
@@ -23,12 +23,8 @@ _KEY = "groundling"
 
 
 def save_probe(probe: Probe, path: Path) -> None:
-    tensors = {
-        f"{name}.{index}.{part}": tensor.float().contiguous().clone()
-        for name, head in probe.heads.items()
-        for index, layer in enumerate(head.network.layers)
-        for part, tensor in zip(("weight", "bias"), layer, strict=True)
-    }
+    networks = {name: head.network for name, head in probe.heads.items()}
+    tensors = {k: v for name, each in networks.items() for k, v in each.tensors(name).items()}
     rows = {
         name: _row(head.features, asdict(head.calibration) if head.calibration else None)
         for name, head in probe.heads.items()
@@ -40,6 +36,9 @@ def save_probe(probe: Probe, path: Path) -> None:
         "heads": rows,
         "last_layer": "after the final norm",
         "grounding": probe.grounding,
+        "own_risk": probe.own_risk,
+        "support": probe.support and asdict(probe.support),
+        "joint": probe.joint and asdict(probe.joint),
         "training": probe.training,
         "validation": probe.validation,
         "sha256": _checksum(tensors),
@@ -88,7 +87,7 @@ def _as_table(old: Row, has_smalltalk: bool) -> Row:
     rows |= {name: _row(implied[name], variants[name]) for name in variants}
     if source := old.get("grounding"):
         rows[GROUNDING] = _row(Features((grounding.NAME,), source["layer"]))
-    return {"heads": rows, "grounding": source and source["default"]}
+    return {"heads": rows, "grounding": source and source["default"], "own_risk": True}
 
 
 def _assemble(description: Row, tensors: dict[str, Tensor]) -> Probe:
@@ -97,13 +96,16 @@ def _assemble(description: Row, tensors: dict[str, Tensor]) -> Probe:
     heads = {
         name: Head(
             Features(tuple(row["features"]), row["layer"]),
-            _network(tensors, name),
+            Network.named(tensors, name),
             row["calibration"] and Calibration(**row["calibration"]),
         )
         for name, row in description["heads"].items()
     }
     rest = (description[key] for key in ("training", "validation", "grounding"))
     probe = Probe(Identity(**description["model"]), heads, *rest)
+    support = description.get("support") and Calibration(**description["support"])
+    joint = Joint(**description["joint"]) if SUPPORT in heads else None
+    probe = replace(probe, own_risk=bool(description.get("own_risk")), support=support, joint=joint)
     uncalibrated = {name for name, head in heads.items() if not head.calibration}
     if RISK not in heads or uncalibrated & {RISK, WITH_CONTEXT, AS_OBSERVER}:
         raise ValueError("a head or its calibration is missing")
@@ -117,13 +119,6 @@ def _assemble(description: Row, tensors: dict[str, Tensor]) -> Probe:
         if not (0 <= risk <= 1 and 1 <= head.layer <= probe.model.depth):
             raise ValueError("its settings are out of range")
     return probe
-
-
-def _network(tensors: dict[str, Tensor], name: str) -> Network:
-    count = max(1, sum(key.startswith(f"{name}.") for key in tensors) // 2)
-    return Network(
-        [(tensors[f"{name}.{i}.weight"], tensors[f"{name}.{i}.bias"]) for i in range(count)]
-    )
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:

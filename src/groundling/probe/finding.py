@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from groundling.engines.identity import Identity
@@ -24,7 +25,7 @@ def open_probe(name: str | Path) -> Probe:
     if path.exists():
         return load_probe(path)
     if str(name) in shipped:
-        return load_probe(shipped[str(name)])
+        return replace(load_probe(shipped[str(name)]), own_risk=True)  # as in the first release
     repository, file = hub_place(str(name))
     on_hub = repository and not repository.endswith(".safetensors")
     if on_hub and (found := download(repository, file or _HUB_FILE)):

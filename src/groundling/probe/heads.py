@@ -1,9 +1,10 @@
 """A head: what it reads, its network, and the map from its output to a risk and an alarm."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from torch import Tensor
@@ -21,6 +22,19 @@ class Network:
     """Linear layers with ReLU between them. Input scaling is folded into the first."""
 
     layers: Sequence[tuple[Tensor, Tensor]]  # weight, bias
+
+    @classmethod
+    def named(cls, tensors: Mapping[str, Tensor], name: str) -> Self:
+        """From a file's `NAME.N.weight` and `NAME.N.bias`."""
+        layers = range(max(1, sum(key.startswith(f"{name}.") for key in tensors) // 2))
+        return cls([(tensors[f"{name}.{i}.weight"], tensors[f"{name}.{i}.bias"]) for i in layers])
+
+    def tensors(self, name: str) -> dict[str, Tensor]:
+        return {
+            f"{name}.{index}.{part}": tensor.detach().float().contiguous().clone()
+            for index, layer in enumerate(self.layers)
+            for part, tensor in zip(("weight", "bias"), layer, strict=True)
+        }
 
     def __call__(self, features: Tensor) -> Tensor:
         """features [..., size] -> log-odds, [...]"""
@@ -92,6 +106,21 @@ class Head:
         if self.calibration is None:
             raise ValueError("a risk head has no calibration")
         return self.calibration
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Adds what a head makes of the states to the verifier's log-odds of an error."""
+
+    verifier: float
+    states: float
+    intercept: float
+    bound: float  # on the head's log-odds: on unfamiliar text, it can be sure and wrong
+
+    def shift(self, verifier: float, states: float) -> float:
+        """What to add to the verifier's log-odds."""
+        bounded = self.bound * math.tanh(states / self.bound)
+        return (self.verifier - 1) * verifier + self.states * bounded + self.intercept
 
 
 def sigmoid(logit: float) -> float:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from groundling.engines.identity import Identity
 from groundling.engines.readings import Layer
 from groundling.probe.features import Features
-from groundling.probe.heads import Calibration, Head
+from groundling.probe.heads import Calibration, Head, Joint
 
 # The heads that the scorer knows. Every probe has the first.
 RISK = "risk"
@@ -16,6 +16,7 @@ SMALLTALK = "smalltalk"  # gives the log-odds that a word states no fact
 WITH_CONTEXT = "with_context"
 AS_OBSERVER = "as_observer"  # for another model's text, where surprisal misleads
 GROUNDING = "grounding"  # gives the log-odds that a word came from the context
+SUPPORT = "support"  # gives the log-odds that a sentence is unsupported, from the states alone
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class Probe:
     training: dict[str, Any]  # how it was fitted
     validation: dict[str, Any]  # how well it did
     grounding: str | None = None  # by default: its head, or the contrast if that fell far behind
+    own_risk: bool = False  # if the user names this probe, no verifier runs unasked
+    support: Calibration | None = None  # of the verifier's risks, from the user's labels
+    joint: Joint | None = None  # of the support head and the verifier
 
     @property
     def head(self) -> Head:

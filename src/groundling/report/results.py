@@ -52,6 +52,7 @@ def _flat(row: Row, record: Record) -> Row:
         "flagged": row.get("flagged"),
         "riskiest_sentence": riskiest.get("text"),
         "lowest_grounding": min(sources, default=None),
+        "verdict": (riskiest.get("support") or {}).get("verdict"),
         "error": f"Line {row['line']}: {row['error']}" if "error" in row else None,
         **{name: found and found.get("answer") for name, found in row.get("detectors", {}).items()},
     }

@@ -7,7 +7,19 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from groundling.answer import Action, Answer, Event, Reasoning, Sentence, Token
+from groundling.answer import (
+    CONTRADICTED,
+    Action,
+    Answer,
+    Event,
+    Evidence,
+    Reasoning,
+    Sentence,
+    SupportSpan,
+    Token,
+    by_blame,
+    shading,
+)
 from groundling.display import printable
 from groundling.text.pieces import LETTER
 from groundling.text.words import STOPS
@@ -35,13 +47,15 @@ class AnswerView:
         self._notice = False  # the next sentence stands for a withheld one
         self._sentences = 0
         self._levels: set[float] = set()  # the thresholds of the answers shown
-        self._sourced = False  # some sentence had a grounding
+        self._sourced = self._judged = False  # some sentence had a grounding; a verdict
 
     @property
     def legend(self) -> Text:
         levels = sorted(self._levels or [self._threshold])
         level = f"risk over {' or '.join(f'{each:.2f}' for each in levels)}"
         scores = "After each sentence: the chance that it is wrong; ! if flagged."
+        if self._judged:
+            scores += " Then what the documents say of it."
         if self._sourced:
             scores += " Then its source, context or memory, which doesn't say that it is right."
         if not self._coloured:
@@ -50,10 +64,18 @@ class AnswerView:
         parts = ("Doubtful", _DOUBTFUL), " words, ", (level, _FLAGGED)
         return Text.assemble(*parts, taken, f". {scores}")
 
-    def stream(self, events: Iterable[Event | Action], once_retrieved: float | None = None) -> None:
-        """`once_retrieved` is the threshold from the time that a guard adds a context."""
+    def stream(
+        self,
+        events: Iterable[Event | Action],
+        once_retrieved: float | None = None,
+        by_sentence: bool = False,
+    ) -> None:
+        """`once_retrieved` is the threshold from the time that a guard adds a context.
+
+        With `by_sentence`, words wait for their sentence's verdict, which says what to shade.
+        """
         try:
-            for event in _by_word(events):
+            for event in _by_word(_by_sentence(events) if by_sentence else events):
                 if isinstance(event, Action):
                     self._expect(event, once_retrieved)
                     continue
@@ -72,7 +94,7 @@ class AnswerView:
     def show(self, answer: Answer, threshold: float | None = None) -> None:
         self._threshold = self._threshold if threshold is None else threshold
         self._levels.add(self._threshold)
-        events: list[Token | Sentence] = [*answer.tokens, *answer.sentences]
+        events: list[Token | Sentence] = [*shading(answer), *answer.sentences]
         events.sort(key=_place)
         self.stream(events)
 
@@ -108,20 +130,35 @@ class AnswerView:
             self._print(f" (sentences {each})\n" if len(found["sentences"]) > 1 else "\n", "dim")
 
     def cite(self, answer: Answer, documents: Mapping[int, str], names: Sequence[str] = ()) -> None:
-        """Quote each sentence's evidence, if it was asked for and there is a context."""
-        for number, sentence in enumerate(answer.sentences, 1):
-            if sentence.evidence is None or not documents:
-                return
-            self._print(f"Evidence for sentence {number}:", "bold")
-            self._print("\n" if sentence.evidence else " none found\n")
-            for span in sentence.evidence:
-                text, place = documents[span.document], span.document
-                name = names[place] if place < len(names) else f"document {place + 1}"
-                line = text.count("\n", 0, span.start) + 1
-                quote = " ".join(text[span.start : span.end].split())
-                self._print(f"  {name}, line {line}: ", "dim")
-                self._print(quote[:_QUOTED] + "…" * (len(quote) > _QUOTED), _CONTEXT)
+        """Quote what a flagged sentence was judged by, and any evidence that was asked for."""
+
+        def name(place: int) -> str:
+            given = names[place] if place < len(names) else f"document {place + 1}"
+            return getattr(documents.get(place), "name", given)
+
+        def quote(spans: Iterable[Evidence | SupportSpan]) -> None:
+            for span in spans:
+                line = (text := documents[span.document]).count("\n", 0, span.start) + 1
+                self._print(f"  {name(span.document)}, line {line}: ", "dim")
+                self._print(quoted(text[span.start : span.end]), _CONTEXT)
                 self._print("\n")
+
+        for number, sentence in enumerate(answer.sentences if documents else (), 1):
+            if sentence.flagged and (support := sentence.support) and support.spans:
+                how = "is contradicted by" if support.verdict == CONTRADICTED else "was judged by"
+                self._print(f"Sentence {number} {how}:\n", "bold")
+                quote(support.spans[:2])
+            for cited in (each for each in sentence.citations if not each.holds):
+                why = (
+                    "names no document"
+                    if cited.document is None
+                    else f"cites {name(cited.document)}, which doesn't support it"
+                )
+                self._print(f"Sentence {number}: {cited.text} {why}.\n", _DOUBTFUL)
+            if sentence.evidence is not None:
+                self._print(f"Evidence for sentence {number}:", "bold")
+                self._print("\n" if sentence.evidence else " none found\n")
+                quote(sentence.evidence)
 
     def _expect(self, action: Action, threshold: float | None) -> None:
         self._notice = action.outcome == "withheld" and action.sentence == self._sentences
@@ -162,6 +199,8 @@ class AnswerView:
             f"{sentence.risk:.2f}{' !' * sentence.flagged}",
             "red" if sentence.flagged else "dim",
         )
+        if sentence.support:
+            self._judged, risk = True, f"{risk}, {sentence.support.verdict.replace('_', ' ')}"
         if sentence.grounding is None:
             self._print(f" ({risk})", style)
             return
@@ -189,6 +228,11 @@ class AnswerView:
         self._console.file.flush()
 
 
+def quoted(text: str, longest: int = _QUOTED) -> str:
+    text = " ".join(text.split())
+    return text[:longest] + "…" * (len(text) > longest)
+
+
 def describe(action: Action) -> str:
     risk, count = f"{action.risk:.2f}", len(action.documents)
     if action.outcome == "withheld":
@@ -207,6 +251,18 @@ def _source(grounding: float) -> tuple[str, str]:
     if grounding < 1 - _CLEARLY:
         return f"{1 - grounding:.0%} from memory", _MEMORY
     return f"{grounding:.0%} context and {1 - grounding:.0%} memory", ""
+
+
+def _by_sentence(events: Iterable[Event | Action]) -> Iterator[Event | Action]:
+    held: list[Token] = []
+    for event in events:
+        if isinstance(event, Token):
+            held.append(event)
+            continue
+        yield from by_blame(held, [event] if isinstance(event, Sentence) else [])
+        yield event
+        held = []
+    yield from held
 
 
 def _by_word(events: Iterable[Event | Action]) -> Iterator[Event | Action]:

@@ -3,16 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from groundling.answer import Answer
+from groundling.answer import VERIFIER, Answer, Sentence
 from groundling.data.cases import Case
 from groundling.engines.readings import Step
 from groundling.engines.replay import replay, surprisals
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.errors import GroundlingError, InputError
+from groundling.errors import GroundlingError, InputError, WindowError
 from groundling.scoring.evidence import with_evidence
+from groundling.scoring.scorer import answer_verdict
 from groundling.scoring.setup import Setup
 from groundling.text import reasoning
 from groundling.text.conversation import Conversation, valid_text
+from groundling.text.sentences import sentence_spans
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ def check_cases(
     for index, case in enumerate(cases):
         try:
             encoded[index] = _encode(setup, case)
+        except WindowError as error:
+            results[index] = _by_the_verifier_alone(setup, case) or error
         except InputError as error:
             results[index] = error
     bare = {index: (each.bare.ids, each.ids) for index, each in encoded.items() if each.bare}
@@ -62,12 +66,25 @@ def _encode(setup: Setup, case: Case) -> _Encoded:
     return _Encoded(conversation, prompt, bare, ids, pieces)
 
 
+def _by_the_verifier_alone(setup: Setup, case: Case) -> Answer | None:
+    """For a context that the model can't read whole. None unless every sentence gets a verdict."""
+    if not (judge := setup.judge(case.conversation())):
+        return None
+    text = reasoning.without_reasoning(case.text)
+    sentences = judge([Sentence(text[a:b], a, b, 1.0, True) for a, b in sentence_spans(text)])
+    if not sentences or not all(sentence.support for sentence in sentences):
+        return None
+    verdict = answer_verdict([s.risk for s in sentences], judge.calibration, setup.threshold, True)
+    about = setup.model.name, not case.is_by(setup.model.name), judge.calibration.name
+    return Answer(case.id, text, *verdict, *about, tuple(sentences), (), signals=(VERIFIER,))
+
+
 def _score(
     setup: Setup, case: Case, encoded: _Encoded, steps: Iterable[Step], evidence: bool
 ) -> Answer:
     model, conversation = setup.model, encoded.conversation
     foreign = case.is_by_another(model.name)
-    scorer = setup.scorer(encoded.prompt, conversation.documents, foreign=foreign)
+    scorer = setup.scorer(encoded.prompt, conversation, foreign=foreign, live=False)
     for step in steps:
         scorer.push(step)
     scorer.finish()

@@ -49,6 +49,7 @@ class Checker:
             "writer": self.writer,
             "grounding": setup.method,
             "evidence": self.evidence or None,
+            "verifier": setup.verification and setup.verification.settings,
         }
 
     def level(self, record: Record) -> float:

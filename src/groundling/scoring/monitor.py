@@ -15,6 +15,7 @@ from groundling.answer import Action, Answer, Event
 from groundling.data.cases import COLUMNS, Case
 from groundling.data.records import records_of
 from groundling.data.search import Index
+from groundling.engines.helpers.entailment import require_entailment_model
 from groundling.engines.hf import watching
 from groundling.engines.identity import Identity
 from groundling.engines.loading import load_model, wrap
@@ -30,8 +31,9 @@ from groundling.scoring.check import check_cases
 from groundling.scoring.evidence import with_evidence
 from groundling.scoring.logs import Checker
 from groundling.scoring.setup import Setup, require_method
+from groundling.scoring.support.judge import NONE, Verification
 from groundling.scoring.watch import WatchedRows
-from groundling.text.conversation import Context, Prompt, as_documents, converse
+from groundling.text.conversation import Context, Prompt, converse, listed_documents
 from groundling.trace.jobs import trace_prompt
 from groundling.trace.result import Trace
 from groundling.trace.settings import Mask, TraceOptions
@@ -102,7 +104,8 @@ class Monitor:
     `probe` is a file, a hub name or the name of a shipped probe; without it, the shipped probe for
     these weights is used. `threshold` replaces the probe's own levels for `flagged`.
     `grounding` is `head`, which is free, `contrast`, which runs a second row without the context,
-    or `auto` for the probe's choice.
+    or `auto` for the probe's choice. `verifier` is the entailment model that judges each sentence
+    against a context, by hub name or folder, or `none`.
     """
 
     def __init__(
@@ -113,13 +116,18 @@ class Monitor:
         probe: str | Path | None = None,
         threshold: float | None = None,
         grounding: str = "auto",
+        verifier: str | Path | None = None,
     ) -> None:
         if threshold is not None and not 0 <= threshold <= 1:
             raise InputError(f"The threshold is a risk, from 0 to 1, not {threshold}.")
         self._model = wrap(model, tokenizer)
         named = None if probe is None else open_probe(probe)
         self._probe = probe_for(Identity.of(self._model), named)
-        self._setup = Setup(self._model, self._probe, threshold, grounding)
+        verification = None
+        if verifier != NONE and (verifier or not (named and named.own_risk)):
+            name = str(verifier) if verifier else None
+            verification = Verification(name, str(self._model.device), self._probe.support, self._probe.joint)
+        self._setup = Setup(self._model, self._probe, threshold, grounding, verification)
         self.model, self.tokenizer = model.parts if model is self._model else (model, tokenizer)
         self._probe_name, self._index = probe, cache(Index.of)
 
@@ -133,17 +141,21 @@ class Monitor:
         grounding: str = "auto",
         device: str = "auto",
         dtype: str = "auto",
+        verifier: str | Path | None = None,
     ) -> Self:
         """Load a model by its hub name, from a folder, or from a GGUF file."""
         require_method(grounding)
         if probe is not None:
             open_probe(probe)  # fail now, rather than after a long download
+        if verifier and verifier != NONE:
+            require_entailment_model(str(verifier))
         return cls(
             load_model(model, device, dtype),
             None,
             probe=probe,
             threshold=threshold,
             grounding=grounding,
+            verifier=verifier,
         )
 
     @property
@@ -155,6 +167,12 @@ class Monitor:
     def context_threshold(self) -> float:
         """The same, with a context."""
         return self._setup.level(has_context=True)
+
+    @property
+    def verifier(self) -> str | None:
+        """The model that judges support; None without one, or once it has failed to load."""
+        found = self._setup.verification
+        return found.name if found and not found.has_failed else None
 
     def ask(
         self,
@@ -301,7 +319,7 @@ class Monitor:
         `context` names the documents that the prompts hold already; it is never added to them.
         Grounding always comes from the head, as the contrast would add a row to your batch.
         """
-        rows = WatchedRows(self._setup, as_documents(context))
+        rows = WatchedRows(self._setup, listed_documents(context))
         with watching.watch(self._model.hookable("watch"), self._probe.layers, rows):
             yield Watched(rows)
         rows.raise_failure()

@@ -1,13 +1,16 @@
 """Risk as an answer is written: of each token, and of the sentence so far."""
 
 import math
+from copy import copy
+
+import numpy as np
 
 from groundling.engines.readings import Step, overflow
-from groundling.probe.features import GROUPS
+from groundling.probe.features import GROUPS, claims, overlap
 from groundling.probe.features.group import FeatureReader
 from groundling.probe.heads import softplus
 from groundling.probe.pool import Pool
-from groundling.probe.table import AS_OBSERVER, SMALLTALK, Probe
+from groundling.probe.table import AS_OBSERVER, SMALLTALK, SUPPORT, Probe
 from groundling.text.words import Sources
 
 _QUESTION = 4.0  # off the log-odds of a sentence that only asks, and so claims nothing
@@ -16,7 +19,9 @@ _QUESTION = 4.0  # off the log-odds of a sentence that only asks, and so claims 
 class RiskScorer:
     """Uses the head that suits the answer: with a context, of another writer, or the main one."""
 
-    def __init__(self, probe: Probe, sources: Sources, foreign: bool = False) -> None:
+    def __init__(
+        self, probe: Probe, sources: Sources, foreign: bool = False, joined: bool = False
+    ) -> None:
         name = probe.risk_head(bool(sources.documents), foreign)
         self._features, self.calibration = probe.heads[name].features, probe.heads[name].calibrated
         self._reader = reader = FeatureReader(sources, probe.layers, probe.heads)
@@ -24,14 +29,25 @@ class RiskScorer:
         self._cues = reader.follower(group, GROUPS[group])
         discounts = SMALLTALK in probe.heads and name != AS_OBSERVER
         self._smalltalk = reader.head(SMALLTALK) if discounts else None
+        self._support = reader.head(SUPPORT) if joined and SUPPORT in probe.heads else None
+        self._head, self._overlap = probe.heads[name], None
+        if self._features.names == (claims.NAME, overlap.NAME):
+            self._overlap = reader.follower(overlap.NAME, overlap.GROUP)
         self.open_sentence()
 
     def open_sentence(self) -> None:
         self._reader.open_sentence()
         self._pool = Pool(self._features.per_token)
+        self._cut_short: float | None = None  # the last token's log-odds, if its number ends there
+
+    def unsupported(self) -> float | None:
+        """The support head's log-odds for the sentence so far, if they are to be `joined`."""
+        return self._support() if self._support else None
 
     def push(self, step: Step) -> tuple[float, float]:
         """The token's risk, and its sentence's."""
+        if self._cut_short is not None and not step.text[:1].isdigit():
+            self._pool.push(self._cut_short, 1.0)
         self._reader.push(step)
         logit, weight = self._logit(), float(self._cues.is_claim)
         if not math.isfinite(logit + step.entropy):
@@ -41,4 +57,9 @@ class RiskScorer:
             discount = softplus(self._smalltalk())
             logit, weight = logit - discount, weight * math.exp(-discount)
         sentence = self._pool.push(logit, weight) - _QUESTION * self._cues.is_question
+        self._cut_short = None
+        if self._overlap and (signals := self._overlap.if_cut_short()):
+            vector = np.array([*self._reader.latest(claims.NAME), *signals], np.float32)
+            self._cut_short = self._head.of_one(vector)
+            sentence = copy(self._pool).push(self._cut_short, 1.0)
         return self.calibration.risk(logit), self.calibration.risk(sentence)

@@ -7,14 +7,37 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from groundling.answer import DIGITS, Answer, Reasoning, Sentence, Token
+from groundling.answer import (
+    DIGITS,
+    OBSERVER,
+    PROBABILITIES,
+    STATES,
+    VERIFIER,
+    Answer,
+    Reasoning,
+    Sentence,
+    Token,
+)
 from groundling.engines.readings import Step
 from groundling.generation.request import Emitted
-from groundling.probe.heads import answer_risk
+from groundling.probe.heads import Calibration, answer_risk
 from groundling.scoring.grounding import GroundingScorer
 from groundling.scoring.risk import RiskScorer
+from groundling.scoring.support.judge import SupportJudge
 from groundling.text.reasoning import ReasoningFilter
 from groundling.text.sentences import SentenceSplitter, trimmed
+
+_CERTAIN = 0.995  # a risk that reads 1.00
+
+
+def answer_verdict(
+    risks: Sequence[float], calibration: Calibration, threshold: float | None, judged: bool
+) -> tuple[float, bool]:
+    """The risk of an answer with such sentences, and whether it is flagged."""
+    risk = float(round(answer_risk(risks), DIGITS))
+    if threshold is not None:
+        return risk, risk > threshold
+    return risk, calibration.flags_answer(risks) or (judged and risk >= _CERTAIN)
 
 
 class Scorer:
@@ -22,7 +45,7 @@ class Scorer:
 
     A token is given out once it is known which sentence it belongs to. That is at once, but for
     the first word after a full stop. So each sentence follows its own tokens, and precedes the
-    next one's.
+    next one's. A `judge` then has its say on the sentence; with `at_the_end`, on all together.
     """
 
     # The open sentence: where it starts, and its risk so far.
@@ -35,7 +58,10 @@ class Scorer:
         threshold: float | None,
         thinking: bool,
         grounder: GroundingScorer | None = None,
+        judge: SupportJudge | None = None,
+        at_the_end: bool = False,
     ) -> None:
+        self._judge, self._at_the_end = judge, at_the_end
         self._rater, self._threshold, self._grounder = rater, threshold, grounder
         self._filter = ReasoningFilter[Step](thinking)
         self._splitter = SentenceSplitter()
@@ -45,6 +71,7 @@ class Scorer:
         self._thoughts: list[str] = []
         self._tokens: list[Token] = []
         self._sentences: list[Sentence] = []
+        self._unsupported: list[float | None] = []  # what the states make of each
         self._open_sentence(0)
 
     def push(self, step: Step) -> list[Emitted]:
@@ -53,7 +80,10 @@ class Scorer:
     def finish(self) -> list[Emitted]:
         """No more tokens are coming."""
         events = self._advance(*self._filter.finish(), final=True)
-        return events + self._close_sentence(len(self._text))
+        events += self._close_sentence(len(self._text))
+        if self._judge and self._at_the_end:
+            self._sentences = self._judge(self._sentences, self._unsupported)
+        return events
 
     def seal(self) -> None:
         """End the sentence here, whatever comes next."""
@@ -61,11 +91,7 @@ class Scorer:
         self._splitter = SentenceSplitter(len(self._text))
 
     def verdict(self, risks: Sequence[float]) -> tuple[float, bool]:
-        """The risk of an answer with such sentences, and whether it is flagged."""
-        risk = float(round(answer_risk(risks), DIGITS))
-        if self._threshold is None:
-            return risk, self._rater.calibration.flags_answer(risks)
-        return risk, risk > self._threshold
+        return answer_verdict(risks, self._calibration, self._threshold, self._is_judged)
 
     def answer(self, model: str, *, id: str | int | None = None, observer: bool = False) -> Answer:
         risk, flagged = self.verdict([sentence.risk for sentence in self._sentences])
@@ -76,11 +102,20 @@ class Scorer:
             flagged=flagged,
             model=model,
             observer=observer,
-            calibration=self._rater.calibration.name,
+            calibration=self._calibration.name,
             sentences=tuple(self._sentences),
             tokens=tuple(self._tokens),
             reasoning="".join(self._thoughts).strip() or None,
+            signals=(STATES, PROBABILITIES, *[VERIFIER] * self._is_judged, *[OBSERVER] * observer),
         )
+
+    @property
+    def _is_judged(self) -> bool:
+        return any(sentence.support for sentence in self._sentences)
+
+    @property
+    def _calibration(self) -> Calibration:
+        return (self._judge if self._judge and self._is_judged else self._rater).calibration
 
     def _advance(self, thought: str, pieces: list[tuple[str, Step]], final: bool) -> list[Emitted]:
         events: list[Emitted] = []
@@ -125,6 +160,8 @@ class Scorer:
     def _close_sentence(self, boundary: int) -> list[Emitted]:
         start, end = trimmed(self._text, self._start, boundary)
         risk = self._risk
+        if self._judge and start < end:
+            self._unsupported.append(self._rater.unsupported())
         self._open_sentence(boundary)
         if start >= end:
             return []
@@ -133,5 +170,8 @@ class Scorer:
         )
         text = self._text[start:end]
         grounding = round(self._grounder.close(), DIGITS) if self._grounder else None
-        self._sentences.append(Sentence(text, start, end, risk, risk > threshold, grounding))
+        found = [Sentence(text, start, end, risk, risk > threshold, grounding)]
+        if self._judge and not self._at_the_end:
+            found = self._judge(found, self._unsupported[-1:])
+        self._sentences += found
         return [Emitted(self._sentences[-1])]

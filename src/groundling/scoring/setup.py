@@ -1,7 +1,6 @@
 """What every way of scoring shares: the model, its probe, and the user's choices."""
 
 import logging
-from collections.abc import Sequence
 
 from groundling.engines.base import Engine
 from groundling.engines.tokenizer import EncodedPrompt
@@ -11,12 +10,17 @@ from groundling.probe.table import Probe
 from groundling.scoring.grounding import GroundingScorer
 from groundling.scoring.risk import RiskScorer
 from groundling.scoring.scorer import Scorer
+from groundling.scoring.support.judge import SupportJudge, Verification
 from groundling.text.conversation import Conversation
 from groundling.text.words import Sources
 
 logger = logging.getLogger(__name__)
 
 METHODS = ("auto", HEAD, CONTRAST)
+_UNNAMED = (
+    "A prompt seems to hold documents, but no context is named, so its answer is scored as if from "
+    "memory. Give the same documents as the context; they won't be added twice."
+)
 
 
 def require_method(name: str) -> None:
@@ -26,7 +30,12 @@ def require_method(name: str) -> None:
 
 class Setup:
     def __init__(
-        self, model: Engine, probe: Probe, threshold: float | None, grounding: str
+        self,
+        model: Engine,
+        probe: Probe,
+        threshold: float | None,
+        grounding: str,
+        verification: Verification | None = None,
     ) -> None:
         require_method(grounding)
         model.require_layers(probe.layers)
@@ -34,12 +43,14 @@ class Setup:
         if grounding == HEAD and not probe.grounding:
             raise ProbeError(self._no_head)
         self.method = probe.grounding if grounding == "auto" else grounding
-        self._noticed = False
+        self.verification, self._noticed = verification, set[str]()
 
     def level(self, has_context: bool = False, foreign: bool = False) -> float:
         """The risk above which a sentence is flagged."""
         if self.threshold is not None:
             return self.threshold
+        if has_context and self.verification and not self.verification.has_failed:
+            return self.verification.calibration.threshold
         return self.probe.heads[self.probe.risk_head(has_context, foreign)].calibrated.threshold
 
     def bare(self, conversation: Conversation, always: bool = False) -> EncodedPrompt | None:
@@ -48,23 +59,32 @@ class Setup:
             return None
         return self.model.tokenizer.encode_prompt(conversation.keeping([]))
 
+    def judge(self, conversation: Conversation) -> SupportJudge | None:
+        return self.verification and self.verification.judge(conversation, self.threshold)
+
     def scorer(
         self,
         prompt: EncodedPrompt,
-        documents: Sequence[str],
+        conversation: Conversation,
         *,
         one_row: bool = False,
         foreign: bool = False,
         grounding: bool = True,
+        live: bool = True,
     ) -> Scorer:
         """With `one_row` there is no room for the contrast, so the head serves if there is one.
 
-        `foreign` says that another model is known to have written the answer.
+        `foreign` says that another model is known to have written the answer. Unless it is
+        `live`, sentences get their support only at the end, which is quicker.
         """
+        if conversation.hides_documents:
+            self._notice(_UNNAMED)
+        documents = conversation.documents
         sources = Sources(documents, self.model.tokenizer.plain(prompt.ids))
-        rater = RiskScorer(self.probe, sources, foreign)
+        judge = self.judge(conversation)
+        rater = RiskScorer(self.probe, sources, foreign, joined=bool(judge))
         grounder = self._grounder(sources, one_row) if documents and grounding else None
-        return Scorer(rater, self.threshold, prompt.thinking, grounder)
+        return Scorer(rater, self.threshold, prompt.thinking, grounder, judge, not live)
 
     def _grounder(self, sources: Sources, one_row: bool) -> GroundingScorer | None:
         method = self.method
@@ -72,10 +92,13 @@ class Setup:
             method = HEAD if self.probe.grounding else None
         if method:
             return GroundingScorer(self.probe, method, sources)
-        if not self._noticed:
-            self._noticed = True
-            logger.warning(self._no_head)
+        self._notice(self._no_head)
         return None
+
+    def _notice(self, message: str) -> None:
+        if message not in self._noticed:
+            self._noticed.add(message)
+            logger.warning(message)
 
     @property
     def _no_head(self) -> str:

@@ -9,6 +9,7 @@ from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import GroundlingError
 from groundling.scoring.scorer import Scorer
 from groundling.scoring.setup import Setup
+from groundling.text.conversation import Conversation
 from groundling.text.words import fold
 
 logger = logging.getLogger(__name__)
@@ -18,8 +19,12 @@ class WatchedRows:
     """Listens to watched calls, with a scorer for each row."""
 
     def __init__(self, setup: Setup, documents: Sequence[str]) -> None:
+        """Blank documents count in the others' numbers."""
         self.answers: list[Answer] = []
-        self._setup, self._documents = setup, {text: fold(text) for text in documents}
+        self._setup, self._documents = (
+            setup,
+            {n: (text, fold(text)) for n, text in enumerate(documents) if text.strip()},
+        )
         self._rows: list[Scorer] = []
         self._failure: GroundlingError | None = None
 
@@ -27,17 +32,21 @@ class WatchedRows:
         tokenizer, self._rows = self._setup.model.tokenizer, []
         for ids in prompts:
             prompt = EncodedPrompt(ids, tokenizer.is_thinking(ids))
-            self._rows.append(self._setup.scorer(prompt, self._held(ids), one_row=True))
+            self._rows.append(
+                self._setup.scorer(prompt, self._conversation(ids), one_row=True, live=False)
+            )
 
-    def _held(self, prompt: list[int]) -> list[str]:
-        """The documents that this row's prompt holds. Each row of a batch may have its own."""
+    def _conversation(self, prompt: list[int]) -> Conversation:
+        """With the documents that this row's prompt holds. Each row may have its own."""
         if not self._documents:
-            return []
-        text = fold(self._setup.model.tokenizer.decode(prompt))
-        held = [document for document, words in self._documents.items() if words.strip() in text]
+            return Conversation([], [], [])
+        tokenizer = self._setup.model.tokenizer
+        text = fold(tokenizer.decode(prompt))
+        held = {n: each for n, (each, words) in self._documents.items() if words.strip() in text}
         if not held:
             logger.warning("A watched prompt holds none of the context, so it has no grounding.")
-        return held
+        message = {"role": "user", "content": tokenizer.plain(prompt)}
+        return Conversation([message], list(held.values()), [], list(held))
 
     def push(self, row: int, step: Step) -> None:
         self._rows[row].push(step)

@@ -9,6 +9,10 @@ from pydantic_core import PydanticCustomError
 from groundling.guard import KINDS, Guard
 
 Texts = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
+Documents = Annotated[
+    list[str | dict[str, str | int]],
+    BeforeValidator(lambda one: [one] if isinstance(one, str | dict) else one),
+]
 Risk = Annotated[float, Field(ge=0, le=1)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 _LONGEST_STOP = 256
@@ -59,7 +63,9 @@ class GuardOptions(Body):
 
 
 class Scoring(Body):
-    context: Texts = Field([], description="A document, or a list of them.")
+    context: Documents = Field(
+        [], description="A document, or a list of them: text, or `text` with an `id` or `source`."
+    )
     evidence: bool = Field(False, description="Find the context behind each sentence.")
     threshold: Risk | None = Field(None, description="Flag above this, not the probe's level.")
 

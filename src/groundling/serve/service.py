@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 
 from groundling.data.cases import Case
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.errors import GroundlingError, InputError
+from groundling.errors import GroundlingError, InputError, WindowError
 from groundling.generation.request import Request
 from groundling.generation.sampler import Penalties, Sampling
 from groundling.guard import KINDS, RETRIEVE, Guard, Search
@@ -78,11 +78,18 @@ class Service:
         _within(len(body.context), _MOST_DOCUMENTS, "context", "documents")
         writer = self.setup.model.name if body.writer == self.name else body.writer
         case = Case(body.prompt, body.answer, body.context, body.system, writer, body.id)
-        prompt, model = self._encode(case.conversation()), self.setup.model
-        self._require_short(len(prompt.ids) + len(model.tokenizer.encode_answer(body.answer)[0]))
+        conversation, tokenizer = case.conversation(), self.setup.model.tokenizer
+        size = len(
+            tokenizer.encode_prompt(conversation).ids + tokenizer.encode_answer(body.answer)[0]
+        )
+        self._require_short(
+            size, any_window=bool(conversation.documents and self.setup.verification)
+        )
 
         def work() -> Row:
             (found,) = check_cases(self._at(body.threshold), [case], body.evidence)
+            if isinstance(found, WindowError):
+                raise Refusal(str(found), code="context_length_exceeded")
             if isinstance(found, GroundlingError):
                 raise found
             return replace(found, model=self.name).to_dict()
@@ -117,9 +124,9 @@ class Service:
         self._require_short(len(prompt.ids))
         return prompt
 
-    def _require_short(self, tokens: int) -> None:
+    def _require_short(self, tokens: int, any_window: bool = False) -> None:
         try:
-            self.setup.model.require_room(tokens)
+            self.setup.model.require_room(0 if any_window else tokens)
         except InputError as error:
             raise Refusal(str(error), code="context_length_exceeded") from None
         if (most := self.limits.prompt_tokens) and tokens > most:

@@ -13,11 +13,16 @@ from groundling.errors import InputError
 from groundling.text.words import STOPS, split_words
 
 Prompt = str | Sequence[Mapping[str, Any]]
-Context = str | Sequence[str] | None
+Context = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None
 Message = dict[str, Any]
 
 LONGEST_TEXT = 2**23  # characters: about two million tokens, and quickly told
 _UNMISTAKABLE = 40  # characters; a text of this length is in a message by no accident
+_INTRODUCED = re.compile(
+    r"(?:^\W{0,4}(?:\w+ ){0,2}(?:context|documents?|passages?|sources?)(?: ?\d{1,2})?\W{0,2}[:\n]"
+    r"|<(?:context|documents?|doc|passage|source)\b[^<>]{0,99}>).{60}",
+    re.IGNORECASE | re.MULTILINE | re.DOTALL,
+)
 _ROLES = {
     "system": "system",
     "developer": "system",
@@ -26,6 +31,12 @@ _ROLES = {
     "tool": "tool",
     "function": "tool",
 }
+
+
+class NamedDocument(str):
+    """A document's text, with the `id` or `source` by which citations and results name it."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,12 @@ class Conversation:
         """The last user message, without the documents that it holds."""
         messages = self.keeping([]).messages
         return next((m["content"] for m in messages[::-1] if m["role"] == "user"), "")
+
+    @property
+    def hides_documents(self) -> bool:
+        """Does a message plainly hold documents, though none is named?"""
+        given = (m["content"] for m in self.messages if m["role"] != "assistant")
+        return not self.documents and any(map(_INTRODUCED.search, given))
 
     def holds(self, text: str) -> bool:
         everything = [*self.documents, *(message["content"] for message in self.messages)]
@@ -156,8 +173,9 @@ def converse(prompt: Prompt, context: Context = None, system: str | None = None)
     results = [m["content"] for m in messages if m["role"] == "tool" and m["content"].strip()]
     unplaced = [d for d in given if not any(_quotes(m["content"], d) for m in messages)]
     results = [result for result in results if result not in given]
-    listed = [context] if isinstance(context, str) else context or ()
-    numbers = [number for number, text in enumerate([*listed, *results]) if text.strip()]
+    numbers = [
+        number for number, text in enumerate([*listed_documents(context), *results]) if text.strip()
+    ]
     return Conversation(messages, given + results, unplaced, numbers)
 
 
@@ -175,13 +193,40 @@ def parse_prompt(text: str) -> Prompt:
 
 def as_documents(context: Context) -> list[str]:
     """A string is one document, whatever it holds; blank documents are none."""
+    return [text for text in listed_documents(context) if text.strip()]
+
+
+def listed_documents(context: Context) -> list[str]:
     if context is None:
         return []
-    if isinstance(context, str):
+    if isinstance(context, str | Mapping):
         context = [context]
     if not isinstance(context, Sequence):
         raise InputError("The context must be text, or a list of texts.")
-    return [text for text in context if valid_text(text, "Each context document").strip()]
+    return [valid_text(_document(each), "Each context document") for each in context]
+
+
+def is_document(value: object) -> bool:
+    """Is it an object with `text`, a name, and nothing that would be lost?"""
+    names = {"id", "source"}
+    return (
+        isinstance(value, Mapping)
+        and isinstance(value.get("text"), str)
+        and bool(names & {*value})
+        and {*value} <= {"text", *names}
+    )
+
+
+def _document(given: Any) -> object:
+    if not is_document(given):
+        return given
+    if (
+        name := next((given[k] for k in ("id", "source") if given.get(k) not in (None, "")), None)
+    ) is None:
+        return given["text"]
+    document = NamedDocument(given["text"])
+    document.name = valid_text(str(name), "A document's name")
+    return document
 
 
 def valid_text(value: object, what: str) -> str:

@@ -19,6 +19,7 @@ _PREDICTIVE = ["pp-max", "pp-min", "pp-mean", "pe-max", "pe-min", "pe-mean"]
 # Each is imported when it is used, as some need the `lab` extra.
 DETECTORS = {
     "probe": "probe.OurProbe",
+    "support": "support.OurSupport",
     "mind-paper": "mind.Mind",
     "mind-code": "mind.Mind",
     **dict.fromkeys(_PREDICTIVE, "predictive.Predictive"),
@@ -36,10 +37,11 @@ DETECTORS = {
     "semantic-entropy-discrete": "semantic_entropy.SemanticEntropy",
     "judge": "judge.Judge",
     "length": "controls.Length",
+    "new-words": "controls.NewWords",
     "text": "controls.TextAlone",
     "own-labels": "controls.OwnLabels",
 }
-CONTROLS = ["length", "text", "own-labels"]
+CONTROLS = ["length", "new-words", "text", "own-labels"]
 LEARNERS = ["lookback", "text", "own-labels"]
 _CHEAP = ["probe", *_PREDICTIVE, "rauq", "lookback"]
 _ON_REQUEST = ["mind-paper", "mind-code", "judge", "semantic-entropy-discrete", *CONTROLS]
@@ -65,7 +67,7 @@ def parse_detectors(given: Sequence[Given]) -> list[DetectorChoice]:
         if name not in (*DETECTORS, *GROUPS):
             outside.append(_outside(name or each, argument))
             continue
-        if argument and name in (*GROUPS, *_WITHOUT_ARGUMENT, "length"):
+        if argument and name in (*GROUPS, *_WITHOUT_ARGUMENT, "length", "new-words"):
             raise InputError(f"{name} takes no argument. Use --detector {name}.")
         implied += GROUPS.get(name, [])
         named += [DetectorChoice(name, argument or None)] * (name in DETECTORS)

@@ -13,6 +13,7 @@ from groundling.bench.texts import Text
 from groundling.fit.recipes import block_at, shown_blocks
 from groundling.probe.features.cues import Cues, Kind
 from groundling.stats import Floats
+from groundling.text.words import content_words
 
 _HASHED_WORDS = 2048
 _SIGNALS, _SIGNAL_SCALE = 5, 10.0  # as in `fit`, the few signals are penalised less than states
@@ -23,6 +24,16 @@ class Length(Detector):
 
     def score(self, text: Text) -> Values:
         return [float(end - start) for start, end in text.spans]
+
+
+class NewWords(Detector):
+    """How many of the span's words the context lacks."""
+
+    role, context = CONTROL, True
+
+    def score(self, text: Text) -> Values:
+        known = content_words(" ".join(text.documents))
+        return [float(len(content_words(text.answer[a:b]) - known)) for a, b in text.spans]
 
 
 class TextAlone(Learner):

@@ -1,4 +1,4 @@
-"""Our probe, through the scorer that `ask` and `check` use."""
+"""Our probe, through the scorer that `ask` and `check` use, without a verifier."""
 
 from groundling.answer import Answer
 from groundling.bench.detectors.base import PROBE, Detector, Values
@@ -24,7 +24,9 @@ class OurProbe(Detector):
     def score(self, text: Text) -> Values:
         foreign = text.item.case.is_by_another(self.harness.model.name)
         prompt = EncodedPrompt(text.prompt)
-        scorer = self._setup.scorer(prompt, text.documents, foreign=foreign, grounding=False)
+        scorer = self._setup.scorer(
+            prompt, text.item.case.conversation(), foreign=foreign, grounding=False
+        )
         for step in text.read.at(self._layers).steps(text.pieces):
             scorer.push(step)
         scorer.finish()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from groundling.bench.items import Item, Question, first
 from groundling.bench.sets import questions
+from groundling.bench.sets.bump import bump
 from groundling.bench.sets.descriptions import descriptions
 from groundling.bench.sets.faithbench import faithbench
 from groundling.bench.sets.files import labelled_file
@@ -14,6 +15,7 @@ from groundling.bench.sets.halueval import halueval
 from groundling.bench.sets.helm import helm
 from groundling.bench.sets.ragtruth import ragtruth
 from groundling.bench.sets.selection import SPLITS, Selection
+from groundling.bench.sets.summedits import summedits
 from groundling.data.files import STDIN
 from groundling.errors import InputError
 
@@ -28,6 +30,8 @@ SETS: dict[str, Callable[[Selection], Sequence[Item | Question]]] = {
     "ragtruth": ragtruth,
     "faithbench": faithbench,
     "halueval": halueval,
+    "summedits": summedits,
+    "bump": bump,
 }
 
 

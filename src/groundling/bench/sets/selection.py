@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 from typing import TypeVar
 
+from groundling.data.splits import split_of
 from groundling.runs import digest
 
 T = TypeVar("T")
@@ -20,8 +21,7 @@ class Selection:
     published: bool = False  # HELM's own protocol
 
     def holds(self, key: object) -> bool:
-        """A third is for development. The side follows from the key alone, whatever the seed."""
-        return self.has("test" if int(digest([key]), 16) % 3 else "dev")
+        return self.has(split_of(key))
 
     def has(self, split: str) -> bool:
         return self.split in (split, "all")

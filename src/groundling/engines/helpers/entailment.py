@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import torch
+import transformers  # its classes load when they are named, which takes seconds
 from torch import Tensor
-from transformers import AutoModelForSequenceClassification
 
 from groundling.engines.loading import explained, load_config, load_pretrained, pick_device
 from groundling.errors import InputError, ModelError
@@ -19,6 +19,14 @@ def is_entailment_model(name: str) -> bool:
     return _class_of(name, "entail") is not None
 
 
+def require_entailment_model(name: str) -> int:
+    """Its class for entailment."""
+    if (entails := _class_of(name, "entail")) is None:
+        labels = ", ".join(list(load_config(name).id2label.values())[:4])
+        raise ModelError(f"{name} has no class for entailment, only: {labels}. Name an NLI model.")
+    return entails
+
+
 def _class_of(name: str, prefix: str) -> int | None:
     with explained(name):
         labels = load_config(name).id2label or {}
@@ -27,10 +35,11 @@ def _class_of(name: str, prefix: str) -> int | None:
 
 class Entailment:
     def __init__(self, name: str, device: str) -> None:
-        if (entails := _class_of(name, "entail")) is None:
-            raise ModelError(f"{name} has no class for entailment. Name an NLI model.")
+        entails = require_entailment_model(name)
         with explained(name):
-            model, self._tokenizer = load_pretrained(AutoModelForSequenceClassification, name)
+            model, self._tokenizer = load_pretrained(
+                transformers.AutoModelForSequenceClassification, name
+            )
         self._model, self._entails = model.to(pick_device(device)), entails
         opposite = _class_of(name, "contra")  # a model of two classes may have none
         self._contradicts = int(not entails) if opposite is None else opposite

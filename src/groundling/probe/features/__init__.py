@@ -14,7 +14,7 @@ from torch import Tensor
 
 from groundling.engines.readings import Layer, Readings
 from groundling.errors import InputError
-from groundling.probe.features import claims, cues, grounding, overlap, pooling
+from groundling.probe.features import claims, cues, grounding, overlap, pooling, sentence
 from groundling.probe.features.group import Group
 from groundling.text.words import Sources
 
@@ -24,6 +24,7 @@ GROUPS: dict[str, Group] = {
     claims.NAME: claims.GROUP,
     overlap.NAME: overlap.GROUP,
     grounding.NAME: grounding.GROUP,
+    sentence.NAME: sentence.GROUP,
 }
 
 CLAIMS, WORDS = "claims", "words"  # the poolings that judge each token; they differ in signals

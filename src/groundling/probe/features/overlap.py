@@ -54,6 +54,12 @@ class _OverlapFollower:
     def read(self, _: Step) -> list[float]:
         return self._overlap.signals(self._memory())
 
+    def if_cut_short(self) -> list[float] | None:
+        """The signals if the number ends here, where the context has only longer ones: 82, 825."""
+        return (
+            self._overlap.signals(self._memory(), whole=True) if self._overlap.is_prefix else None
+        )
+
 
 NAME, GROUP = "overlap@1", Group(_OverlapFollower, SIGNALS)
 
@@ -66,12 +72,19 @@ class Overlap:
         self._asked = {stem(word) for word in content_words(sources.question)}
         self._near_asked = self._context.nearness(self._asked)
 
-    def signals(self, memory: float) -> list[float]:
+    @property
+    def is_prefix(self) -> bool:
+        if not (claim := self._claims.claim) or claim.role is not Role.NUMBER:
+            return False
+        begun, whole = (len(self._context.find(claim.word.text, whole=w)) for w in (False, True))
+        return begun > whole == 0
+
+    def signals(self, memory: float, whole: bool = False) -> list[float]:
         """What follows the closed-book signals. `memory` is the closed-book head's log-odds."""
         claims, role = self._claims, self._claims.role
         if not claims.is_claim:
             return [*_NOTHING, memory]
-        word = self._word(claims.claim, memory) if claims.claim else _Word()
+        word = self._word(claims.claim, memory, whole) if claims.claim else _Word()
         roles = role is Role.WORD, role is Role.OPENING, role in DETAILS
         return [
             *by_role(list(word), *roles, claims.is_first and claims.answers),
@@ -79,9 +92,9 @@ class Overlap:
             memory,
         ]
 
-    def _word(self, claim: Claim, memory: float) -> _Word:
+    def _word(self, claim: Claim, memory: float, whole: bool) -> _Word:
         context, earlier = self._context, self._claims.sentence[:-1]
-        places, said = context.find(claim.word.text, whole=False), _stems(earlier)
+        places, said = context.find(claim.word.text, whole=whole), _stems(earlier)
         if not len(places):
             covered = self._covered()
             return _Word(absent=1, contradicted=covered, memory=memory * (1 - covered))

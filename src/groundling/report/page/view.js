@@ -6,6 +6,13 @@ const UNSAFE = /[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/
 const LETTER = /[\p{L}\p{N}]/u;
 const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]/u;
 
+const VERDICTS = {
+  supported: "The documents support it.",
+  contradicted: "The documents contradict it.",
+  not_stated: "The documents don't state it.",
+  no_claim: "It claims nothing.",
+};
+
 const byId = (id) => document.getElementById(id);
 const percent = (share) => `${Math.round(100 * share)}%`;
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
@@ -37,6 +44,17 @@ function wordsOf(tokens) {
   return words;
 }
 
+/** In a sentence with a verdict, only the blamed words have a risk, which is the sentence's. */
+function byBlame(words, { support, risk }) {
+  const isBlamed = (word) => support.blamed.some(([start, end]) => word.start < end && word.end > start);
+  return support ? words.map((word) => ({ ...word, risk: isBlamed(word) ? risk : 0 })) : words;
+}
+
+/** For an answer that no model read. */
+function lettersOf(text) {
+  return [...text].map((letter, start) => ({ text: letter, start, end: start + 1, risk: 0 }));
+}
+
 function shaded(words, start, end, level) {
   return words.flatMap((word) => {
     if (word.end <= start || word.start >= end) return [];
@@ -56,8 +74,9 @@ function sourceOf(grounding) {
   return grounding > CLEARLY ? "context" : grounding < 1 - CLEARLY ? "memory" : "both";
 }
 
-function badge({ risk, flagged, grounding }) {
-  const source = grounding === null ? "" : ` · ${sourceOf(grounding)}`;
+function badge({ risk, flagged, grounding, support }) {
+  const parts = [support?.verdict.replace("_", " "), grounding !== null && sourceOf(grounding)];
+  const source = parts.map((part) => (part ? ` · ${part}` : "")).join("");
   return make("span", flagged ? "score alarm" : "score", `${flagged ? "! " : ""}${risk.toFixed(2)}${source}`);
 }
 
@@ -99,8 +118,8 @@ class AnswerView {
   }
 
   /** An answer, or as much as there is of it. */
-  draw({ tokens, sentences, actions }) {
-    const words = wordsOf(tokens);
+  draw({ text = "", tokens, sentences, actions }) {
+    const words = wordsOf(tokens.length ? tokens : lettersOf(text));
     const withheld = actions.filter((action) => action.outcome === "withheld");
     this.notices = new Set(withheld.map((action) => action.sentence));
     this.sentences = new Map();
@@ -108,7 +127,7 @@ class AnswerView {
     let at = 0;
     sentences.forEach((sentence, index) => {
       parts.push(...shaded(words, at, sentence.start, 1));
-      const inside = shaded(words, sentence.start, (at = sentence.end), this.level(index));
+      const inside = shaded(byBlame(words, sentence), sentence.start, (at = sentence.end), this.level(index));
       if (this.notices.has(index)) {
         parts.push(make("span", "withheld", ...inside));
       } else {
@@ -153,22 +172,38 @@ class AnswerView {
     for (const each of this.sentences.keys()) each.ariaPressed = each === element && !this.details.hidden;
     const source = sentence.grounding === null ? "" : ` It is ${percent(sentence.grounding)} from the context.`;
     const score = make("p", "", `This sentence has a risk of ${sentence.risk.toFixed(2)}.${source}`);
-    this.details.replaceChildren(...[score, ...this.evidence(sentence), this.extra(sentence)].filter(Boolean));
+    this.details.replaceChildren(...[score, ...this.support(sentence), ...this.evidence(sentence), this.extra(sentence)].filter(Boolean));
     for (const box of this.details.querySelectorAll(".document")) {
       box.scrollTop = (box.querySelector("mark")?.offsetTop ?? 0) - 24;
     }
   }
 
-  evidence({ evidence }) {
+  support({ support, citations, evidence, flagged }) {
+    if (!support) return [];
+    const faults = citations.filter((each) => !each.holds).map(({ text, document }) => {
+      const why = document === null ? "names no document" : `cites document ${document + 1}, which doesn't support it`;
+      return make("p", "problem", `${text} ${why}.`);
+    });
+    const spans = evidence?.length && !flagged ? [] : support.spans; // they would say the same twice
+    return [make("p", "", VERDICTS[support.verdict]), ...faults, ...this.quotes("What it was judged by", spans)];
+  }
+
+  evidence({ evidence, support }) {
     const documents = Object.entries(this.documents);
+    if (support?.spans.length && !evidence?.length) return [];
     if (!evidence?.length) {
       const note = evidence ? "No evidence was found in the context." : "Evidence wasn't asked for.";
       const all = documents.map(([, text]) => highlighted(text, []));
       return all.length ? [make("p", "quiet", note), ...all] : [];
     }
+    return this.quotes("Evidence", evidence);
+  }
+
+  quotes(what, all) {
+    const documents = Object.entries(this.documents);
     return documents.flatMap(([number, text]) => {
-      const spans = evidence.filter((span) => span.document === +number);
-      const title = documents.length > 1 ? `Evidence in document ${+number + 1}` : "Evidence";
+      const spans = all.filter((span) => span.document === +number);
+      const title = documents.length > 1 ? `${what} in ${spans[0]?.name ?? `document ${+number + 1}`}` : what;
       return spans.length ? [make("h3", "", title), highlighted(text, spans)] : [];
     });
   }

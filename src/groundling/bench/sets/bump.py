@@ -1,0 +1,21 @@
+"""BUMP: news summaries, each beside a twin that a person made wrong with one small edit."""
+
+import json
+
+from groundling.bench.items import Item, whole
+from groundling.data.ragtruth import SUMMARISE
+from groundling.bench.sets.selection import Selection
+from groundling.data.cases import Case
+from groundling.data.catalogue import fetch
+
+
+def bump(selection: Selection) -> list[Item]:
+    """A right summary is followed by its twin."""
+    items = []
+    for task in "task1", "task2":
+        for row in json.loads(fetch("bump", f"{task}_dataset.json").read_bytes()):
+            for kind in ("reference", "edited") * selection.holds(key := str(row["article_id"])):
+                text, name = row[f"{kind}_summary"], f"{task}/{row['id']}/{kind}"
+                case = Case(SUMMARISE, text, row["article"], writer="a person", id=name)
+                items.append(Item(case, [whole(text, kind == "edited")], key, key, task))
+    return selection.shuffled(items, lambda item: item.source)

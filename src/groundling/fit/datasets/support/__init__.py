@@ -1,0 +1,1 @@
+"""Sentences with a context, each labelled as supported or not."""

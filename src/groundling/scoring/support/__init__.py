@@ -1,0 +1,1 @@
+"""Do the documents bear a sentence out?"""

@@ -1,0 +1,123 @@
+"""The two models behind support, and what they find for a claim: its premise, and their reading."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from torch import Tensor
+
+from groundling import defaults
+from groundling.engines.helpers.embedding import Meaning, SentenceEncoder
+from groundling.engines.helpers.verifier import Inference, Verifier
+from groundling.scoring.support.heads import Reading
+from groundling.scoring.support.index import ContextIndex, Premise
+from groundling.scoring.support.signals import Comparison, compare
+from groundling.text.claims import Form, Statement, StatementReader
+from groundling.text.excerpts import in_parts
+from groundling.text.places import stem
+from groundling.text.words import is_function_word, split_words
+
+_REMEMBERED = 128  # pairs
+_LONGEST_CLAIM = 400  # characters; a longer one is judged in parts
+_ENGLISH_FUNCTION_WORDS, _ENGLISH_VOCABULARY = 0.22, 0.8  # shares of a text's words
+
+
+class Inquiry(NamedTuple):
+    statement: Statement
+    index: ContextIndex
+    within: Collection[int] | None = None  # the documents to go by; None for all
+
+
+@dataclass(frozen=True)
+class Finding:
+    premise: Premise
+    comparison: Comparison
+    reading: Reading
+
+
+class Examiner:
+    def __init__(self, verifier: str, device: str) -> None:
+        self.verifier = Verifier(verifier, device)
+        self.encoder = SentenceEncoder(defaults.ENCODER, device)
+        self._recent: dict[tuple[str, str], Inference] = {}
+        self.meaning = lru_cache(256)(self._meaning)
+        self._index = lru_cache(8)(lambda numbered: ContextIndex(dict(numbered), self.encoder))
+
+    def index(self, documents: Mapping[int, str]) -> ContextIndex:
+        return self._index(tuple(documents.items()))
+
+    def reader(
+        self, message: str, documents: Mapping[int, str], form: Callable[[str, Tensor], Form]
+    ) -> StatementReader:
+        holds = self.index(documents).holds
+        return StatementReader(
+            message, documents, holds, lambda c: form(c, self.meaning(bare(c)).whole)
+        )
+
+    def understands(self, text: str, index: ContextIndex | None = None) -> bool | None:
+        """Is it in a language that the verifier knows? None if it is too short to tell.
+
+        A word that an English context has counts as English.
+        """
+        if self.verifier.is_multilingual:
+            return True
+        words = [word for word in split_words(text[:4000]) if word.isalpha()]
+        if 2 * sum(map(str.isascii, words)) < len(words) > 1:
+            return False
+        if len(common := {word for word in words if word.islower()}) < 3:
+            return None
+        rare = common - self.encoder.vocabulary
+        known = 1 - sum(not (index and index.has(stem(word))) for word in rare) / len(common)
+        functional = sum(map(is_function_word, words)) / len(words)
+        return functional >= _ENGLISH_FUNCTION_WORDS or known >= _ENGLISH_VOCABULARY
+
+    def examine(self, inquiries: Sequence[Inquiry]) -> list[list[Finding]]:
+        """For each, a finding for each part of its claim."""
+        prepared = [
+            [self._prepare(each, part) for part in self._parts(each.statement.text)]
+            for each in inquiries
+        ]
+        read = iter(self._infer([(c.premise, c.claim) for parts in prepared for _, c in parts]))
+        return [
+            [Finding(premise, c, Reading(next(read), c.words, c.whole)) for premise, c in parts]
+            for parts in prepared
+        ]
+
+    def _infer(self, pairs: list[tuple[str, str]]) -> list[Inference]:
+        """A guard that goes back has its earlier sentences judged again, so a few are kept."""
+        known = dict(self._recent)
+        new = [pair for pair in pairs if pair not in known]
+        known.update(zip(new, self.verifier.infer(new), strict=True))
+        self._recent = dict(list(known.items())[-_REMEMBERED:])
+        return [known[pair] for pair in pairs]
+
+    def _parts(self, claim: str, longest: int = _LONGEST_CLAIM) -> list[str]:
+        parts = []
+        for part in (claim[slice(*span)].strip() for span in in_parts(claim, longest)):
+            if len(part) > 8 and self.verifier.length("", part) > self.verifier.window // 3:
+                parts += self._parts(part, len(part) * 2 // 3)
+            elif split_words(part):
+                parts.append(part)
+        return parts
+
+    def _prepare(self, inquiry: Inquiry, claim: str) -> tuple[Premise, Comparison]:
+        statement, index, within = inquiry
+        room = None
+        while True:
+            premise = index.premise(claim, statement.topic, self.meaning(bare(claim)), within, room)
+            found = compare(claim, statement.topic, statement.is_fragment, premise, index)
+            if (
+                room == 0
+                or self.verifier.length(found.premise, found.claim) <= self.verifier.window
+            ):
+                return premise, replace(found, premise=found.premise or ".")
+            room = len(premise.text) * 2 // 3 if len(premise.excerpts) > 2 else 0
+
+    def _meaning(self, text: str) -> Meaning:
+        return self.encoder([text])[0]
+
+
+def bare(clause: str) -> str:
+    """A clause means the same with and without the mark at its end."""
+    return clause.rstrip(" .,:;!")

@@ -1,0 +1,240 @@
+"""The stage after the scorer: it gives each sentence of an answer its support, and its risk."""
+
+import logging
+import re
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from groundling import defaults
+from groundling.answer import (
+    CONTRADICTED,
+    DIGITS,
+    NO_CLAIM,
+    NOT_STATED,
+    SUPPORTED,
+    Citation,
+    Sentence,
+    Support,
+    SupportSpan,
+)
+from groundling.errors import GroundlingError
+from groundling.probe.heads import Calibration, Joint
+from groundling.runs import digest
+from groundling.scoring.support.examiner import Examiner, Finding, Inquiry
+from groundling.scoring.support.heads import GENERAL, TUNED, Odds, SupportHeads, load_heads
+from groundling.text.claims import Statement
+from groundling.text.conversation import Conversation
+from groundling.text.quantities import find_quantities
+from groundling.text.words import is_function_word, word_spans
+
+logger = logging.getLogger(__name__)
+
+NONE = "none"
+_BLAME_WITHIN = 1.0  # log-odds of the likeliest word
+_CODE = re.compile(r"```|~~~")
+
+
+class Verification:
+    """A verifier, loaded when a context first needs it. One that the user names is loaded now."""
+
+    def __init__(
+        self,
+        name: str | None,
+        device: str,
+        calibration: Calibration | None = None,
+        joint: Joint | None = None,
+    ) -> None:
+        self.name, self._device = name or defaults.VERIFIER, device
+        self._calibration, self._joint = calibration, joint
+        self._examiner = Examiner(name, device) if name else None
+        self._lock, self.has_failed = threading.Lock(), False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Ray's actors load their own."""
+        name = None if self.name == defaults.VERIFIER else self.name
+        return Verification, (name, "auto", self._calibration, self._joint)
+
+    @property
+    def calibration(self) -> Calibration:
+        return self._calibration or load_heads().calibration
+
+    @property
+    def settings(self) -> list[str]:
+        """What its results depend on."""
+        parts = asdict(self.calibration), self._joint and asdict(self._joint), load_heads().training
+        return [self.name, digest(parts)[:16]]
+
+    def judge(self, conversation: Conversation, threshold: float | None) -> "SupportJudge | None":
+        """None where there is no context, no verifier, or a language that it doesn't know."""
+        if not conversation.documents or not (examiner := self._load()):
+            return None
+        if examiner.understands(" ".join(text[:1000] for text in conversation.documents)) is False:
+            return None
+        return SupportJudge(examiner, conversation, self.calibration, threshold, self._joint)
+
+    def _load(self) -> Examiner | None:
+        with self._lock:
+            try:
+                if not (self._examiner or self.has_failed):
+                    self._examiner = Examiner(self.name, self._device)
+            except GroundlingError as error:
+                self.has_failed = True
+                logger.warning("Without the verifier, no sentence gets its support. %s", error)
+        return self._examiner
+
+
+class _Ruling(NamedTuple):
+    """On a claim's worst part."""
+
+    risk: float
+    odds: Odds
+    finding: Finding
+    spans: list[SupportSpan]  # of all its parts, the worst first
+
+
+class SupportJudge:
+    """Follows one answer. A sentence that it can't judge, such as code, passes unchanged."""
+
+    def __init__(
+        self,
+        examiner: Examiner,
+        conversation: Conversation,
+        calibration: Calibration,
+        threshold: float | None,
+        joint: Joint | None = None,
+        heads: SupportHeads | None = None,
+    ) -> None:
+        self._examiner, self.calibration = examiner, calibration
+        self._joint, self._heads = joint, heads or load_heads()
+        self._threshold = calibration.threshold if threshold is None else threshold
+        self._documents, question = conversation.numbered, conversation.question
+        self._index = examiner.index(self._documents)
+        self._reader = examiner.reader(question, self._documents, self._heads.form)
+        self._asked_in_english = examiner.understands(question, self._index) is not False
+        ours, theirs = examiner.verifier.fingerprint, self._heads.fingerprint
+        self._variant = TUNED if np.allclose(ours, theirs, atol=1e-3) else GENERAL
+        self._last: Statement | None = None
+
+    def __call__(
+        self, sentences: Sequence[Sentence], states: Sequence[float | None] = ()
+    ) -> list[Sentence]:
+        """The answer's next sentences, with the support head's log-odds for each if there is one."""
+        read = [self._reader.read(s.text) if self._can_judge(s.text) else None for s in sentences]
+        claims = {at: Inquiry(each, self._index) for at, each in enumerate(read) if each and each.text}
+        rulings = iter(self._rule([*claims.values()], [states[at] for at in claims if states]))
+        return [
+            self._judged(sentence, each, next(rulings) if each.text else None) if each else sentence
+            for sentence, each in zip(sentences, read, strict=True)
+        ]
+
+    def _can_judge(self, text: str) -> bool:
+        known = self._examiner.understands(text, self._index)
+        return not _CODE.match(text) and (self._asked_in_english if known is None else known)
+
+    def _risk(self, odds: Odds, states: float | None) -> float:
+        logit = float(np.logaddexp(odds.contradicted, odds.not_stated))
+        if self._joint and states is not None:
+            logit += self._joint.shift(logit, states)
+        return self.calibration.risk(logit)
+
+    def _rule(
+        self, inquiries: Sequence[Inquiry], states: Sequence[float | None] = ()
+    ) -> list[_Ruling]:
+        rulings = []
+        for findings, inner in zip_longest(self._examiner.examine(inquiries), states):
+            odds = [self._heads.odds(each.reading, self._variant) for each in findings]
+            risks = [self._risk(each, inner) for each in odds]
+            ranked = sorted(range(len(risks)), key=lambda part: -risks[part])
+            spans = [
+                SupportSpan(
+                    e.document, e.start, e.end, getattr(self._documents[e.document], "name", None)
+                )
+                for part in ranked
+                for e in findings[part].premise.excerpts
+            ]
+            worst = ranked[0]
+            rulings.append(
+                _Ruling(
+                    round(risks[worst], DIGITS),
+                    odds[worst],
+                    findings[worst],
+                    [*dict.fromkeys(spans)],
+                )
+            )
+        return rulings
+
+    def _judged(self, sentence: Sentence, statement: Statement, ruling: _Ruling | None) -> Sentence:
+        self._last = statement if ruling else self._last
+        citations = self._citations(sentence.text, statement, ruling)
+        if not ruling:
+            support = Support(NO_CLAIM, 1.0, ())
+            return replace(sentence, risk=0.0, flagged=False, support=support, citations=citations)
+        verdict, blamed = (
+            SUPPORTED,
+            _blamed(sentence, ruling) if ruling.risk > self._threshold / 2 else (),
+        )
+        if ruling.risk > self.calibration.threshold:
+            verdict = (
+                CONTRADICTED if ruling.odds.contradicted > ruling.odds.not_stated else NOT_STATED
+            )
+        support = Support(verdict, round(1 - ruling.risk, DIGITS), tuple(ruling.spans), blamed)
+        flagged = ruling.risk > self._threshold
+        return replace(
+            sentence, risk=ruling.risk, flagged=flagged, support=support, citations=citations
+        )
+
+    def _citations(
+        self, text: str, statement: Statement, ruling: _Ruling | None
+    ) -> tuple[Citation, ...]:
+        """The cited documents alone must support it, and each must have a part in that.
+
+        Markers that stand alone are about the claim before them.
+        """
+        cited = {n for marker in statement.markers for n in marker.documents if n is not None}
+        holding: set[int] = set()
+        if cited and (claim := self._last):
+            if not (ruling and {span.document for span in ruling.spans} <= cited):
+                (ruling,) = self._rule([Inquiry(claim, self._index, cited)])
+            if ruling.risk <= self.calibration.threshold:
+                holding = self._contributing(claim, ruling, cited)
+        return tuple(
+            Citation(text[marker.start : marker.end].rstrip(","), number, number in holding)
+            for marker in statement.markers
+            for number in marker.documents
+        )
+
+    def _contributing(self, claim: Statement, ruling: _Ruling, cited: set[int]) -> set[int]:
+        """Those that support it alone; or if none does, those that it was judged by together."""
+        if len(cited) == 1:
+            return cited
+        alone = self._rule([Inquiry(claim, self._index, {number}) for number in sorted(cited)])
+        enough = {
+            n
+            for n, r in zip(sorted(cited), alone, strict=True)
+            if r.risk <= self.calibration.threshold
+        }
+        return enough or {span.document for span in ruling.spans}
+
+
+def _blamed(sentence: Sentence, ruling: _Ruling) -> tuple[tuple[int, int], ...]:
+    """Where the sentence has the words that are likeliest to be wrong; else all of it."""
+    claim = ruling.finding.comparison.claim
+    words = [claim[start:end] for start, end in word_spans(claim, 0, len(claim))]
+    found = [
+        (odds, match.span())
+        for word, odds in zip(words, ruling.odds.words, strict=True)
+        if not is_function_word(word)
+        for match in re.finditer(rf"(?<!\w){re.escape(word)}(?!\w)", sentence.text, re.IGNORECASE)
+    ]
+    most = max((odds for odds, _ in found), default=0.0)
+    numbers = [(each.start, each.end) for each in find_quantities(sentence.text)]
+    likely = (span for odds, span in found if odds > most - _BLAME_WITHIN)
+    spans = sorted({next((n for n in numbers if n[0] < b and a < n[1]), (a, b)) for a, b in likely})
+    return tuple(
+        (sentence.start + a, sentence.start + b) for a, b in spans or [(0, len(sentence.text))]
+    )

@@ -1,0 +1,57 @@
+"""The markers by which a sentence names its sources."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+_KIND = r"(?:doc(?:ument)?|source|passage|ref(?:erence)?|excerpt|chunk)s?"
+_NUMBERS = r"\d{1,3}(?:(?: ?[,;&] ?|,? and | ?[-–] ?)(?:" + _KIND + r" ?)?\d{1,3}){0,9}"
+_NUMBERED = (
+    rf"\[\^?(?:{_KIND}[ _:#-]{{0,2}})?{_NUMBERS}\](?:\([^\s)]*\))?|【\d[^】]{{0,40}}】"
+    rf"|\((?:see |sources?: ?|from )?{_KIND}[ _:#-]{{0,2}}{_NUMBERS}\)"
+    rf"|\b(?:according to|as (?:\w+ )?in|based on|per) {_KIND} {_NUMBERS}\b,?"
+    rf"|^{_KIND} {_NUMBERS} (?:also )?\w+ that\b"
+)
+_UNKNOWN = r"[\[(]sources?: [^\])]{1,200}[\])]"
+
+
+@dataclass(frozen=True)
+class Marker:
+    start: int
+    end: int
+    documents: tuple[int | None, ...]  # None for one that doesn't exist
+
+
+def find_markers(text: str, documents: Mapping[int, str]) -> list[Marker]:
+    """A marker gives a document's name, or else its place in the context, counted from 1."""
+    names = {str(name): n for n, each in documents.items() if (name := getattr(each, "name", None))}
+    either = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
+    named = rf"\[(?:sources?: ?)?(?P<a>{either})\]|\((?:sources?: ?|see |(?=\D))(?P<b>{either})\)"
+    folded, found = {name.casefold(): number for name, number in names.items()}, []
+    for match in re.finditer(f"{named}|(?P<numbered>{_NUMBERED})|{_UNKNOWN}", text, re.IGNORECASE):
+        cited: tuple[int | None, ...] = (folded.get((match["a"] or match["b"] or "").casefold()),)
+        if match["numbered"]:
+            if (
+                re.match(r"\w\[\d", text[max(0, match.start() - 1) :])
+                and text.count("`", 0, match.start()) % 2
+            ):
+                continue  # an index, in code
+            cited = tuple(names.get(str(n), _numbered(n, documents)) for n in _numbers(match[0]))
+        found.append(Marker(*match.span(), cited))
+    return found
+
+
+def _numbers(marker: str) -> list[int]:
+    spans = re.findall(r"(\d{1,3})(?: ?[-–] ?(\d{1,3}))?", re.split(r"\]\(|†|(?<=\d):", marker)[0])
+    return [
+        n for first, last in spans for n in range(int(first), max(int(first), int(last or 0)) + 1)
+    ]
+
+
+def _numbered(number: int, documents: Mapping[int, str]) -> int | None:
+    """A lone document may hold several passages, numbered within it."""
+    if len(documents) == 1:
+        ((only, text),) = documents.items()
+        if re.search(rf"(?im)^\W*(?:\[{number}\]|{_KIND} ?{number}\b)", text):
+            return only
+    return number - 1 if number - 1 in documents else None

@@ -1,0 +1,229 @@
+"""Verdicts from the real verifier, through every way of scoring."""
+
+import json
+import pickle
+from pathlib import Path
+
+import httpx2
+import pytest
+import tiny
+from benches import stand_ins
+from helpers import SMALL, read_rows, write_rows
+from serving import serving
+from storyteller import storyteller
+
+from groundling import Answer, Citation, InputError, ModelError, Monitor, Sentence, defaults, lab
+from groundling.scoring.support.judge import Verification
+
+pytestmark = pytest.mark.model
+
+INN = "The Rose Inn has 14 rooms. It has a garden. Breakfast is served at seven."
+ASKED = "How big is the Rose Inn?"
+STORY = "The Rose Inn has 14 rooms. The Rose Inn has 90 rooms. I hope that helps."
+VERDICTS = ["supported", "contradicted", "no_claim"]
+
+
+@pytest.fixture
+def teller(tmp_path, small):
+    """A tiny model that writes the story, with the verifier that is loaded already."""
+    monitor = storyteller(tmp_path, STORY)
+    monitor._setup.verification = small._setup.verification
+    return monitor
+
+
+def verdicts(answer):
+    return [sentence.support and sentence.support.verdict for sentence in answer.sentences]
+
+
+@pytest.mark.parametrize(
+    ("context", "question", "right", "wrong"),
+    [
+        (
+            "The hospital has 825 beds.",
+            "How many beds?",
+            "The hospital has 825 beds.",
+            "The hospital has 82 beds.",
+        ),
+        (
+            "The warranty on the kettle lasts 18 months.",
+            "How long?",
+            "The warranty lasts 18 months.",
+            "The warranty lasts 18 years.",
+        ),
+        (
+            "Dogs are not allowed in the hotel restaurant.",
+            "And dogs?",
+            "Dogs are not allowed in the hotel restaurant.",
+            "Dogs are allowed in the hotel restaurant.",
+        ),
+        ("The hotel has a heated pool.", "Does the hotel have a pool?", "Yes.", "No."),
+        (
+            "Halden Marine is based in Bergen.",
+            "Where?",
+            "Halden Marine is based in Bergen [1].",
+            "Halden Marine is based in Oslo [1].",
+        ),
+        (
+            "The Nimbus lamp comes in red, green and white.",
+            "Which colours does the Nimbus lamp come in?",
+            "1. Red\n2. Green\n3. White",
+            "1. Red\n2. Blue\n3. White",
+        ),
+    ],
+)
+def test_a_small_change_turns_the_flag(small, context, question, right, wrong):
+    rows = [{"prompt": question, "answer": text, "context": context} for text in (right, wrong)]
+    assert [answer.flagged for answer in small.check_many(rows)] == [False, True]
+
+
+def test_the_flag_is_right_on_most_hard_cases(small):
+    rows = read_rows(Path(__file__).with_name("support_cases.jsonl"))
+    found = zip(rows, small.check_many(rows), strict=True)
+    missed = [row["answer"] for row, answer in found if answer.flagged != row["label"]]
+    assert len(missed) <= 0.08 * len(rows), missed
+
+
+def test_every_way_of_scoring_gives_the_same_support(teller):
+    checked = teller.check(ASKED, STORY, context=INN)
+    assert verdicts(checked) == VERDICTS
+    assert checked.flagged and "verifier" in checked.signals
+    wrong = checked.sentences[1].support
+    assert INN[wrong.spans[0].start : wrong.spans[0].end] == "The Rose Inn has 14 rooms."
+    assert [checked.text[start:end] for start, end in wrong.blamed] == ["90"]
+    assert Answer.from_dict(json.loads(json.dumps(checked.to_dict()))) == checked
+
+    stream = teller.stream(ASKED, context=INN)
+    assert [e for e in stream if isinstance(e, Sentence)] == list(stream.answer.sentences)
+    messages = [{"role": "user", "content": ASKED}]
+    with serving(teller) as address:
+        body = {"messages": messages, "groundling": {"context": {"text": INN, "id": "inn"}}}
+        reply = httpx2.post(f"{address}/v1/chat/completions", json=body, timeout=60).json()
+    served = Answer.from_dict(reply["choices"][0]["groundling"])
+    assert served.sentences[0].support.spans[0].name == "inn"
+    by_tool = teller.check([*messages, {"role": "tool", "content": INN}], STORY)
+    for answer in stream.answer, served, by_tool:
+        assert [s.risk for s in answer.sentences] == pytest.approx(
+            [s.risk for s in checked.sentences], abs=1e-3
+        )
+
+
+def test_watch_judges_a_row_by_the_documents_that_it_holds(teller):
+    inputs = teller.tokenizer(f"{INN}\n{ASKED}", return_tensors="pt")
+    with teller.watch(["Another text.", INN]) as watched:
+        teller.model.generate(**inputs, max_new_tokens=90)
+    assert verdicts(watched.answers[0]) == VERDICTS
+    assert watched.answers[0].sentences[0].support.spans[0].document == 1
+
+
+def test_a_guard_withholds_what_is_contradicted(teller):
+    answer = teller.ask(ASKED, context=INN, guard="abstain")
+    assert "14 rooms" in answer.text and "90" not in answer.text
+    assert not answer.flagged
+
+
+def test_a_citation_holds_only_if_its_document_supports_the_sentence(teller):
+    text = "The Rose Inn has 14 rooms [2]. The Rose Inn has 14 rooms [1][9]."
+    answer = teller.check(ASKED, text, context=["The bus leaves at six.", INN])
+    assert verdicts(answer) == ["supported"] * 2
+    assert [s.citations for s in answer.sentences] == [
+        (Citation("[2]", 1, True),),
+        (Citation("[1]", 0, False), Citation("[9]", None, False)),
+    ]
+
+
+def test_a_context_past_the_window_is_judged_by_the_verifier_alone(teller):
+    filler = [f"Shed {n} holds {n % 7 + 2} carts." for n in range(3000)]
+    body = {"prompt": ASKED, "answer": STORY, "context": " ".join([*filler, INN, *filler])}
+    with serving(teller) as address:
+        answer = Answer.from_dict(httpx2.post(f"{address}/v1/check", json=body, timeout=60).json())
+    assert (verdicts(answer), answer.tokens, answer.signals) == (VERDICTS, (), ("verifier",))
+    assert "rooms" in answer._repr_html_()
+    with pytest.raises(InputError, match="reads at most"):  # nothing could score the code
+        teller.check(ASKED, "```\nx = 1\n```", context=body["context"])
+
+
+def test_the_end_of_a_very_long_sentence_is_judged_too(teller):
+    true = "The Rose Inn has a garden, " + "and the Rose Inn has a garden, " * 70
+    right, wrong = (
+        teller.check(ASKED, f"{true}and the Rose Inn has {n} rooms.", context=INN) for n in (14, 90)
+    )
+    assert not right.flagged and wrong.flagged
+
+
+def test_length_neither_flags_a_right_answer_nor_hides_a_wrong_sentence(teller):
+    facts = [f"Room {n} has {n + 20} lamps." for n in range(10)]
+    right, wrong = (" ".join([*facts[:9], last]) for last in (facts[9], "Room 9 has no lamps."))
+    assert [teller.check("Lamps?", text, context=right).flagged for text in (right, wrong)] == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("document", ["\x00\x01\x7f\ufffd" * 50, "...", "{}", "9" * 3000])
+def test_a_document_without_sense_supports_nothing(teller, document):
+    assert teller.check(ASKED, "The Rose Inn has 14 rooms.", context=document).flagged
+
+
+def test_another_language_is_left_to_the_states(small):
+    case = "Wo liegt das Werk?", "Das Werk liegt seit vielen Jahren in Ulm."
+    answer, alone = (
+        monitor.check(*case, context=case[1])
+        for monitor in (small, Monitor(small.model, small.tokenizer, verifier="none"))
+    )
+    assert answer == alone and verdicts(answer) == [None]
+
+
+def test_the_verifier_is_loaded_only_for_a_context_and_not_for_a_released_probe(small):
+    monitor = Monitor(small.model, small.tokenizer)
+    assert monitor.check("Where?", "In Oslo.").signals == ("states", "probabilities", "observer")
+    assert (monitor.verifier, monitor._setup.verification._examiner) == (defaults.VERIFIER, None)
+    assert Monitor(small.model, small.tokenizer, probe="smollm2-135m-instruct").verifier is None
+
+
+def test_the_states_alone_know_that_82_is_not_825(small):
+    monitor = Monitor(small.model, small.tokenizer, verifier="none")
+    for frame in "The hospital has {} beds.", "It has {}":
+        right, wrong = (
+            monitor.check(
+                "How many beds has it?", frame.format(n), context="The hospital has 825 beds."
+            )
+            for n in (825, 82)
+        )
+        assert wrong.flagged and not right.flagged
+
+
+def test_any_entailment_model_serves_and_no_other(tmp_path):
+    stand_ins(tmp_path)
+    module, words = tiny.model(), tiny.tokenizer()
+    probe = tiny.probe(module, words, tmp_path / "p.safetensors")
+    monitor = Monitor(module, words, probe=probe, verifier=tmp_path / "nli")
+    assert None not in verdicts(monitor.check(ASKED, STORY, context=INN * 9))
+    with pytest.raises(ModelError, match="no class for entailment, only: O, B-PER"):
+        Monitor.load(SMALL, verifier=tmp_path / "tagger")
+
+
+def test_ray_is_sent_a_name_and_not_the_weights(small):
+    small.check(ASKED, STORY, context=INN)
+    assert len(sent := pickle.dumps(small._setup.verification)) < 500
+    assert isinstance(pickle.loads(sent), Verification)
+
+
+def test_check_sums_up_and_fails_on_too_many_flags(cli, on_tiny, tmp_path):
+    answers = [STORY, "The Rose Inn has a garden [2]."]
+    log = write_rows(
+        tmp_path / "a.jsonl", [{"prompt": ASKED, "answer": a, "context": INN} for a in answers]
+    )
+    done = cli("check", log, *on_tiny, "--verifier", defaults.VERIFIER, "--fail-flagged", 0.4)
+    assert done.status == 3
+    assert "Sentences: 2 supported, 1 contradicted, 0 not stated, 1 no claim." in done.err
+    assert "contradicted): The Rose Inn has 90 rooms." in done.err
+    for shown in "has [[90]] rooms.", "Sentence 2 is contradicted by:", "[2] names no document":
+        assert shown in done.out
+
+
+def test_the_bench_sets_it_beside_the_count_of_new_words(teller, tmp_path):
+    answers = {"The Rose Inn offers fourteen bedrooms.": 0, "The Rose Inn has no garden.": 1}
+    rows = [{"prompt": ASKED, "context": INN, "answer": a, "label": n} for a, n in answers.items()]
+    report = lab.bench(write_rows(tmp_path / "a.jsonl", rows), model=teller, detectors="support")
+    found = report.summary["results"][0]["detectors"]
+    assert [found[name]["auroc"]["value"] for name in ("support", "new-words")] == [1, 0]

@@ -1,0 +1,141 @@
+"""Train the support heads. Each stage learns from held-out scores of the one before."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import torch
+from stored import Read
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
+
+from groundling.answer import CONTRADICTED, NOT_STATED, SUPPORTED
+from groundling.probe.heads import Network
+from groundling.runs import digest
+from groundling.scoring.support.heads import TUNED, claim_features, state_features, word_features
+from groundling.text.words import fold, is_function_word, word_spans
+
+FOLDS = 4
+# How much each set counts. Those made by rule are many, and much alike.
+_SHARES = {"made by rule": 2.0, "summedits": 1.5, "cad-nli": 0.4, "wice": 0.4}
+_SIGNAL_SCALE, _HIDDEN, _MEMBERS = 12.0, 24, 4
+WORD_PENALTY, CLAIM_PENALTY = 0.1, 0.6
+
+
+def fold_of(group: str) -> int:
+    return int(digest([group]), 16) % FOLDS
+
+
+def logistic(x: Tensor, y: Tensor, weights: Tensor, penalty: float, plain: int = 0) -> Network:
+    """The last `plain` inputs are few and telling, so they are penalised less than states."""
+    mean, scale = x.mean(dim=0), x.std(dim=0) + 1e-3
+    scale[len(scale) - plain :] /= _SIGNAL_SCALE
+    x, weights = (x - mean).div_(scale), weights / weights.sum()
+    w, b = torch.zeros(x.shape[1], requires_grad=True), torch.zeros(1, requires_grad=True)
+    optimiser = torch.optim.LBFGS([w, b], max_iter=40, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        optimiser.zero_grad()
+        (
+            loss := log_loss(x @ w + b, y.float(), weights, reduction="sum") + penalty * w @ w / 2
+        ).backward()
+        return loss
+
+    optimiser.step(objective)
+    return Network([((w / scale)[None].detach(), (b - w @ (mean / scale)).detach())])
+
+
+def cross_validated(
+    fit: Callable[[Tensor], Network], x: Tensor, folds: Tensor
+) -> tuple[Network, Tensor]:
+    """The mean of the folds' linear heads, and each row's score from the one that didn't see it."""
+    heads, scores = [fit(folds != fold) for fold in range(FOLDS)], torch.empty(len(x))
+    for fold_, head in enumerate(heads):
+        scores[folds == fold_] = head(x[folds == fold_])
+    parts = zip(*(head.layers[0] for head in heads), strict=True)
+    return Network([tuple(torch.stack(part).mean(dim=0) for part in parts)]), scores
+
+
+def train(examples: Sequence[Read], variant: str) -> tuple[dict[str, Network], Tensor]:
+    """The variant's networks, and each example's held-out log-odds of the two errors."""
+    readings, rows = [each.readings[0] for each in examples], [each.row for each in examples]
+    folds = torch.tensor([fold_of(row["group"]) for row in rows])
+    wrong = torch.tensor([row["verdict"] != SUPPORTED for row in rows])
+    totals = Counter()
+    for row in rows:
+        totals[row["part"]] += row["weight"]
+    weights = torch.tensor(
+        [r["weight"] * _SHARES.get(r["part"], 1) / totals[r["part"]] for r in rows]
+    )
+
+    words = torch.cat([word_features(each, variant) for each in readings])
+    sizes = torch.tensor([len(each.word_signals) for each in readings])
+    blamed, known = map(torch.cat, zip(*map(_word_labels, rows), strict=True))
+    each_word = (weights / sizes.sqrt()).repeat_interleave(sizes) * (1 + 3 * blamed)
+    known &= blamed | (torch.rand(len(known), generator=torch.Generator().manual_seed(0)) < 0.5)
+    plain = readings[0].word_signals.shape[1] + 2
+    penalty = WORD_PENALTY if variant == TUNED else 0.01
+
+    def fit_words(on: Tensor) -> Network:
+        return logistic(words[on := on & known], blamed[on], each_word[on], penalty, plain)
+
+    word_head, word_odds = cross_validated(fit_words, words, folds.repeat_interleave(sizes))
+    states = torch.stack([state_features(each, variant) for each in readings])
+    claim_head, claim_odds = cross_validated(
+        lambda on: logistic(states[on], wrong[on], weights[on], CLAIM_PENALTY, 2), states, folds
+    )
+    figures = torch.stack(
+        list(map(claim_features, readings, word_odds.split(sizes.tolist()), claim_odds))
+    )
+    # Which of supported, contradicted and not stated each label allows.
+    kinds = {SUPPORTED: [1, 0, 0], CONTRADICTED: [0, 1, 0], NOT_STATED: [0, 0, 1]}
+    allowed, held_out = (
+        torch.tensor([kinds.get(r["verdict"], [0, 1, 1]) for r in rows]),
+        torch.empty(len(rows), 2),
+    )
+    for fold_ in range(FOLDS):
+        on = folds != fold_
+        pair = _two_heads(figures[on], allowed[on], weights[on])
+        held_out[~on] = torch.stack([head(figures[~on]) for head in pair], dim=-1)
+    heads = word_head, claim_head, *_two_heads(figures, allowed, weights)
+    names = (f"{variant}-{name}" for name in ("word", "claim", CONTRADICTED, NOT_STATED))
+    return dict(zip(names, heads, strict=True)), held_out
+
+
+def _word_labels(row: dict) -> tuple[Tensor, Tensor]:
+    """Which words are to blame, and of which that is known."""
+    claim, errors = row["parts"][0]["claim"], set(fold(row["blamed"]).split())
+    words = [claim[start:end] for start, end in word_spans(claim, 0, len(claim))]
+    content = torch.tensor([not is_function_word(word) for word in words])
+    blamed = torch.tensor([not errors.isdisjoint(fold(word).split()) for word in words])
+    is_right = row["verdict"] == SUPPORTED
+    return blamed & content, (content | is_right) & (is_right or bool((blamed & content).any()))
+
+
+def _two_heads(x: Tensor, allowed: Tensor, weights: Tensor) -> list[Network]:
+    """Small networks from several seeds, side by side as one, for each kind of error."""
+    mean, scale = x.mean(dim=0), x.std(dim=0) + 0.05
+    x, weights = (x - mean) / scale, weights / weights.sum()
+    torch.manual_seed(0)
+    first = nn.Linear(x.shape[1], _MEMBERS * _HIDDEN)
+    second, bias = (
+        nn.Parameter(0.05 * torch.randn(_MEMBERS, _HIDDEN, 2)),
+        nn.Parameter(torch.zeros(2)),
+    )
+    optimiser = torch.optim.Adam([*first.parameters(), second, bias], 0.02)
+    for _ in range(250):
+        hidden = first(x).relu().view(len(x), _MEMBERS, _HIDDEN)
+        log_p = nn.functional.pad(
+            torch.einsum("rmh,mhk->rmk", hidden, second) + bias, (1, 0)
+        ).log_softmax(-1)
+        losses = -(log_p + allowed.log()[:, None]).logsumexp(dim=-1).sum(dim=-1)
+        optimiser.zero_grad()
+        (
+            weights @ losses + 0.002 * (first.weight.square().sum() + second.square().sum())
+        ).backward()
+        optimiser.step()
+    weight = (first.weight / scale).detach()
+    inner, outer = (
+        (weight, first.bias.detach() - weight @ mean),
+        second.detach().view(-1, 2).T / _MEMBERS,
+    )
+    return [Network([inner, (outer[kind, None], bias.detach()[kind, None])]) for kind in range(2)]
