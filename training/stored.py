@@ -1,21 +1,17 @@
-"""The verifier's readings of labelled sentences, made once and kept."""
+"""Labelled claims with their premises and signals, made once and kept."""
 
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
 
-import safetensors.torch
 from torch import Tensor
 
-from groundling.engines.helpers.verifier import Inference
 from groundling.fit.datasets.support.pairs import Pair
-from groundling.saving import atomic_write, write_lines
+from groundling.saving import write_lines
 from groundling.scoring.support.examiner import Examiner, Inquiry
-from groundling.scoring.support.heads import Reading
 from groundling.text.claims import Form
 from groundling.text.sentences import sentence_spans
 
@@ -25,53 +21,43 @@ Forms = Callable[[str, Tensor], Form]
 
 
 @dataclass(frozen=True)
-class Read:
-    row: dict[str, Any]  # the example's labels, and each part's premise and claim
-    readings: list[Reading]  # none if it claims nothing
+class Row:
+    key: int
+    verdict: str
+    blamed: str
+    group: str
+    part: str
+    premise: str
+    claim: str
+    word_signals: list[list[float]]
+    signals: list[float]
 
 
-def read(folder: Path, examples: Iterable[Pair], examiner: Examiner, form: Forms) -> list[Read]:
-    """It resumes from the shards that the folder has."""
+def rows(folder: Path, pairs: Iterable[Pair], examiner: Examiner, form: Forms) -> list[Row]:
+    """It resumes from the shards that the folder has. Claims of several parts are left out."""
     folder.mkdir(parents=True, exist_ok=True)
-    examples, number = iter(examples), 0
-    while shard := list(islice(examples, _A_SHARD)):
+    pairs, number = iter(pairs), 0
+    while shard := list(islice(pairs, _A_SHARD)):
         if not (path := folder / f"{(number := number + 1):04}.jsonl").exists():
-            _write(path, shard, examiner, form)
+            write_lines(path, map(asdict, _prepare(shard, examiner, form)))
             print(folder.name, number * _A_SHARD, file=sys.stderr, flush=True)
-    return list(load(folder))
+    return load(folder)
 
 
-def load(folder: Path) -> Iterator[Read]:
-    for path in sorted(folder.glob("*.jsonl")):
-        tensors = safetensors.torch.load_file(path.with_suffix(".safetensors"))
-        for number, line in enumerate(path.read_bytes().splitlines()):
-            row = json.loads(line)
-            parts = [
-                [tensors[f"{number}.{p}.{n}"] for n in range(5)] for p in range(len(row["parts"]))
-            ]
-            yield Read(row, [Reading(Inference(*part[:3]), *part[3:]) for part in parts])
+def load(folder: Path) -> list[Row]:
+    lines = (line for path in sorted(folder.glob("*.jsonl")) for line in path.open("rb"))
+    return [Row(**json.loads(line)) for line in lines]
 
 
-def _write(path: Path, shard: list[Pair], examiner: Examiner, form: Forms) -> None:
-    inquiries = [
-        i
-        for _, alike in groupby(shard, lambda e: e.case)
-        for i in _ask(list(alike), examiner, form)
-    ]
-    rows, tensors = [], {}
-    for number, (example, findings) in enumerate(
-        zip(shard, examiner.examine(inquiries), strict=True)
-    ):
-        parts = [{"premise": f.comparison.premise, "claim": f.comparison.claim} for f in findings]
-        labels = {name: getattr(example, name) for name in ("key", "verdict", "blamed", "group", "part")}
-        rows.append({**labels, "text": example.case.text[slice(*example.span)], "parts": parts})
-        for part, finding in enumerate(findings):
-            (log_p, whole, words), *signals = finding.reading
-            for n, tensor in enumerate([log_p, whole.half(), words.half(), *signals]):
-                tensors[f"{number}.{part}.{n}"] = tensor.clone()
-    with atomic_write(path.with_suffix(".safetensors")) as file:
-        file.write(safetensors.torch.save(tensors))
-    write_lines(path, rows)
+def _prepare(shard: list[Pair], examiner: Examiner, form: Forms) -> Iterator[Row]:
+    for _, alike in groupby(shard, lambda pair: pair.case):
+        pairs = list(alike)
+        for pair, inquiry in zip(pairs, _ask(pairs, examiner, form), strict=True):
+            if len(parts := examiner.prepare(inquiry)) == 1:
+                labels = pair.key, pair.verdict, pair.blamed, pair.group, pair.part
+                found = parts[0][1]
+                signals = found.words.tolist(), found.whole.tolist()
+                yield Row(*labels, found.premise, found.claim, *signals)
 
 
 def _ask(examples: list[Pair], examiner: Examiner, form: Forms) -> Iterator[Inquiry]:

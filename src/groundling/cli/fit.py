@@ -66,10 +66,18 @@ def fit(
         str | None,
         typer.Option(
             metavar="PROBE",
-            help="Keep this probe's risk head, and fit only the grounding head.",
+            help="Keep this probe's risk heads, and fit only the others.",
             rich_help_panel=_TEXT,
         ),
     ] = None,
+    support: Annotated[
+        bool,
+        typer.Option(
+            "--support",
+            help="Read labelled public answers too, so that the states can join the verifier.",
+            rich_help_panel=_TEXT,
+        ),
+    ] = False,
     minutes: Annotated[
         float | None,
         typer.Option(
@@ -125,6 +133,7 @@ def fit(
         minutes=minutes,
         tagger=tagger,
         seed=seed,
+        support=support,
         pooling=pooling,
         layers=blocks,
         head=head,

@@ -16,10 +16,13 @@ from groundling.engines.identity import Identity, describe
 from groundling.engines.readings import Layer
 from groundling.errors import GroundlingError, InputError
 from groundling.fit.datasets import labelling
-from groundling.fit.datasets.examples import read_examples, read_shard
+from groundling.fit.datasets.examples import Labelled, read_examples, read_shard
 from groundling.fit.datasets.grounding.sources import grounding_sources, read_replies
 from groundling.fit.datasets.labelling import LabelSource
 from groundling.fit.datasets.overlap import without_bench
+from groundling.fit.datasets.support.sources import support_sources
+from groundling.fit.train.support import fit_support
+from groundling.scoring.support.heads import load_heads
 from groundling.fit.recipes import Recipe, candidates, find_recipe, grounding_blocks, stored_layers
 from groundling.fit.settings import FitSettings, with_defaults
 from groundling.fit.train.grounding import fit_grounding, lacks_memory
@@ -86,12 +89,15 @@ def fit_probe(
         grounding = grounding_sources(
             model, text.articles, text.questions, layers, settings.contexts or 0, settings.seed
         )
-        tokens = sum(source.target for source in [*risk, *grounding]) * _TOKENS_AN_EXAMPLE
+        support = support_sources(model, layers, settings.limit * settings.support, settings.seed)
+        tokens = sum(each.target for each in [*risk, *grounding, *support]) * _TOKENS_AN_EXAMPLE
         require_disk(folder, tokens * len(layers) * model.width * 2)
-        _label(run, risk, grounding, settings, progress, workers)
+        _label(run, risk, [*grounding, *support], settings, progress, workers)
         probe = earlier or _risk_probe(model, run, risk, text, recipe, choices, settings, progress)
         if settings.contexts:
             probe = _with_grounding(probe, run, grounding, settings.seed, progress)
+        if settings.support:
+            probe = _with_support(probe, run, support)
         save_probe(probe, settings.out)
     return probe
 
@@ -99,14 +105,14 @@ def fit_probe(
 def _label(
     run: Run,
     risk: list[LabelSource],
-    grounding: Sequence[LabelSource],
+    others: Sequence[LabelSource],
     settings: FitSettings,
     progress: Progress,
     workers: Workers | None,
 ) -> None:
-    contexts, conflicts, harder = grounding
+    contexts, conflicts, harder, *support = others
     deadline = labelling.deadline_after(settings.minutes)
-    first = [*risk, contexts, conflicts]
+    first = [*risk, contexts, conflicts, *support]
     for source in labelling.label_all(run, first, deadline, progress, workers):
         if risk and source is risk[0]:
             _require_both_classes(run, source, settings)
@@ -129,10 +135,7 @@ def _risk_probe(
     name = f"{model.name} on {text.name} {recipe.source}"
     others = {"questions": "ParaRel questions", "open-book": "open-book cases"}
     name += "".join(f" and {text}" for source, text in others.items() if source in counts)
-    labelled = [
-        pair for each in sources for shard in each.shards for pair in read_shard(run, shard)
-    ]
-    labelled = without_bench(labelled, text.name == _WIKIPEDIA, bool(text.questions))
+    labelled = without_bench(_read(run, sources), text.name == _WIKIPEDIA, bool(text.questions))
     heads = RiskHeads(
         labelled, run.settings["layers"], recipe, settings.seed, name, settings.false_alarm_rate
     )
@@ -158,7 +161,23 @@ def _with_grounding(
     validation = {**probe.validation, "grounding": fitted.figures}
     heads = {name: head for name, head in probe.heads.items() if name != GROUNDING}
     heads |= {GROUNDING: fitted.head} if fitted.head else {}
-    return Probe(probe.model, heads, training, validation, fitted.default)
+    changes = {"heads": heads, "training": training, "validation": validation}
+    return replace(probe, **changes, grounding=fitted.default, own_risk=False)
+
+
+def _with_support(probe: Probe, run: Run, sources: Sequence[LabelSource]) -> Probe:
+    """It reads the risk head's block, so that no more are hooked."""
+    layers, block = run.settings["layers"], probe.features.layer
+    if block not in layers:
+        raise InputError(f"The probe reads block {block}. Add --layers {block}, and a new --out.")
+    fitted = fit_support(_read(run, sources), layers, block, load_heads().held_out)
+    validation = {**probe.validation, "support": fitted.figures}
+    probe = replace(probe, validation=validation, joint=fitted.joint, support=None, own_risk=False)
+    return probe.with_heads(support=fitted.head)
+
+
+def _read(run: Run, sources: Sequence[LabelSource]) -> list[Labelled]:
+    return [pair for each in sources for shard in each.shards for pair in read_shard(run, shard)]
 
 
 def _counts(sources: Sequence[LabelSource]) -> dict[str, int]:

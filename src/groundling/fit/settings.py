@@ -27,6 +27,7 @@ class FitSettings:
     false_alarm_rate: float = defaults.FALSE_ALARM_RATE
     tagger: str = defaults.TAGGER
     seed: int = 0
+    support: bool = False
 
 
 def with_defaults(settings: FitSettings, recipe: Recipe) -> FitSettings:
@@ -46,6 +47,8 @@ def with_defaults(settings: FitSettings, recipe: Recipe) -> FitSettings:
             "The grounding head needs the model's own answers, and --text-from gives another's. "
             "Fit with --text-from first, and then add the head with --risk-from."
         )
-    if settings.risk_from and not settings.contexts:
-        raise InputError("--risk-from trains only the grounding head. Give --contexts above 0.")
+    if settings.risk_from and not (settings.contexts or settings.support):
+        raise InputError(
+ "--risk-from leaves nothing to train. Give --contexts above 0, or --support."
+)
     return settings

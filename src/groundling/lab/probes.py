@@ -44,6 +44,7 @@ def fit(
     device: str = "auto",
     dtype: str = "auto",
     ray: Ray = None,
+    support: bool = False,
 ) -> FittedProbe:
     """Train a probe for a model, without human labels. Call it again to resume."""
     require_writable(out := Path(out), path_of(corpus))
@@ -69,6 +70,7 @@ def fit(
         false_alarm_rate=false_alarm_rate,
         tagger=tagger,
         seed=seed,
+        support=support,
     )
     loader = Loader(model, device, dtype).on(ray)
     with progress_display() as progress:

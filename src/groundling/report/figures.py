@@ -54,6 +54,17 @@ def print_fit(console: Console, summary: dict[str, Any]) -> None:
         console.out("It has no head for contexts, and wasn't validated with one in the prompt.")
     if summary["grounding"]:
         _print_grounding(console, summary["grounding"], summary["validation"]["grounding"])
+    if "support" in summary["validation"]:
+        _print_support(console, summary["validation"]["support"])
+
+
+def _print_support(console: Console, sets: dict[str, Any]) -> None:
+    methods = "joined", "verifier", "states", "new_words"
+    titles = (method.replace("_", " ") for method in methods)
+    table = Table("support, AUROC", "examples", *titles, box=box.SIMPLE_HEAD)
+    for name, found in sets.items():
+        table.add_row(name, str(found["examples"]), *(f"{found[each]:.3f}" for each in methods))
+    console.print(table)
 
 
 def _print_grounding(console: Console, head: dict[str, Any], sets: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 
 def speed_up(model: Any) -> None:
-    """Other models stay as they are. This one can no longer be trained."""
+    """Other models stay as they are. Later changes to its weights don't reach the positions."""
     config = model.config
     if config.model_type != "deberta-v2" or not getattr(config, "share_att_key", False):
         return
@@ -26,19 +26,21 @@ class _Attention(nn.Module):
     @torch.no_grad()
     def __init__(self, own: Any, positions: Tensor) -> None:
         super().__init__()
-        self._projections = nn.ModuleList([own.query_proj, own.key_proj, own.value_proj])
+        self.query_proj, self.key_proj = own.query_proj, own.key_proj
+        self.value_proj = own.value_proj
         self._heads, self._span = own.num_attention_heads, own.pos_ebd_size
         self._scale = (3 * own.attention_head_size) ** -0.5
         self._as_queries, self._as_keys = (
             self._by_head(project(positions[: 2 * self._span])) * self._scale
-            for project in self._projections[:2]
+            for project in (own.query_proj, own.key_proj)
         )
 
     def forward(
         self, states: Tensor, mask: Tensor, *_: Any, relative_pos: Tensor, **__: Any
     ) -> tuple[Tensor, None]:
         """states [batch, tokens, width], mask [batch, 1, tokens, tokens]"""
-        queries, keys, values = (self._by_head(project(states)) for project in self._projections)
+        projections = self.query_proj, self.key_proj, self.value_proj
+        queries, keys, values = (self._by_head(project(states)) for project in projections)
         distances = torch.cat([relative_pos[0, 0, 1:].flip(0), relative_pos[0, :, 0]])
         rows = (distances + self._span).clamp(0, 2 * self._span - 1)
         bias = _by_token(queries @ self._as_keys[:, rows.flip(0)].mT)

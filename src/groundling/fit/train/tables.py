@@ -37,10 +37,10 @@ class Table:
     signals: int  # how many of the last columns aren't states
 
     @classmethod
-    def plain(cls, x: Tensor, wrong: Tensor) -> "Table":
+    def plain(cls, x: Tensor, wrong: Tensor, signals: int = 0) -> "Table":
         """One row of states for each example."""
         zeros = torch.zeros(len(x))
-        return cls(x, torch.arange(len(x)), zeros, zeros, zeros.bool(), zeros, wrong.float(), 0)
+        return cls(x, torch.arange(len(x)), zeros, zeros, zeros.bool(), zeros, wrong.float(), signals)
 
     def of(self, examples: Tensor) -> "Table":
         """The rows of the chosen examples: [examples] bool"""

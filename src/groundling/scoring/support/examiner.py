@@ -74,15 +74,16 @@ class Examiner:
 
     def examine(self, inquiries: Sequence[Inquiry]) -> list[list[Finding]]:
         """For each, a finding for each part of its claim."""
-        prepared = [
-            [self._prepare(each, part) for part in self._parts(each.statement.text)]
-            for each in inquiries
-        ]
+        prepared = list(map(self.prepare, inquiries))
         read = iter(self._infer([(c.premise, c.claim) for parts in prepared for _, c in parts]))
         return [
             [Finding(premise, c, Reading(next(read), c.words, c.whole)) for premise, c in parts]
             for parts in prepared
         ]
+
+    def prepare(self, inquiry: Inquiry) -> list[tuple[Premise, Comparison]]:
+        """What the verifier is to read, for each part of the claim."""
+        return [self._prepare(inquiry, part) for part in self._parts(inquiry.statement.text)]
 
     def _infer(self, pairs: list[tuple[str, str]]) -> list[Inference]:
         """A guard that goes back has its earlier sentences judged again, so a few are kept."""

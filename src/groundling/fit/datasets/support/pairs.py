@@ -13,6 +13,7 @@ from groundling.data.catalogue import fetch, fetch_lines
 from groundling.data.ragtruth import SUMMARISE, TASKS, load_ragtruth
 from groundling.data.splits import split_of
 from groundling.data.summedits import DOMAINS, load_summedits
+from groundling.fit.datasets.support.edited import edited
 from groundling.fit.datasets.support.made import Made, made
 from groundling.fit.datasets.support.written import written
 from groundling.runs import digest
@@ -64,13 +65,27 @@ def from_summedits() -> Iterator[Pair]:
             verdict, blamed = (SUPPORTED, "") if row["label"] else (WRONG, " ".join(new))
             case = Case(SUMMARISE, text, row["doc"])
             found[group, text[slice(*span)]] = Pair(case, span, verdict, blamed, group, "summedits")
-    return iter(sorted(Random(0).sample(list(found.values()), 1200), key=lambda pair: pair.group))
+    return iter(found.values())
 
 
 def _own(answers: Iterator[Made], part: str) -> Iterator[Pair]:
     for each in answers:
         span = sentence_spans(each.case.text)[-1]
         yield Pair(each.case, span, each.verdict, each.blamed, each.group, part)
+
+
+def from_factcg() -> Iterator[Pair]:
+    """A claim with its evidence, without it, and with a word of its own changed."""
+    rows, draw = fetch_lines("factcg", "CG2C_doc.json"), Random(0)
+    claims = sorted({row["text_b"][0] for row in rows})
+    kept = set(draw.sample(claims, 800))
+    for row in (row for row in rows if row["text_b"][0] in kept):
+        (claim,), context = row["text_b"], row["text_a"]
+        found = [(claim, SUPPORTED if row["orig_label"] else NOT_STATED, "", "factcg")]
+        if row["orig_label"] and (change := edited(claim, context, draw)):
+            found.append((change.text, WRONG, change.words, "edited by rule"))
+        for text, verdict, blamed, part in found:
+            yield Pair(Case(SUMMARISE, text, context), (0, len(text)), verdict, blamed, claim, part)
 
 
 def from_wice() -> Iterator[Pair]:
@@ -97,6 +112,7 @@ SETS: dict[str, Callable[[], Iterator[Pair]]] = {
     "made": lambda: _own(made(2000), "made by rule"),
     "ragtruth": from_ragtruth,
     "summedits": from_summedits,
+    "factcg": from_factcg,
     "cad-nli": from_cad,
     "wice": from_wice,
 }

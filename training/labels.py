@@ -1,0 +1,24 @@
+"""What a row's label says of its claim, and of each word."""
+
+import torch
+from stored import Row
+from torch import Tensor
+
+from groundling.answer import CONTRADICTED, NOT_STATED, SUPPORTED
+from groundling.text.words import fold, is_function_word, word_spans
+
+
+def allowed(row: Row) -> list[int]:
+    """Which of supported, contradicted and not stated it may be."""
+    kinds = {SUPPORTED: [1, 0, 0], CONTRADICTED: [0, 1, 0], NOT_STATED: [0, 0, 1]}
+    return kinds.get(row.verdict, [0, 1, 1])
+
+
+def word_labels(row: Row) -> tuple[Tensor, Tensor]:
+    """Which words are to blame, and of which that is known."""
+    errors = set(fold(row.blamed).split())
+    words = [row.claim[start:end] for start, end in word_spans(row.claim, 0, len(row.claim))]
+    content = torch.tensor([not is_function_word(word) for word in words])
+    blamed = torch.tensor([not errors.isdisjoint(fold(word).split()) for word in words]) & content
+    is_right = row.verdict == SUPPORTED
+    return blamed, (content | is_right) & (is_right or bool(blamed.any()))

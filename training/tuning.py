@@ -1,0 +1,163 @@
+"""Tune a low-rank adapter on the verifier's upper layers, from the lower ones' stored output."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from random import Random
+
+import safetensors.torch
+import torch
+from labels import allowed, word_labels
+from stored import Row
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
+from torch.nn.functional import linear
+from torch.nn.utils.rnn import pad_sequence
+
+from groundling.engines.helpers.embedding import word_means
+from groundling.engines.helpers.verifier import Adapter, Inference, Verifier
+from groundling.runs import digest
+
+FROZEN, RANK, RATE, WORD_LOSS = 6, 8, 1e-3, 0.5
+_TOKENS_A_STEP, _A_SHARD = 1200, 500
+_SMOOTHING = 0.02
+
+
+class Tuner:
+    """`folder` keeps the frozen layers' output for each row."""
+
+    def __init__(self, verifier: Verifier, rows: Sequence[Row], folder: Path) -> None:
+        self._verifier, self._rows = verifier, rows
+        self._model = verifier.model.requires_grad_(False)
+        self._encoder, self._lower = self._model.deberta.encoder, list[Tensor]()
+        folder.mkdir(parents=True, exist_ok=True)
+        for start in range(0, len(rows), _A_SHARD):
+            pairs = [(row.premise, row.claim) for row in rows[start : start + _A_SHARD]]
+            name = digest([pairs, verifier.fingerprint, FROZEN])[:16]
+            if not (path := folder / f"{name}.safetensors").exists():
+                safetensors.torch.save_file(self._read_lower(pairs), path.with_suffix(".part"))
+                path.with_suffix(".part").rename(path)
+                print("frozen layers", start, file=sys.stderr, flush=True)
+            stored = safetensors.torch.load_file(path)
+            self._lower += (stored[str(n)] for n in range(len(pairs)))
+
+    def tune(self, epochs: Sequence[Sequence[int]], seed: int = 0) -> Adapter:
+        """Each epoch lists rows. Beside its verdict, it learns which words are to blame."""
+        torch.manual_seed(seed)
+        adapter = {
+            name: (
+                nn.Parameter(torch.randn(RANK, layer.in_features) * layer.in_features**-0.5),
+                nn.Parameter(torch.zeros(layer.out_features, RANK)),
+            )
+            for name, layer in self._model.named_modules()
+            if isinstance(layer, nn.Linear) and ".layer." in name
+            if int(name.split(".")[3]) >= FROZEN
+        }
+        blame = nn.Linear(self._model.config.hidden_size, 1)
+        nn.init.zeros_(blame.weight)
+        nn.init.constant_(blame.bias, -2)
+        weights = [*(w for pair in adapter.values() for w in pair), *blame.parameters()]
+        draw, sizes = Random(seed), list(map(len, self._lower))
+        steps = [step for rows in epochs for step in _batches(rows, sizes, draw)]
+        optimiser = torch.optim.AdamW(weights, RATE, weight_decay=0.0)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimiser, lambda n: min((n + 1) / 30, 1 - n / len(steps))
+        )
+        with self._applied(adapter):
+            for number, step in enumerate(steps):
+                losses = map(_loss, (self._rows[n] for n in step), self._read(step), [blame] * 999)
+                optimiser.zero_grad()
+                (sum(losses) / 12).backward()
+                nn.utils.clip_grad_norm_(weights, 1.0)
+                optimiser.step()
+                schedule.step()
+                if number % 100 == 0:
+                    print("step", number, "of", len(steps), file=sys.stderr, flush=True)
+        return {name: (down.detach(), up.detach()) for name, (down, up) in adapter.items()}
+
+    @torch.no_grad()
+    def infer(self, rows: Sequence[int], adapter: Adapter) -> list[Inference]:
+        found = {}
+        with self._applied(adapter):
+            for step in _batches(rows, list(map(len, self._lower)), Random(0)):
+                for n, (log_p, whole, words) in zip(step, self._read(step), strict=True):
+                    found[n] = Inference(log_p, whole.half(), words.half())
+        return [found[n] for n in rows]
+
+    @contextmanager
+    def _applied(self, adapter: Adapter) -> Iterator[None]:
+        def change(down: Tensor, up: Tensor):  # noqa: ANN202
+            return lambda _, x, y: y + linear(linear(x[0], down.to(y.dtype)), up.to(y.dtype))
+
+        layers = {name: self._model.get_submodule(name) for name in adapter}
+        hooks = [layers[name].register_forward_hook(change(*adapter[name])) for name in adapter]
+        yield
+        for hook in hooks:
+            hook.remove()
+
+    @torch.no_grad()
+    def _read_lower(self, pairs: list[tuple[str, str]]) -> dict[str, Tensor]:
+        found, sizes = {}, [self._verifier.length(*pair) for pair in pairs]
+        for step in _batches(range(len(pairs)), sizes, Random(0)):
+            inputs, _ = self._verifier.encode([pairs[n] for n in step])
+            mask = inputs.attention_mask
+            states = self._model.deberta.embeddings(inputs.input_ids, mask=mask)
+            states = self._through(self._encoder.layer[:FROZEN], states, mask)[-1]
+            for n, row in zip(step, states, strict=True):
+                found[str(n)] = row[: sizes[n]].bfloat16().clone()
+        return found
+
+    def _read(self, step: Sequence[int]) -> list[Inference]:
+        """What `Verifier.infer` gives."""
+        pairs = [(self._rows[n].premise, self._rows[n].claim) for n in step]
+        inputs, claims = self._verifier.encode(pairs)
+        lower = pad_sequence([self._lower[n] for n in step], batch_first=True)
+        layers = self._encoder.layer
+        hidden = self._through(layers[FROZEN:], lower.to(self._model.dtype), inputs.attention_mask)
+        states = torch.cat([hidden[2 * (len(layers) + 1) // 3 - FROZEN], hidden[-1]], dim=-1)
+        log_p = self._verifier.classes(self._model.classifier(self._model.pooler(hidden[-1])))
+        return [
+            Inference(verdict, row[0, row.shape[1] // 2 :], word_means(claim, row[own], offsets))
+            for verdict, row, (_, claim), (own, offsets) in zip(
+                log_p, states.float(), pairs, claims, strict=True
+            )
+        ]
+
+    def _through(self, layers: Sequence[nn.Module], states: Tensor, mask: Tensor) -> list[Tensor]:
+        mask, positions = self._encoder.get_attention_mask(mask), self._encoder.get_rel_pos(states)
+        found = [states]
+        for layer in layers:
+            found.append(layer(found[-1], mask, relative_pos=positions)[0])
+        return found
+
+
+def _loss(row: Row, read: Inference, blame: nn.Linear) -> Tensor:
+    supported, contradicted, not_stated = allowed(row)
+    possible = torch.tensor([supported, not_stated, contradicted], dtype=torch.bool)
+    verdict = -(1 - _SMOOTHING) * read.log_p[possible].logsumexp(0) - _SMOOTHING * read.log_p.mean()
+    blamed, known = word_labels(row)
+    odds = blame(read.words[:, -blame.in_features :])[:, 0]
+    words = log_loss(odds, blamed.float(), known * (1.0 + 2 * blamed), reduction="sum")
+    return verdict + WORD_LOSS * words / len(odds) ** 0.5
+
+
+def _batches(rows: Sequence[int], sizes: Sequence[int], draw: Random) -> list[list[int]]:
+    """Rows of like length together, since padding costs as much as text."""
+    batches: list[list[int]] = [[]]
+    for n in sorted(rows, key=lambda n: sizes[n] * draw.uniform(0.95, 1.05)):
+        if (len(batches[-1]) + 1) * (sizes[n] + 15) > _TOKENS_A_STEP:
+            batches.append([])
+        batches[-1].append(n)
+    return draw.sample(batches, len(batches))
+
+
+def merged(adapters: Sequence[Adapter]) -> Adapter:
+    """The mean of their changes."""
+    return {
+        name: (
+            torch.cat([each[name][0] for each in adapters]),
+            torch.cat([each[name][1] for each in adapters], dim=1) / len(adapters),
+        )
+        for name in adapters[0]
+    }
