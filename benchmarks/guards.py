@@ -76,6 +76,11 @@ class Way:
 class Doubt:
     """As the risk: one less the probability of the sentence's least likely token."""
 
+    calibration = None
+
+    def unsupported(self) -> None:
+        pass
+
     def open_sentence(self) -> None:
         self._highest = 0.0
 
@@ -147,12 +152,14 @@ def write(memory: Memory, way: Way, batch: Sequence[Asked]) -> list[Result]:
     return results
 
 
-def from_set(name: str, split: str, count: int) -> list[Asked]:
+def from_set(name: str, split: str, count: int, with_context: bool = False) -> list[Asked]:
     def asked(question: Question) -> Asked:
         def is_right(text: str) -> bool:
             return not isinstance(marks := question.mark(text), str) and not marks[0].wrong
 
-        return Asked(converse(question.item.case.prompt), is_right, question.item.group)
+        case = question.item.case
+        conversation = case.conversation() if with_context else converse(case.prompt)
+        return Asked(conversation, is_right, question.item.group)
 
     return [asked(question) for question in load_set(name, split, 0).entries[:count]]
 
@@ -172,6 +179,15 @@ def from_quiz(count: int) -> list[Asked]:
     return list(map(asked, sample(load_facts("fakepedia-base-subset", print), count, 0)))
 
 
+def questions(name: str, split: str, count: int) -> list[Asked]:
+    """`open-book` is XQuAD with its paragraphs. In `mixed`, a third have the wrong paragraph."""
+    if name in ("open-book", "mixed"):
+        misled = count // 3 * (name == "mixed")
+        sets = ("xquad", count - misled), ("xquad-misled", misled)
+        return [asked for each, size in sets for asked in from_set(each, split, size, True)]
+    return from_quiz(count) if name == "quiz" else from_set(name, split, count)
+
+
 def corpus_for(name: str) -> Index | None:
     if name == "xquad":
         items = [*load_xquad(test=False), *load_xquad(test=True)]
@@ -186,7 +202,7 @@ def ways_for(name: str, drivers: dict[str, Setup], risks: dict[str, np.ndarray])
     """Token probability gets the threshold at which it raises as many alarms as the probe."""
     if name == "quiz":
         return {"ground": Way(drivers["probe"], Guard("ground"))}
-    default, index = drivers["probe"].level(), corpus_for(name)
+    default, index = drivers["probe"].level(name in ("open-book", "mixed")), corpus_for(name)
     ways = {"always retrieve": Way(drivers["probe"], always=index)} if index else {}
     guards = [("retrieve", default), ("retrieve", EVEN)] if index else []
     if name != "xquad":  # without its paragraphs, hardly any answer is right
@@ -252,7 +268,7 @@ def measure(setup: Setup, name: str, asked: list[Asked]) -> None:
 
 
 def main(
-    sets: Annotated[list[str], typer.Argument(help="triviaqa, pararel, xquad or quiz")],
+    sets: Annotated[list[str], typer.Argument(help="triviaqa, pararel, xquad, open-book, mixed, quiz")],
     count: int = 150,
     split: str = "test",
     model: str = defaults.MODEL,
@@ -260,9 +276,9 @@ def main(
     dtype: str = "auto",
 ) -> None:
     quieten()
-    setup = Monitor.load(model, probe=probe, verifier="none", dtype=dtype)._setup
+    setup = Monitor.load(model, probe=probe, dtype=dtype)._setup
     for name in sets:
-        measure(setup, name, from_quiz(count) if name == "quiz" else from_set(name, split, count))
+        measure(setup, name, questions(name, split, count))
 
 
 if __name__ == "__main__":

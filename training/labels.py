@@ -5,7 +5,15 @@ from stored import Row
 from torch import Tensor
 
 from groundling.answer import CONTRADICTED, NOT_STATED, SUPPORTED
+from groundling.fit.datasets.support.pairs import Pair
 from groundling.text.words import fold, is_function_word, word_spans
+
+_RIGHT_KEPT = 0.25  # of RAGTruth's right sentences, to save time; each then counts for more
+
+
+def weight(row: Row | Pair) -> float:
+    """For how many sentences it stands."""
+    return 1 / _RIGHT_KEPT if row.part.startswith("ragtruth") and row.verdict == SUPPORTED else 1
 
 
 def allowed(row: Row) -> list[int]:

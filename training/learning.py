@@ -4,19 +4,26 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 import torch
-from stored import Read
+from labels import allowed, weight, word_labels
+from stored import Row
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
 from groundling.answer import CONTRADICTED, NOT_STATED, SUPPORTED
 from groundling.probe.heads import Network
 from groundling.runs import digest
-from groundling.scoring.support.heads import TUNED, claim_features, state_features, word_features
-from groundling.text.words import fold, is_function_word, word_spans
+from groundling.scoring.support.heads import (
+    TUNED,
+    Reading,
+    claim_features,
+    state_features,
+    word_features,
+)
 
 FOLDS = 4
-# How much each set counts. Those made by rule are many, and much alike.
-_SHARES = {"made by rule": 2.0, "summedits": 1.5, "cad-nli": 0.4, "wice": 0.4}
+# How much each part counts, whatever its size; 1 unless named.
+_SHARES = {"model-written": 2.0, "made by rule": 1.2, "summedits": 1.5}
+_SHARES |= dict.fromkeys(["factcg", "edited by rule", "cad-nli", "wice"], 0.3)
 _SIGNAL_SCALE, _HIDDEN, _MEMBERS = 12.0, 24, 4
 WORD_PENALTY, CLAIM_PENALTY = 0.1, 0.6
 
@@ -55,21 +62,20 @@ def cross_validated(
     return Network([tuple(torch.stack(part).mean(dim=0) for part in parts)]), scores
 
 
-def train(examples: Sequence[Read], variant: str) -> tuple[dict[str, Network], Tensor]:
-    """The variant's networks, and each example's held-out log-odds of the two errors."""
-    readings, rows = [each.readings[0] for each in examples], [each.row for each in examples]
-    folds = torch.tensor([fold_of(row["group"]) for row in rows])
-    wrong = torch.tensor([row["verdict"] != SUPPORTED for row in rows])
+def train(
+    rows: Sequence[Row], readings: Sequence[Reading], variant: str
+) -> tuple[dict[str, Network], Tensor]:
+    """The variant's networks, and each row's held-out log-odds of the two errors."""
+    folds = torch.tensor([fold_of(row.group) for row in rows])
+    wrong = torch.tensor([row.verdict != SUPPORTED for row in rows])
     totals = Counter()
     for row in rows:
-        totals[row["part"]] += row["weight"]
-    weights = torch.tensor(
-        [r["weight"] * _SHARES.get(r["part"], 1) / totals[r["part"]] for r in rows]
-    )
+        totals[row.part] += weight(row)
+    weights = torch.tensor([weight(r) * _SHARES.get(r.part, 1) / totals[r.part] for r in rows])
 
     words = torch.cat([word_features(each, variant) for each in readings])
     sizes = torch.tensor([len(each.word_signals) for each in readings])
-    blamed, known = map(torch.cat, zip(*map(_word_labels, rows), strict=True))
+    blamed, known = map(torch.cat, zip(*map(word_labels, rows), strict=True))
     each_word = (weights / sizes.sqrt()).repeat_interleave(sizes) * (1 + 3 * blamed)
     known &= blamed | (torch.rand(len(known), generator=torch.Generator().manual_seed(0)) < 0.5)
     plain = readings[0].word_signals.shape[1] + 2
@@ -86,32 +92,17 @@ def train(examples: Sequence[Read], variant: str) -> tuple[dict[str, Network], T
     figures = torch.stack(
         list(map(claim_features, readings, word_odds.split(sizes.tolist()), claim_odds))
     )
-    # Which of supported, contradicted and not stated each label allows.
-    kinds = {SUPPORTED: [1, 0, 0], CONTRADICTED: [0, 1, 0], NOT_STATED: [0, 0, 1]}
-    allowed, held_out = (
-        torch.tensor([kinds.get(r["verdict"], [0, 1, 1]) for r in rows]),
-        torch.empty(len(rows), 2),
-    )
+    kinds, held_out = torch.tensor(list(map(allowed, rows))), torch.empty(len(rows), 2)
     for fold_ in range(FOLDS):
         on = folds != fold_
-        pair = _two_heads(figures[on], allowed[on], weights[on])
+        pair = _two_heads(figures[on], kinds[on], weights[on])
         held_out[~on] = torch.stack([head(figures[~on]) for head in pair], dim=-1)
-    heads = word_head, claim_head, *_two_heads(figures, allowed, weights)
+    heads = word_head, claim_head, *_two_heads(figures, kinds, weights)
     names = (f"{variant}-{name}" for name in ("word", "claim", CONTRADICTED, NOT_STATED))
     return dict(zip(names, heads, strict=True)), held_out
 
 
-def _word_labels(row: dict) -> tuple[Tensor, Tensor]:
-    """Which words are to blame, and of which that is known."""
-    claim, errors = row["parts"][0]["claim"], set(fold(row["blamed"]).split())
-    words = [claim[start:end] for start, end in word_spans(claim, 0, len(claim))]
-    content = torch.tensor([not is_function_word(word) for word in words])
-    blamed = torch.tensor([not errors.isdisjoint(fold(word).split()) for word in words])
-    is_right = row["verdict"] == SUPPORTED
-    return blamed & content, (content | is_right) & (is_right or bool((blamed & content).any()))
-
-
-def _two_heads(x: Tensor, allowed: Tensor, weights: Tensor) -> list[Network]:
+def _two_heads(x: Tensor, kinds: Tensor, weights: Tensor) -> list[Network]:
     """Small networks from several seeds, side by side as one, for each kind of error."""
     mean, scale = x.mean(dim=0), x.std(dim=0) + 0.05
     x, weights = (x - mean) / scale, weights / weights.sum()
@@ -127,15 +118,13 @@ def _two_heads(x: Tensor, allowed: Tensor, weights: Tensor) -> list[Network]:
         log_p = nn.functional.pad(
             torch.einsum("rmh,mhk->rmk", hidden, second) + bias, (1, 0)
         ).log_softmax(-1)
-        losses = -(log_p + allowed.log()[:, None]).logsumexp(dim=-1).sum(dim=-1)
+        losses = -(log_p + kinds.log()[:, None]).logsumexp(dim=-1).sum(dim=-1)
         optimiser.zero_grad()
         (
             weights @ losses + 0.002 * (first.weight.square().sum() + second.square().sum())
         ).backward()
         optimiser.step()
-    weight = (first.weight / scale).detach()
-    inner, outer = (
-        (weight, first.bias.detach() - weight @ mean),
-        second.detach().view(-1, 2).T / _MEMBERS,
-    )
+    scaled = (first.weight / scale).detach()
+    inner = scaled, first.bias.detach() - scaled @ mean
+    outer = second.detach().view(-1, 2).T / _MEMBERS
     return [Network([inner, (outer[kind, None], bias.detach()[kind, None])]) for kind in range(2)]

@@ -1,30 +1,41 @@
-"""Make the shipped support heads: python training/support.py FOLDER
+"""Make the shipped support heads and the verifier's adapter: python training/support.py FOLDER
 
-The folder keeps the verifier's readings, so a second run only trains.
+The folder keeps each step's result, so a stopped run resumes. The verifier is tuned twice, each
+time on half of the documents. The heads learn from its readings of the other half, and the
+shipped adapter is the mean of the two.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from random import Random
 
 import numpy as np
+import safetensors.torch
+import stored
 import torch
 import typer
 from forms import clauses
+from labels import weight
 from learning import cross_validated, fold_of, logistic, train
-from stored import Read, read
+from stored import Row
+from tuning import Tuner, merged
 
 from groundling import defaults, lab
 from groundling.answer import SUPPORTED
+from groundling.engines.helpers.verifier import Adapter, Inference
 from groundling.fit.datasets.support.pairs import SETS, Pair
 from groundling.probe.heads import ANSWER_LENGTHS, Calibration, Network, hazard
+from groundling.runs import digest
 from groundling.scoring.support.examiner import Examiner, bare
 from groundling.scoring.support.heads import (
     GENERAL,
     SHIPPED,
     TUNED,
+    Reading,
     SupportHeads,
+    adapter_from,
+    adapter_tensors,
     form_features,
     load_heads,
     save_heads,
@@ -34,16 +45,13 @@ from groundling.text.claims import Form
 
 THRESHOLD = 0.5
 SUREST = 0.9  # an answer of any length is flagged above this risk
-RIGHT_KEPT = 0.25  # of RAGTruth's right sentences, to save time; each then counts for more
+# How often the tuning sees a part's rows; once unless named.
+PASSES = {"model-written": 3} | {f"ragtruth {task}": 2 for task in ("qa", "summary", "data2txt")}
 
 
 def sampled(name: str) -> Iterator[Pair]:
     draw = Random(0)
-    return (p for p in SETS[name]() if weight(p.part, p.verdict) == 1 or draw.random() < RIGHT_KEPT)
-
-
-def weight(part: str, verdict: str) -> float:
-    return 1 / RIGHT_KEPT if part.startswith("ragtruth") and verdict == SUPPORTED else 1
+    return (p for p in SETS[name]() if weight(p) == 1 or draw.random() < 1 / weight(p))
 
 
 def train_forms(examiner: Examiner) -> dict[str, Network]:
@@ -72,27 +80,42 @@ def train_forms(examiner: Examiner) -> dict[str, Network]:
     return networks
 
 
-def report(examples: list[Read], odds: torch.Tensor) -> dict[str, dict[str, float]]:
+def tune_half(
+    tuner: Tuner, rows: Sequence[Row], used: list[int], half: int, folder: Path
+) -> Adapter:
+    """Tuned on those of the used rows that are outside this half."""
+    seen = [n for n in used if fold_of(rows[n].group) % 2 != half]
+    passes = [n for n in seen for _ in range(PASSES.get(rows[n].part, 1))]
+    path = folder / f"adapter-{digest([rows[n].key for n in passes])[:12]}.safetensors"
+    if not path.exists():
+        safetensors.torch.save_file(adapter_tensors(tuner.tune(passes)), path)
+    return adapter_from(safetensors.torch.load_file(path))
+
+
+def as_reading(row: Row, inference: Inference) -> Reading:
+    return Reading(inference, torch.tensor(row.word_signals), torch.tensor(row.signals))
+
+
+def report(
+    rows: Sequence[Row], readings: Sequence[Reading], odds: torch.Tensor
+) -> dict[str, dict[str, float]]:
     """Held-out figures, beside the verifier's own and the count of words that the context lacks."""
-    figures = {}
-    for part in sorted({each.row["part"] for each in examples}):
-        rows = [n for n, each in enumerate(examples) if each.row["part"] == part]
-        rows = np.repeat(rows, [round(examples[n].row["weight"]) for n in rows])
-        wrong = np.array([examples[n].row["verdict"] != SUPPORTED for n in rows])
-        risks, readings = (
-            odds[rows].logsumexp(dim=-1).sigmoid().numpy(),
-            [examples[n].readings[0] for n in rows],
-        )
-        found = {
-            "auroc": auroc(risks, wrong),
-            "verifier": auroc(np.array([-float(r.inference.log_p[0]) for r in readings]), wrong),
-            "new_words": auroc(
-                np.array([float(r.word_signals[:, 2].sum()) for r in readings]), wrong
-            ),
-            "calibration_error": calibration_error(risks, wrong),
-            "caught": (risks > THRESHOLD)[wrong].mean(),
-            "false_alarms": (risks > THRESHOLD)[~wrong].mean(),
-        }
+    risks, figures = odds.logsumexp(dim=-1).sigmoid().numpy(), {}
+    verifier = np.array([-float(each.inference.log_p[0]) for each in readings])
+    new_words = np.array([float(each.word_signals[:, 2].sum()) for each in readings])
+    for part in sorted({row.part for row in rows}):
+        on = [n for n, row in enumerate(rows) if row.part == part]
+        on = np.repeat(on, [round(weight(rows[n])) for n in on])
+        wrong = np.array([rows[n].verdict != SUPPORTED for n in on])
+        found = {"caught": (risks[on] > THRESHOLD)[wrong].mean()}
+        if not wrong.all():
+            found |= {
+                "false_alarms": (risks[on] > THRESHOLD)[~wrong].mean(),
+                "auroc": auroc(risks[on], wrong),
+                "verifier": auroc(verifier[on], wrong),
+                "new_words": auroc(new_words[on], wrong),
+                "calibration_error": calibration_error(risks[on], wrong),
+            }
         figures[part] = {name: round(float(value), 3) for name, value in found.items()}
         print(f"{part:20}", figures[part], flush=True)
     return figures
@@ -100,26 +123,33 @@ def report(examples: list[Read], odds: torch.Tensor) -> dict[str, dict[str, floa
 
 def main(folder: Path, out: Path = SHIPPED, without: list[str] | None = None) -> None:
     lab.quieten()
-    examiner = Examiner(defaults.VERIFIER, "auto")
+    folder.mkdir(parents=True, exist_ok=True)
+    examiner = Examiner(defaults.VERIFIER, "cpu")
     levels = [hazard(min(SUREST, 1 - (1 - THRESHOLD) * 0.95 ** (n - 1))) for n in ANSWER_LENGTHS]
-    name = "RAGTruth, SummEdits, WiCE, CAD and pairs made by rule"
+    name = "RAGTruth, SummEdits, FactCG, WiCE, CAD, and pairs made for it"
     calibration = Calibration(name, 1.0, 0.0, defaults.FALSE_ALARM_RATE, THRESHOLD, levels)
     if not (kept := folder / "forms.safetensors").exists():
         save_heads(SupportHeads(train_forms(examiner), calibration, [], {}, {}), kept)
-    forms, examples, training = load_heads(kept), [], {}
-    for each in [name for name in SETS if name not in (without or ())]:
-        found = read(folder / each, sampled(each), examiner, forms.form)
-        for one in found:
-            one.row["weight"] = weight(one.row["part"], one.row["verdict"])
-        examples += [one for one in found if len(one.readings) == 1]
-        training[each] = len(found)
-    networks = dict(forms.networks)
-    for variant in GENERAL, TUNED:
-        trained, odds = train(examples, variant)
-        networks, training[variant] = networks | trained, report(examples, odds)
-    held_out = dict(zip((e.row["key"] for e in examples), odds.logsumexp(-1).tolist(), strict=True))
-    fingerprint = examiner.verifier.fingerprint
-    save_heads(SupportHeads(networks, calibration, fingerprint, training, held_out), out)
+    forms = load_heads(kept)
+    sets = {name: stored.rows(folder / name, sampled(name), examiner, forms.form) for name in SETS}
+    rows = [row for found in sets.values() for row in found]
+    sets = {name: found for name, found in sets.items() if name not in (without or ())}
+    parts = {row.part for found in sets.values() for row in found}
+    used = [n for n, row in enumerate(rows) if row.part in parts]
+
+    tuner = Tuner(examiner.verifier, rows, folder / "frozen")
+    adapters = [tune_half(tuner, rows, used, half, folder) for half in range(2)]
+    halves = [[n for n in used if fold_of(rows[n].group) % 2 == half] for half in range(2)]
+    chosen = [rows[n] for half in halves for n in half]
+    networks, training = dict(forms.networks), {name: len(found) for name, found in sets.items()}
+    for variant, readers in (GENERAL, [{}, {}]), (TUNED, adapters):
+        inferences = (each for half in map(tuner.infer, halves, readers) for each in half)
+        readings = list(map(as_reading, chosen, inferences))
+        trained, odds = train(chosen, readings, variant)
+        networks, training[variant] = networks | trained, report(chosen, readings, odds)
+    held_out = dict(zip((row.key for row in chosen), odds.logsumexp(-1).tolist(), strict=True))
+    about = examiner.verifier.fingerprint, training, held_out, merged(adapters)
+    save_heads(SupportHeads(networks, calibration, *about), out)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -42,8 +43,8 @@ class Tuner:
             stored = safetensors.torch.load_file(path)
             self._lower += (stored[str(n)] for n in range(len(pairs)))
 
-    def tune(self, epochs: Sequence[Sequence[int]], seed: int = 0) -> Adapter:
-        """Each epoch lists rows. Beside its verdict, it learns which words are to blame."""
+    def tune(self, rows: Sequence[int], seed: int = 0) -> Adapter:
+        """A row may be listed again. Beside its verdict, it learns which words are to blame."""
         torch.manual_seed(seed)
         adapter = {
             name: (
@@ -58,15 +59,14 @@ class Tuner:
         nn.init.zeros_(blame.weight)
         nn.init.constant_(blame.bias, -2)
         weights = [*(w for pair in adapter.values() for w in pair), *blame.parameters()]
-        draw, sizes = Random(seed), list(map(len, self._lower))
-        steps = [step for rows in epochs for step in _batches(rows, sizes, draw)]
+        steps = _batches(rows, list(map(len, self._lower)), Random(seed))
         optimiser = torch.optim.AdamW(weights, RATE, weight_decay=0.0)
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimiser, lambda n: min((n + 1) / 30, 1 - n / len(steps))
         )
         with self._applied(adapter):
             for number, step in enumerate(steps):
-                losses = map(_loss, (self._rows[n] for n in step), self._read(step), [blame] * 999)
+                losses = map(partial(_loss, blame), (self._rows[n] for n in step), self._read(step))
                 optimiser.zero_grad()
                 (sum(losses) / 12).backward()
                 nn.utils.clip_grad_norm_(weights, 1.0)
@@ -87,11 +87,10 @@ class Tuner:
 
     @contextmanager
     def _applied(self, adapter: Adapter) -> Iterator[None]:
-        def change(down: Tensor, up: Tensor):  # noqa: ANN202
-            return lambda _, x, y: y + linear(linear(x[0], down.to(y.dtype)), up.to(y.dtype))
-
-        layers = {name: self._model.get_submodule(name) for name in adapter}
-        hooks = [layers[name].register_forward_hook(change(*adapter[name])) for name in adapter]
+        hooks = [
+            self._model.get_submodule(name).register_forward_hook(partial(_changed, *factors))
+            for name, factors in adapter.items()
+        ]
         yield
         for hook in hooks:
             hook.remove()
@@ -132,7 +131,11 @@ class Tuner:
         return found
 
 
-def _loss(row: Row, read: Inference, blame: nn.Linear) -> Tensor:
+def _changed(down: Tensor, up: Tensor, _: nn.Module, x: tuple[Tensor], y: Tensor) -> Tensor:
+    return y + linear(linear(x[0], down.to(y.dtype)), up.to(y.dtype))
+
+
+def _loss(blame: nn.Linear, row: Row, read: Inference) -> Tensor:
     supported, contradicted, not_stated = allowed(row)
     possible = torch.tensor([supported, not_stated, contradicted], dtype=torch.bool)
     verdict = -(1 - _SMOOTHING) * read.log_p[possible].logsumexp(0) - _SMOOTHING * read.log_p.mean()

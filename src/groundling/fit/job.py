@@ -21,12 +21,11 @@ from groundling.fit.datasets.grounding.sources import grounding_sources, read_re
 from groundling.fit.datasets.labelling import LabelSource
 from groundling.fit.datasets.overlap import without_bench
 from groundling.fit.datasets.support.sources import support_sources
-from groundling.fit.train.support import fit_support
-from groundling.scoring.support.heads import load_heads
 from groundling.fit.recipes import Recipe, candidates, find_recipe, grounding_blocks, stored_layers
 from groundling.fit.settings import FitSettings, with_defaults
 from groundling.fit.train.grounding import fit_grounding, lacks_memory
 from groundling.fit.train.risk import RiskHeads
+from groundling.fit.train.support import fit_support
 from groundling.probe.features import Features
 from groundling.probe.file import save_probe
 from groundling.probe.finding import open_probe, probe_for
@@ -42,6 +41,7 @@ from groundling.runs import (
     read_run,
     require_disk,
 )
+from groundling.scoring.support.heads import load_heads
 from groundling.stats import FEWEST_OF_A_CLASS, has_both
 
 logger = logging.getLogger(__name__)

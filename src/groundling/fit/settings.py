@@ -49,6 +49,6 @@ def with_defaults(settings: FitSettings, recipe: Recipe) -> FitSettings:
         )
     if settings.risk_from and not (settings.contexts or settings.support):
         raise InputError(
- "--risk-from leaves nothing to train. Give --contexts above 0, or --support."
-)
+            "--risk-from leaves nothing to train. Give --contexts above 0, or --support."
+        )
     return settings

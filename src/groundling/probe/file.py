@@ -14,7 +14,15 @@ from groundling.engines.identity import Identity
 from groundling.errors import ProbeError, first_line, too_new
 from groundling.probe.features import CLAIMS, GROUPS, WORDS, Features, claims, grounding, overlap
 from groundling.probe.heads import Calibration, Head, Joint, Network
-from groundling.probe.table import AS_OBSERVER, GROUNDING, RISK, SMALLTALK, SUPPORT, WITH_CONTEXT, Probe
+from groundling.probe.table import (
+    AS_OBSERVER,
+    GROUNDING,
+    RISK,
+    SMALLTALK,
+    SUPPORT,
+    WITH_CONTEXT,
+    Probe,
+)
 from groundling.runs import Row
 from groundling.saving import atomic_write
 

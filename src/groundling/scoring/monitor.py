@@ -126,7 +126,9 @@ class Monitor:
         verification = None
         if verifier != NONE and (verifier or not (named and named.own_risk)):
             name = str(verifier) if verifier else None
-            verification = Verification(name, str(self._model.device), self._probe.support, self._probe.joint)
+            verification = Verification(
+                name, str(self._model.device), self._probe.support, self._probe.joint
+            )
         self._setup = Setup(self._model, self._probe, threshold, grounding, verification)
         self.model, self.tokenizer = model.parts if model is self._model else (model, tokenizer)
         self._probe_name, self._index = probe, cache(Index.of)

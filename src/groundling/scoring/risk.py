@@ -19,9 +19,7 @@ _QUESTION = 4.0  # off the log-odds of a sentence that only asks, and so claims 
 class RiskScorer:
     """Uses the head that suits the answer: with a context, of another writer, or the main one."""
 
-    def __init__(
-        self, probe: Probe, sources: Sources, foreign: bool = False, joined: bool = False
-    ) -> None:
+    def __init__(self, probe: Probe, sources: Sources, foreign: bool = False) -> None:
         name = probe.risk_head(bool(sources.documents), foreign)
         self._features, self.calibration = probe.heads[name].features, probe.heads[name].calibrated
         self._reader = reader = FeatureReader(sources, probe.layers, probe.heads)
@@ -29,7 +27,9 @@ class RiskScorer:
         self._cues = reader.follower(group, GROUPS[group])
         discounts = SMALLTALK in probe.heads and name != AS_OBSERVER
         self._smalltalk = reader.head(SMALLTALK) if discounts else None
-        self._support = reader.head(SUPPORT) if joined and SUPPORT in probe.heads else None
+        self._support = (
+            reader.head(SUPPORT) if sources.documents and SUPPORT in probe.heads else None
+        )
         self._head, self._overlap = probe.heads[name], None
         if self._features.names == (claims.NAME, overlap.NAME):
             self._overlap = reader.follower(overlap.NAME, overlap.GROUP)
@@ -41,7 +41,7 @@ class RiskScorer:
         self._cut_short: float | None = None  # the last token's log-odds, if its number ends there
 
     def unsupported(self) -> float | None:
-        """The support head's log-odds for the sentence so far, if they are to be `joined`."""
+        """The support head's log-odds for the sentence so far, if there is a context."""
         return self._support() if self._support else None
 
     def push(self, step: Step) -> tuple[float, float]:

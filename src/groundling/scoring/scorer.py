@@ -71,7 +71,7 @@ class Scorer:
         self._thoughts: list[str] = []
         self._tokens: list[Token] = []
         self._sentences: list[Sentence] = []
-        self._unsupported: list[float | None] = []  # what the states make of each
+        self.unsupported: list[float | None] = []  # each one's log-odds by the support head
         self._open_sentence(0)
 
     def push(self, step: Step) -> list[Emitted]:
@@ -82,7 +82,7 @@ class Scorer:
         events = self._advance(*self._filter.finish(), final=True)
         events += self._close_sentence(len(self._text))
         if self._judge and self._at_the_end:
-            self._sentences = self._judge(self._sentences, self._unsupported)
+            self._sentences = self._judge(self._sentences, self.unsupported)
         return events
 
     def seal(self) -> None:
@@ -160,8 +160,8 @@ class Scorer:
     def _close_sentence(self, boundary: int) -> list[Emitted]:
         start, end = trimmed(self._text, self._start, boundary)
         risk = self._risk
-        if self._judge and start < end:
-            self._unsupported.append(self._rater.unsupported())
+        if start < end:
+            self.unsupported.append(self._rater.unsupported())
         self._open_sentence(boundary)
         if start >= end:
             return []
@@ -172,6 +172,6 @@ class Scorer:
         grounding = round(self._grounder.close(), DIGITS) if self._grounder else None
         found = [Sentence(text, start, end, risk, risk > threshold, grounding)]
         if self._judge and not self._at_the_end:
-            found = self._judge(found, self._unsupported[-1:])
+            found = self._judge(found, self.unsupported[-1:])
         self._sentences += found
         return [Emitted(self._sentences[-1])]

@@ -82,7 +82,7 @@ class Setup:
         documents = conversation.documents
         sources = Sources(documents, self.model.tokenizer.plain(prompt.ids))
         judge = self.judge(conversation)
-        rater = RiskScorer(self.probe, sources, foreign, joined=bool(judge))
+        rater = RiskScorer(self.probe, sources, foreign)
         grounder = self._grounder(sources, one_row) if documents and grounding else None
         return Scorer(rater, self.threshold, prompt.thinking, grounder, judge, not live)
 

@@ -125,7 +125,9 @@ def _table(document: int, rows: Sequence[tuple[int, int, list[str]]]) -> Iterato
             yield Excerpt(document, start, end, ", ".join(filter(None, headers)) + ".", "", True)
             continue
         told = [
-            _told([key], f"{value}.", " is ") for key, value in zip(headers[1:], values, strict=False) if value
+            _told([key], f"{value}.", " is ")
+            for key, value in zip(headers[1:], values, strict=False)
+            if value
         ]
         title = name if _NAMING.search(headers[0]) else f"{headers[0]} {name}".strip()
         for each in told or [f"{name}."]:
@@ -153,9 +155,7 @@ def _values(
     if not isinstance(value, dict | list):
         told = {True: "yes", False: "no", None: "unknown", "": "unknown"}.get(value, value)
         for n, part in enumerate(_sentences(told)):
-            yield Excerpt(
-                document, key_at, end, part if n else _told(path, part), title, True
-            )
+            yield Excerpt(document, key_at, end, part if n else _told(path, part), title, True)
         return
     if depth > _DEEPEST:
         raise ValueError("it is read as text")

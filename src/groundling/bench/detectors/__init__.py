@@ -20,6 +20,8 @@ _PREDICTIVE = ["pp-max", "pp-min", "pp-mean", "pe-max", "pe-min", "pe-mean"]
 DETECTORS = {
     "probe": "probe.OurProbe",
     "support": "support.OurSupport",
+    "verifier": "support.VerifierAlone",
+    "support-states": "support.StatesAlone",
     "mind-paper": "mind.Mind",
     "mind-code": "mind.Mind",
     **dict.fromkeys(_PREDICTIVE, "predictive.Predictive"),
@@ -44,7 +46,8 @@ DETECTORS = {
 CONTROLS = ["length", "new-words", "text", "own-labels"]
 LEARNERS = ["lookback", "text", "own-labels"]
 _CHEAP = ["probe", *_PREDICTIVE, "rauq", "lookback"]
-_ON_REQUEST = ["mind-paper", "mind-code", "judge", "semantic-entropy-discrete", *CONTROLS]
+_ON_REQUEST = ["verifier", "support-states", "mind-paper", "mind-code", "judge", *CONTROLS]
+_ON_REQUEST += ["semantic-entropy-discrete"]
 GROUPS = {"cheap": _CHEAP, "all": [name for name in DETECTORS if name not in _ON_REQUEST]}
 _WITHOUT_ARGUMENT = [*_PREDICTIVE, "rauq", "saplma", "selfcheck-ngram", "selfcheck-ngram-mean"]
 

@@ -9,6 +9,7 @@ from groundling.engines.identity import Identity
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.probe.finding import open_probe, probe_for
 from groundling.probe.heads import answer_risk
+from groundling.scoring.scorer import Scorer
 from groundling.scoring.setup import Setup
 
 
@@ -22,16 +23,20 @@ class OurProbe(Detector):
         self.layers = self._layers = probe.risk_layers
 
     def score(self, text: Text) -> Values:
+        answer = self._scorer(text).answer(self.harness.model.name)
+        return [_risk(answer, piece) for piece in text.item.pieces]
+
+    def _scorer(self, text: Text) -> Scorer:
+        """One that has read the whole text."""
         foreign = text.item.case.is_by_another(self.harness.model.name)
         prompt = EncodedPrompt(text.prompt)
         scorer = self._setup.scorer(
-            prompt, text.item.case.conversation(), foreign=foreign, grounding=False
+            prompt, text.item.case.conversation(), foreign=foreign, grounding=False, live=False
         )
         for step in text.read.at(self._layers).steps(text.pieces):
             scorer.push(step)
         scorer.finish()
-        answer = scorer.answer(self.harness.model.name)
-        return [_risk(answer, piece) for piece in text.item.pieces]
+        return scorer
 
 
 def _risk(answer: Answer, piece: Piece) -> float:

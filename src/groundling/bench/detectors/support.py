@@ -1,38 +1,82 @@
-"""Our verifier, as `ask` and `check` use it on an answer with a context."""
+"""Our risk for an answer with a context: as `check` gives it, and from each of its two sources."""
+
+from dataclasses import replace
 
 from groundling import defaults
 from groundling.answer import Sentence
 from groundling.bench.detectors.base import PROBE, Detector, Values
+from groundling.bench.detectors.probe import OurProbe
+from groundling.bench.harness import Harness
 from groundling.bench.items import SPAN, Piece, overlaps
 from groundling.bench.texts import Text
-from groundling.errors import GroundlingError
-from groundling.probe.heads import answer_risk
-from groundling.scoring.support.judge import Verification
+from groundling.errors import GroundlingError, ProbeError
+from groundling.probe.heads import answer_risk, sigmoid
+from groundling.probe.table import SUPPORT
+from groundling.runs import digest
+from groundling.scoring.support.judge import SupportJudge, Verification
 
 
-class OurSupport(Detector):
+class OurSupport(OurProbe):
+    """The verifier, joined with the states if the probe has a head for that."""
+
+    context = slow = True
+
+    def __init__(self, harness: Harness, name: str, argument: str | None) -> None:
+        super().__init__(harness, name, None)
+        self.uses = argument or defaults.VERIFIER
+
+    @property
+    def settings(self) -> list[str]:
+        probe = self._setup.probe
+        verification = Verification(None, "cpu", probe.support, probe.joint)
+        return [*verification.settings, str(self.uses), digest([probe.training, probe.validation])]
+
+    def prepare(self) -> None:
+        if not self._setup.verification:
+            probe, device = self._setup.probe, str(self.harness.model.device)
+            self._setup.verification = Verification(self.uses, device, probe.support, probe.joint)
+
+    def score(self, text: Text) -> Values:
+        found = self._scorer(text).answer(self.harness.model.name).sentences
+        return [_risk(list(found), piece) for piece in text.item.pieces]
+
+
+class StatesAlone(OurProbe):
+    context = True
+
+    def __init__(self, harness: Harness, name: str, argument: str | None) -> None:
+        super().__init__(harness, name, argument)
+        if SUPPORT not in self._setup.probe.heads:
+            raise ProbeError(f"{name} needs a probe with a support head: `fit --support` adds one.")
+
+    def score(self, text: Text) -> Values:
+        scorer = self._scorer(text)
+        found = zip(scorer.answer("").sentences, scorer.unsupported, strict=True)
+        sentences = [replace(each, risk=sigmoid(odds or 0.0)) for each, odds in found]
+        return [_risk(sentences, piece) for piece in text.item.pieces]
+
+
+class VerifierAlone(Detector):
     role, uses = PROBE, defaults.VERIFIER
     context = probability = slow = True
 
     @property
     def settings(self) -> list[str]:
-        return [*Verification(None, "cpu", None).settings, str(self.uses)]
+        return [self.kind, *Verification(None, "cpu").settings, str(self.uses)]
 
     def prepare(self) -> None:
-        self._verification = self.harness.helper(_load, str(self.uses))
+        self._verification = self.harness.helper(Verification, str(self.uses))
+
+    def judge(self, text: Text) -> SupportJudge | None:
+        return self._verification.judge(text.item.case.conversation(), None)
 
     def score(self, text: Text) -> Values:
-        if not (judge := self._verification.judge(text.item.case.conversation(), None)):
+        if not (judge := self.judge(text)):
             raise GroundlingError("The verifier doesn't know the context's language.")
         # What it can't judge, such as code, is as likely wrong as not.
-        found = judge(
-            [Sentence(text.answer[a:b], a, b, 0.5, False) for a, b in text.item.sentences]
-        )
+        unjudged = [Sentence(text.answer[a:b], a, b, 0.5, False) for a, b in text.item.sentences]
+        found = judge(unjudged)
         return [_risk(found, piece) for piece in text.item.pieces]
-
-
-def _load(name: str, device: str) -> Verification:
-    return Verification(name, device, None)
 
 
 def _risk(sentences: list[Sentence], piece: Piece) -> float:

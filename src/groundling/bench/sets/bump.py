@@ -3,10 +3,10 @@
 import json
 
 from groundling.bench.items import Item, whole
-from groundling.data.ragtruth import SUMMARISE
 from groundling.bench.sets.selection import Selection
 from groundling.data.cases import Case
 from groundling.data.catalogue import fetch
+from groundling.data.ragtruth import SUMMARISE
 
 
 def bump(selection: Selection) -> list[Item]:

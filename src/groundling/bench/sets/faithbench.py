@@ -4,10 +4,10 @@ import json
 from typing import Any
 
 from groundling.bench.items import Item, Span, marked, whole
-from groundling.data.ragtruth import SUMMARISE
 from groundling.bench.sets.selection import Selection
 from groundling.data.cases import Case
 from groundling.data.catalogue import catalogue, fetch
+from groundling.data.ragtruth import SUMMARISE
 from groundling.runs import digest
 
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from groundling.bench.items import Item, whole
-from groundling.data.ragtruth import SUMMARISE
 from groundling.bench.sets.selection import Selection
 from groundling.data.cases import Case
+from groundling.data.ragtruth import SUMMARISE
 from groundling.data.summedits import DOMAINS, load_summedits
 from groundling.runs import digest
 

@@ -47,7 +47,7 @@ class Verifier(Entailment):
             weight.copy_(weight.float() + (up.float() @ down.float()).to(weight.device))
 
     def encode(self, pairs: Pairs) -> tuple[Any, list[tuple[Tensor, Tensor]]]:
-        """The model's inputs; and for each pair, which tokens are the claim's, and their offsets."""
+        """The model's inputs; and for each pair, the claim's tokens as a mask, with offsets."""
         premises, claims = map(list, zip(*pairs, strict=True))
         with self._lock:
             inputs = self._tokenizer(

@@ -64,13 +64,17 @@ def fit_support(
 
 def _features(labelled: Labelled, column: int) -> np.ndarray:
     (example, readings), follower = labelled, sentence.SentenceSoFar(column)
-    *_, last = map(follower.read, replace(readings, states=readings.states.float()).steps(example.pieces))
+    *_, last = map(
+        follower.read, replace(readings, states=readings.states.float()).steps(example.pieces)
+    )
     return last
 
 
 def _weights(examples: Sequence[Example], known: Tensor) -> Tensor:
     """Each source counts alike, with its own share of errors, whichever of them have odds."""
-    sources, wrong = (np.array([getattr(e, name) for e in examples]) for name in ("source", "wrong"))
+    sources, wrong = (
+        np.array([getattr(e, name) for e in examples]) for name in ("source", "wrong")
+    )
     weights = torch.zeros(len(examples))
     for source in (sources == name for name in np.unique(sources)):
         for rows in source & wrong, source & ~wrong:

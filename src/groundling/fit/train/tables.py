@@ -40,7 +40,9 @@ class Table:
     def plain(cls, x: Tensor, wrong: Tensor, signals: int = 0) -> "Table":
         """One row of states for each example."""
         zeros = torch.zeros(len(x))
-        return cls(x, torch.arange(len(x)), zeros, zeros, zeros.bool(), zeros, wrong.float(), signals)
+        return cls(
+            x, torch.arange(len(x)), zeros, zeros, zeros.bool(), zeros, wrong.float(), signals
+        )
 
     def of(self, examples: Tensor) -> "Table":
         """The rows of the chosen examples: [examples] bool"""

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from groundling import defaults
 from groundling.engines.helpers.embedding import Meaning, SentenceEncoder
 from groundling.engines.helpers.verifier import Inference, Verifier
-from groundling.scoring.support.heads import Reading
+from groundling.scoring.support.heads import GENERAL, TUNED, Reading, SupportHeads
 from groundling.scoring.support.index import ContextIndex, Premise
 from groundling.scoring.support.signals import Comparison, compare
 from groundling.text.claims import Form, Statement, StatementReader
@@ -37,8 +38,12 @@ class Finding:
 
 
 class Examiner:
-    def __init__(self, verifier: str, device: str) -> None:
-        self.verifier = Verifier(verifier, device)
+    def __init__(self, verifier: str, device: str, heads: SupportHeads | None = None) -> None:
+        """The verifier that `heads` were trained on gets their adapter."""
+        self.verifier, self.variant = Verifier(verifier, device), GENERAL
+        if heads and np.allclose(self.verifier.fingerprint, heads.fingerprint, atol=1e-3):
+            self.verifier.adapt(heads.adapter)
+            self.variant = TUNED
         self.encoder = SentenceEncoder(defaults.ENCODER, device)
         self._recent: dict[tuple[str, str], Inference] = {}
         self.meaning = lru_cache(256)(self._meaning)

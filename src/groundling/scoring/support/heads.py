@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from groundling.engines.helpers.verifier import Inference
+from groundling.engines.helpers.verifier import Adapter, Inference
 from groundling.errors import ProbeError, too_new
 from groundling.probe.heads import Calibration, Network
 from groundling.saving import atomic_write
@@ -22,7 +22,7 @@ from groundling.text.questions import has_auxiliary
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "heads.safetensors"
 TUNED, GENERAL = "tuned", "general"  # for the default verifier's states; for any other verifier
-_KEY, _PAIRS, _HELD_OUT = "groundling", "pairs", "held_out"
+_KEY, _PAIRS, _HELD_OUT, _ADAPTER = "groundling", "pairs", "held_out", "adapter."
 
 
 class Reading(NamedTuple):
@@ -50,6 +50,7 @@ class SupportHeads:
     # Each training pair's log-odds, by its key, from heads that didn't see it. `fit --support`
     # learns from these how far to trust the states beside the verifier.
     held_out: Mapping[int, float]
+    adapter: Adapter = field(default_factory=dict)  # what tuning changed in that verifier
 
     def form(self, clause: str, meaning: Tensor) -> Form:
         """To pass a claim over is worse than to judge a pleasantry, so that takes clear odds."""
@@ -106,6 +107,7 @@ def save_heads(heads: SupportHeads, path: Path) -> None:
     tensors = {k: v for name, each in heads.networks.items() for k, v in each.tensors(name).items()}
     tensors[_PAIRS] = torch.tensor([*heads.held_out], dtype=torch.int64)
     tensors[_HELD_OUT] = torch.tensor([*heads.held_out.values()], dtype=torch.float16)
+    tensors |= adapter_tensors(heads.adapter)
     about = {
         "format": "support",
         "version": FORMAT_VERSION,
@@ -124,9 +126,25 @@ def load_heads(path: Path = SHIPPED) -> SupportHeads:
         raise too_new(path, ProbeError)
     tensors = safetensors.torch.load_file(path)
     held_out = dict(zip(*(tensors.pop(key).tolist() for key in (_PAIRS, _HELD_OUT)), strict=True))
-    networks = {
-        name: Network.named(tensors, name) for name in {key.partition(".")[0] for key in tensors}
-    }
+    names = {key.partition(".")[0] for key in tensors if not key.startswith(_ADAPTER)}
     return SupportHeads(
-        networks, Calibration(**about["calibration"]), about["fingerprint"], about["training"], held_out
+        {name: Network.named(tensors, name) for name in names},
+        Calibration(**about["calibration"]),
+        about["fingerprint"],
+        about["training"],
+        held_out,
+        adapter_from(tensors),
     )
+
+
+def adapter_tensors(adapter: Adapter) -> dict[str, Tensor]:
+    return {
+        f"{_ADAPTER}{layer}.{side}": factor.half().contiguous()
+        for layer, factors in adapter.items()
+        for side, factor in zip(("down", "up"), factors, strict=True)
+    }
+
+
+def adapter_from(tensors: Mapping[str, Tensor]) -> Adapter:
+    keys = {key.rpartition(".")[0] for key in tensors if key.startswith(_ADAPTER)}
+    return {k.removeprefix(_ADAPTER): (tensors[f"{k}.down"], tensors[f"{k}.up"]) for k in keys}

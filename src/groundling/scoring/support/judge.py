@@ -26,7 +26,7 @@ from groundling.errors import GroundlingError
 from groundling.probe.heads import Calibration, Joint
 from groundling.runs import digest
 from groundling.scoring.support.examiner import Examiner, Finding, Inquiry
-from groundling.scoring.support.heads import GENERAL, TUNED, Odds, SupportHeads, load_heads
+from groundling.scoring.support.heads import Odds, SupportHeads, load_heads
 from groundling.text.claims import Statement
 from groundling.text.conversation import Conversation
 from groundling.text.quantities import find_quantities
@@ -51,7 +51,7 @@ class Verification:
     ) -> None:
         self.name, self._device = name or defaults.VERIFIER, device
         self._calibration, self._joint = calibration, joint
-        self._examiner = Examiner(name, device) if name else None
+        self._examiner = Examiner(name, device, load_heads()) if name else None
         self._lock, self.has_failed = threading.Lock(), False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -81,7 +81,7 @@ class Verification:
         with self._lock:
             try:
                 if not (self._examiner or self.has_failed):
-                    self._examiner = Examiner(self.name, self._device)
+                    self._examiner = Examiner(self.name, self._device, load_heads())
             except GroundlingError as error:
                 self.has_failed = True
                 logger.warning("Without the verifier, no sentence gets its support. %s", error)
@@ -116,16 +116,16 @@ class SupportJudge:
         self._index = examiner.index(self._documents)
         self._reader = examiner.reader(question, self._documents, self._heads.form)
         self._asked_in_english = examiner.understands(question, self._index) is not False
-        ours, theirs = examiner.verifier.fingerprint, self._heads.fingerprint
-        self._variant = TUNED if np.allclose(ours, theirs, atol=1e-3) else GENERAL
         self._last: Statement | None = None
 
     def __call__(
         self, sentences: Sequence[Sentence], states: Sequence[float | None] = ()
     ) -> list[Sentence]:
-        """The answer's next sentences, with the support head's log-odds for each if there is one."""
+        """The answer's next sentences, and the support head's log-odds for each, if any."""
         read = [self._reader.read(s.text) if self._can_judge(s.text) else None for s in sentences]
-        claims = {at: Inquiry(each, self._index) for at, each in enumerate(read) if each and each.text}
+        claims = {
+            at: Inquiry(each, self._index) for at, each in enumerate(read) if each and each.text
+        }
         rulings = iter(self._rule([*claims.values()], [states[at] for at in claims if states]))
         return [
             self._judged(sentence, each, next(rulings) if each.text else None) if each else sentence
@@ -147,7 +147,7 @@ class SupportJudge:
     ) -> list[_Ruling]:
         rulings = []
         for findings, inner in zip_longest(self._examiner.examine(inquiries), states):
-            odds = [self._heads.odds(each.reading, self._variant) for each in findings]
+            odds = [self._heads.odds(each.reading, self._examiner.variant) for each in findings]
             risks = [self._risk(each, inner) for each in odds]
             ranked = sorted(range(len(risks)), key=lambda part: -risks[part])
             spans = [

@@ -39,4 +39,6 @@ def _example(pair: Pair, documents: list[str]) -> Example:
     case, (start, end) = pair.case, pair.span
     lead = case.text[:start].rstrip(" ")
     text, wrong = case.text[len(lead) : end], pair.verdict != SUPPORTED
-    return Example(pair.part, pair.group, str(case.prompt), lead, text, [text], [], wrong, documents)
+    return Example(
+        pair.part, pair.group, str(case.prompt), lead, text, [text], [], wrong, documents
+    )
