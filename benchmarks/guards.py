@@ -183,7 +183,7 @@ def questions(name: str, split: str, count: int) -> list[Asked]:
     """`open-book` is XQuAD with its paragraphs. In `mixed`, a third have the wrong paragraph."""
     if name in ("open-book", "mixed"):
         misled = count // 3 * (name == "mixed")
-        sets = ("xquad", count - misled), ("xquad-misled", misled)
+        sets = ("xquad", count - misled), ("xquad-wrong", misled)
         return [asked for each, size in sets for asked in from_set(each, split, size, True)]
     return from_quiz(count) if name == "quiz" else from_set(name, split, count)
 

@@ -357,8 +357,10 @@ def test_the_names_of_support():
     commands = typer.main.get_command(app).commands
     flags = {
         name: {flag for p in commands[name].params for flag in p.opts}
-        for name in ("ask", "check", "serve")
+        for name in ("ask", "check", "serve", "fit")
     }
+    assert "--support" in flags.pop("fit") and "support" in inspect.signature(lab.fit).parameters
+    assert {"support", "verifier", "support-states", "new-words"} <= set(lab.detector_names())
     assert (
         all("--verifier" in each for each in flags.values()) and "--fail-flagged" in flags["check"]
     )

@@ -135,9 +135,8 @@ def _quantity(match: re.Match[str]) -> Quantity:
         return Quantity(start, end, ("version", match[0]))
     if match["date"] or match["time"]:
         # What differs under two defaults isn't in the text.
-        first, second = (
-            parser.parse(match[0], default=datetime(y, m, m)) for y, m in ((4, 1), (8, 3))
-        )
+        defaults = datetime(4, 1, 1), datetime(8, 3, 3)
+        first, second = (parser.parse(match[0], default=d, ignoretz=True) for d in defaults)
         if match["time"]:
             return Quantity(start, end, ("time", first.hour, first.minute))
         parts = zip(first.timetuple()[:3], second.timetuple()[:3], strict=True)

@@ -1,8 +1,8 @@
 """Make a true sentence false by a small change, in words that its context has where possible."""
 
-import itertools
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from random import Random
 from typing import NamedTuple
 
@@ -71,7 +71,7 @@ def _negated(claim: str, _: str) -> Iterator[Edit]:
 
 def _swapped(claim: str, context: str) -> Iterator[Edit]:
     names = _names(claim, context)
-    for first, second in itertools.pairwise(names):
+    for first, second in pairwise(names):
         between = claim[first.end() : second.start()]
         if len(between.split()) > 1 and " and " not in between and first[0] not in second[0]:
             text = claim[: first.start()] + second[0] + between + first[0] + claim[second.end() :]
