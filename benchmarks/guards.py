@@ -268,7 +268,9 @@ def measure(setup: Setup, name: str, asked: list[Asked]) -> None:
 
 
 def main(
-    sets: Annotated[list[str], typer.Argument(help="triviaqa, pararel, xquad, open-book, mixed, quiz")],
+    sets: Annotated[
+        list[str], typer.Argument(help="triviaqa, pararel, xquad, open-book, mixed, quiz")
+    ],
     count: int = 150,
     split: str = "test",
     model: str = defaults.MODEL,

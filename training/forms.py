@@ -12,13 +12,17 @@ from groundling.text.claims import Form
 SOURCES = """the context|the passage|the passages|the document|the provided documents|the text
 the sources|the given passages|the provided context|the material|the excerpts|the knowledge base
 the data|the search results|the article|the file you shared|my documents|the manual|the policy
-the handbook|the guide|the report|the records|the page|the files|the contract|the listing"""
+the handbook|the guide|the report|the records|the page|the files|the contract|the listing
+the schedule|the menu|the leaflet|the table|the invoice|the brochure|the notes|the email|the FAQ
+the catalogue|the transcript|the agenda|the label|the letter|the notice|the tool's result|the log"""
 TOPICS = """the price|a phone number|the opening hours|the author's name|a refund policy|parking
 the release date|the number of employees|the head of sales|any side effects|the cause|discounts
 the delivery time|the exact location|last year's profit|who designed it|how to reset it
 the age limit|how to prepare the soil for planting|the difference between the two methods
 whether pets can travel in the cabin|the salary of a nurse in that region|its founder's age
-other benefits, such as lower costs or faster service|the steps for renewing a licence by post"""
+other benefits, such as lower costs or faster service|the steps for renewing a licence by post
+internet access|USB ports|Bluetooth|credit cards|wheelchair access|VAT|a Sunday service|Android"""
+_FILES = {"forms": Form.NOTHING, "refusals": Form.REFUSAL, "statements": Form.STATEMENT}
 _CHOICE = re.compile(r"\(([^()]*)\)")
 _MAY_LEAD_IN = re.compile("based on|according to|note$|passage", re.IGNORECASE)
 _BEFORE_A_PHRASE = re.compile(r" (?:in|of|by|at|from|with|for|on|is|are|was|include|includes) ")
@@ -26,7 +30,7 @@ _BEFORE_A_PHRASE = re.compile(r" (?:in|of|by|at|from|with|for|on|is|are|was|incl
 
 def clauses(statements: Sequence[str], draw: Random) -> Iterator[tuple[str, Form, str]]:
     """Each with its form and its group. `statements` are sentences that claim something."""
-    for name, form in ("forms", Form.NOTHING), ("statements", Form.STATEMENT):
+    for name, form in _FILES.items():
         for line in Path(__file__).with_name(f"{name}.txt").read_text().splitlines()[2:]:
             for text in dict.fromkeys(_filled(line, draw) for _ in range(60)):
                 yield text, form, line
@@ -47,5 +51,5 @@ def _filled(line: str, draw: Random) -> str:
     text = _CHOICE.sub(lambda found: draw.choice(found[1].split("|")), line)
     for slot, value in ("SOURCE", SOURCES), ("TOPIC", TOPICS):
         text = text.replace(slot, draw.choice(re.split(r"[|\n]", value)))
-    text = " ".join(text.replace("NAME", invent_name(draw)).split())
+    text = " ".join(re.sub("NAME", lambda _: invent_name(draw), text).split())
     return text[0].upper() + text[1:]

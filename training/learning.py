@@ -51,6 +51,25 @@ def logistic(x: Tensor, y: Tensor, weights: Tensor, penalty: float, plain: int =
     return Network([((w / scale)[None].detach(), (b - w @ (mean / scale)).detach())])
 
 
+def small_network(x: Tensor, y: Tensor, weights: Tensor) -> Network:
+    """One hidden layer, with noise on its inputs so that it learns meanings and not texts."""
+    torch.manual_seed(0)
+    first, second = nn.Linear(x.shape[1], 48), nn.Linear(48, 1)
+    mean, scale = x.mean(dim=0), x.std(dim=0) + 1e-3
+    optimiser = torch.optim.AdamW(
+        [*first.parameters(), *second.parameters()], 3e-3, weight_decay=0.3
+    )
+    for _ in range(900):
+        rows = torch.multinomial(weights.float(), 256, replacement=True)
+        noisy = (x[rows] - mean) / scale + 0.8 * torch.randn(256, x.shape[1])
+        optimiser.zero_grad()
+        log_loss(second(first(noisy).relu())[:, 0], 0.01 + 0.98 * y[rows]).backward()
+        optimiser.step()
+    scaled = (first.weight / scale).detach()
+    inner = scaled, first.bias.detach() - scaled @ mean
+    return Network([inner, (second.weight.detach(), second.bias.detach())])
+
+
 def cross_validated(
     fit: Callable[[Tensor], Network], x: Tensor, folds: Tensor
 ) -> tuple[Network, Tensor]:

@@ -5,6 +5,7 @@ time on half of the documents. The heads learn from its readings of the other ha
 shipped adapter is the mean of the two.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -17,7 +18,7 @@ import torch
 import typer
 from forms import clauses
 from labels import weight
-from learning import cross_validated, fold_of, logistic, train
+from learning import fold_of, small_network, train
 from stored import Row
 from tuning import Tuner, merged
 
@@ -66,17 +67,19 @@ def train_forms(examiner: Examiner) -> dict[str, Network]:
     meanings = examiner.encoder(list(map(bare, texts)))
     x = torch.stack([form_features(t, m.whole) for t, m in zip(texts, meanings, strict=True)])
     forms, folds, networks = torch.tensor(forms), torch.tensor(list(map(fold_of, groups))), {}
-    for form, used in (Form.NOTHING, forms >= 0), (Form.FRAGMENT, forms != Form.NOTHING):
-        y, rows = forms[used] == form, x[used]
-        networks[form.name.lower()], scores = cross_validated(
-            lambda on, y=y, rows=rows: logistic(
-                rows[on], y[on], torch.ones(int(on.sum())), 0.003, 6
-            ),
-            rows,
-            folds[used],
-        )
-        found, false = ((scores > 0)[side].float().mean() for side in (y, ~y))
-        print(f"{form.name}: {found:.3f} found, {false:.3f} false")
+    sizes = Counter(groups)  # a pattern counts alike, however many clauses it gives
+    weights = torch.tensor([max(1, 15 / sizes[g]) if "|" in g else 1 for g in groups])
+    empty = (forms == Form.NOTHING) | (forms == Form.REFUSAL)
+    for name, y, used in (
+        ("nothing", empty, forms >= 0),
+        ("refusal", forms == Form.REFUSAL, forms >= 0),
+        ("fragment", forms == Form.FRAGMENT, ~empty),
+    ):
+        held = used & (folds == 0)
+        scores = small_network(*(each[used & ~held] for each in (x, y, weights)))(x[held])
+        found, false = ((scores > 0)[side].float().mean() for side in (y[held], ~y[held]))
+        print(f"{name}, on unseen patterns: {found:.3f} found, {false:.3f} false")
+        networks[name] = small_network(x[used], y[used], weights[used])
     return networks
 
 

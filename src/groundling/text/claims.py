@@ -12,9 +12,10 @@ from groundling.text.words import fold, is_function_word, split_words
 
 
 class Form(IntEnum):
-    NOTHING = 0  # a pleasantry, a refusal, a hedge or a lead-in
+    NOTHING = 0  # a pleasantry, a hedge or a lead-in
     FRAGMENT = 1  # it needs its question, or the line before it
     STATEMENT = 2
+    REFUSAL = 3  # it claims nothing, even of a name that is new
 
 
 _BLOCK = re.compile(
@@ -25,7 +26,7 @@ _INLINE = re.compile(
 )
 _LINK = re.compile(r"!?\[([^\]]*)\]\([^\s)]*\)")
 _ENUMERATOR = re.compile(r"(?<=\S) (\d{1,2})[.)](?= |\Z)")
-_POLAR = re.compile(r"(yes|no)(?:[.!,;:]+|\s+[-–—]|\Z)\s*", re.IGNORECASE)
+_POLAR = re.compile(r"(yes|no)(?:[.!,;:]+|\s+[-–—]|\Z)\s*(?:(?:but|and) )?", re.IGNORECASE)
 _LEAD_END = re.compile(r"[,:;!] (?:but |and |so |however, )?| [-–—] |—| that | but ")
 _TAIL_START = re.compile(r"[,;] (?:but|and|so|though|although) |; | [-–—] ")
 _NAME = re.compile(r"[A-Z][\w&-]+(?: [A-Z][\w&-]+)*")
@@ -117,7 +118,10 @@ class StatementReader:
     def _is_empty(self, clause: str) -> bool:
         if not any(map(str.isalnum, clause)):
             return True
-        return not self._is_news(clause) and self._form(clause) is Form.NOTHING
+        form = self._form(clause)
+        if form is Form.REFUSAL and not any(map(str.isdigit, clause)):
+            return True
+        return form in (Form.NOTHING, Form.REFUSAL) and not self._is_news(clause)
 
     def _is_news(self, clause: str) -> bool:
         """Has it a name or number that neither the question nor the context has?"""

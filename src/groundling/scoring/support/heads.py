@@ -56,7 +56,7 @@ class SupportHeads:
         """To pass a claim over is worse than to judge a pleasantry, so that takes clear odds."""
         features = form_features(clause, meaning)
         if self.networks["nothing"](features) > 0.5:
-            return Form.NOTHING
+            return Form.REFUSAL if self.networks["refusal"](features) > 0.5 else Form.NOTHING
         return Form.FRAGMENT if self.networks["fragment"](features) > 0 else Form.STATEMENT
 
     def odds(self, reading: Reading, variant: str) -> Odds:

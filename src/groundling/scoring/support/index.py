@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, product
 
 import numpy as np
 import torch
@@ -102,6 +102,7 @@ class ContextIndex:
             chosen += self._with_antecedent(places[best], chosen)
             reached = np.maximum(reached, alike[best])
             wanted = {t: w for t, w in wanted.items() if t not in self._terms[places[best]]}
+        chosen += self._counterparts(chosen, terms(claim) | terms(topic), places)
         chosen += self._neighbours(chosen, dict(zip(places, prior, strict=True)), room)
         nearest = alike[[row for row, at in enumerate(places) if at in chosen]].max(axis=0)
         excerpts = [self.excerpts[at] for at in chosen]
@@ -142,6 +143,17 @@ class ContextIndex:
             first -= 1
         return [at for at in dict.fromkeys([place, first]) if at not in chosen]
 
+    def _counterparts(self, chosen: list[int], said: set[str], places: list[int]) -> list[int]:
+        """Beside a value from a row that isn't spoken of, the same column of the row that is."""
+        found = []
+        for one, at in product((self.excerpts[at] for at in chosen), places):
+            other = self.excerpts[at]
+            if one.is_value and other.is_value and _column(one) == _column(other):
+                theirs, ours = terms(one.title), terms(other.title)
+                named = [term for term in (ours - theirs) & said if term.isalpha()]
+                found += [at] * bool(named and said.isdisjoint(theirs - ours))
+        return [at for at in dict.fromkeys(found) if at not in chosen][:2]
+
     def _neighbours(self, chosen: list[int], prior: Mapping[int, float], room: float) -> list[int]:
         """Where there is room, one more sentence: the likeliest to bear on the claim."""
         rest = [at for at in prior if at not in chosen and not self.excerpts[at].is_value]
@@ -160,6 +172,10 @@ class ContextIndex:
                 t + "." * (t[-1] not in '.!?:;,"') for t in texts
             ]
         return " ".join(parts)
+
+
+def _column(value: Excerpt) -> str:
+    return value.text.partition(" is ")[0]
 
 
 def _nearest(claim: Meaning, excerpt: Meaning) -> np.ndarray:
