@@ -131,7 +131,7 @@ def server():
             self.send_response(404 if body is None else 200)
             self.send_header("Content-Length", str(len(body or b"")))
             if body is None:
-                self.send_header("X-Error-Code", "RepoNotFound")
+                self.send_header("X-Error-Code", served.refusal)
             else:
                 self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
                 self.send_header("X-Repo-Commit", "0" * 40)
@@ -145,6 +145,7 @@ def server():
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
+        served.refusal = "RepoNotFound"
         served.files, served.url = {}, f"http://127.0.0.1:{served.server_port}"
         threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
         yield served

@@ -16,9 +16,10 @@ from groundling.serve.settings import Access, Limits
 
 
 @contextmanager
-def serving(monitor, access=None, search=None, **limits):
+def serving(monitor, access=None, search=None, thinking=None, **limits):
     """Yields its address."""
-    app = build_app(Service(monitor._setup, "tiny", Limits(**limits), search), access or Access())
+    service = Service(monitor._setup, "tiny", Limits(**limits), search, thinking)
+    app = build_app(service, access or Access())
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
     with bind("127.0.0.1", 0) as bound:
         bound.listen()

@@ -359,6 +359,9 @@ def test_the_names_of_support():
         name: {flag for p in commands[name].params for flag in p.opts}
         for name in ("ask", "check", "serve", "fit")
     }
+    assert "--thinking" in flags["ask"] & flags["serve"]
+    for function in Monitor.ask, Monitor.stream, Monitor.aask:
+        assert "thinking" in inspect.signature(function).parameters
     assert "--support" in flags.pop("fit") and "support" in inspect.signature(lab.fit).parameters
     assert {"support", "verifier", "support-states", "new-words"} <= set(lab.detector_names())
     assert (

@@ -103,7 +103,7 @@ def model(family="llama", *, seed=0, vocabulary=None, **changes):
 
 def probe(module, words, path, *, pooling="words", layer=3, grounding=2):
     """Save random linear heads whose scores vary with every input. `grounding` is a block."""
-    features, width = Features.of(pooling, layer), module.config.hidden_size
+    features, width = Features.of(pooling, layer), module.config.get_text_config().hidden_size
     hazards = [0.9 * length for length in ANSWER_LENGTHS]
 
     def head(features, seed, threshold=None, bias=0.0):

@@ -145,6 +145,14 @@ def test_an_unknown_model_is_named(server, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_gated_model_is_named(server, tmp_path):
+    server.refusal = "GatedRepo"
+    done = on_hub(server.url, tmp_path, "--model", "someone/gated")
+    assert done.returncode == 2
+    assert done.stderr.startswith("Error: someone/gated is gated")
+
+
+@pytest.mark.slow
 def test_no_network_is_named(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # ours, and not listening

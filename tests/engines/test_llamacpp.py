@@ -46,6 +46,11 @@ def tokenizers(request, tmp_path_factory):
     return load_model(path).tokenizer, TransformersEngine(module, words).tokenizer, request.param
 
 
+def test_a_file_without_an_ending_is_known_by_its_first_bytes(file, tmp_path):
+    (blob := tmp_path / "sha256-0f3a").write_bytes(file.read_bytes())
+    assert load_model(blob).sample_weights() == load_model(file).sample_weights()
+
+
 def assert_alike(ours, theirs):
     """llama.cpp keeps its keys and values in 16 bits."""
     assert [token.text for token in ours.tokens] == [token.text for token in theirs.tokens]

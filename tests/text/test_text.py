@@ -8,7 +8,7 @@ from helpers import assert_tiles
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from groundling.text.reasoning import ReasoningFilter
+from groundling.text.reasoning import THINK, ReasoningFilter
 from groundling.text.sentences import SentenceSplitter, sentence_spans
 from groundling.text.stops import before_stop
 
@@ -72,12 +72,16 @@ def test_boundaries_are_final_however_the_text_arrives(text, cuts, singly):
 @pytest.mark.parametrize(
     ("opened", "text", "thinking", "answer"),
     [
-        (True, "a < b</think>\n\nYes. ", "a < b", "Yes. "),
-        (False, "\n<think>a</think>b</think>", "a", "b</think>"),
-        (False, " <thin ice", "", " <thin ice"),
-        (False, "<thi", "", "<thi"),
-        (False, "Use <think> tags.", "", "Use <think> tags."),
-        (True, "never done</thi", "never done</thi", ""),
+        (THINK, "a < b</think>\n\nYes. ", "a < b", "Yes. "),
+        (None, "\n<think>a</think>b</think>", "a", "b</think>"),
+        (None, "[THINK]a</think>[/T[/THINK] b", "a</think>[/T", "b"),
+        (None, "<|channel>thought a<channel|>b", " a", "b"),
+        (None, "<|channel|>final<|message|>b", "", "b"),
+        (None, "[1] says so.", "", "[1] says so."),
+        (None, " <thin ice", "", " <thin ice"),
+        (None, "<thi", "", "<thi"),
+        (None, "Use <think> tags.", "", "Use <think> tags."),
+        (THINK, "never done</thi", "never done</thi", ""),
     ],
 )
 @given(cuts=st.lists(st.integers(0, 30)))

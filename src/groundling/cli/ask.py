@@ -43,6 +43,7 @@ def ask(
     max_new_tokens: Annotated[
         int, typer.Option(min=1, help="Stop after this many tokens.")
     ] = defaults.MAX_NEW_TOKENS,
+    thinking: shared.Thinking = None,
     temperature: Annotated[
         float | None, typer.Option(min=0, help="0 is greedy.", rich_help_panel=_SAMPLING)
     ] = None,
@@ -122,6 +123,7 @@ def ask(
         max_new_tokens=max_new_tokens,
         evidence=evidence,
         guard=chosen,
+        thinking=shared.SWITCH[thinking],
         temperature=temperature,
         top_k=top_k,
         top_p=top_p,

@@ -27,6 +27,7 @@ def serve(
     grounding: shared.Grounding = "auto",
     verifier: shared.VerifierName = None,
     threshold: shared.Threshold = None,
+    thinking: shared.Thinking = None,
     device: shared.Device = "auto",
     dtype: shared.Dtype = "auto",
     host: Annotated[
@@ -96,4 +97,4 @@ def serve(
             device=device,
             dtype=dtype,
         )
-        serve_on(bound, monitor, name, access, limits, search)
+        serve_on(bound, monitor, name, access, limits, search, shared.SWITCH[thinking])

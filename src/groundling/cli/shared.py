@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from rich.console import Console
@@ -60,6 +60,11 @@ VerifierName = Annotated[
         f"Without it, {defaults.VERIFIER}.",
     ),
 ]
+Thinking = Annotated[
+    Literal["on", "off"] | None,
+    typer.Option(help="For a reasoning model. Without it, its chat template decides."),
+]
+SWITCH = {"on": True, "off": False, None: None}
 WithEvidence = Annotated[
     bool, typer.Option("--evidence", help="Find the context behind each sentence, in more passes.")
 ]

@@ -21,8 +21,8 @@ from huggingface_hub import (
 )
 
 from groundling.engines.base import Engine
-from groundling.engines.hf.engine import TransformersEngine
-from groundling.engines.hf.structure import require_causal
+from groundling.engines.hf.engine import TransformersEngine, within_memory
+from groundling.engines.hf.structure import auto_class, require_causal
 from groundling.engines.quiet import before_loading
 from groundling.errors import GroundlingError, InputError, ModelError, first_line
 
@@ -33,7 +33,7 @@ _PATIENCE = 5  # seconds for the hub to answer, where the cache would do
 
 
 def load_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> Engine:
-    if is_gguf(name := str(name)):
+    if is_gguf(name := _at_home(name)):
         return _load_gguf(name, device, dtype)
     place = pick_device(device)
     if dtype != "auto" and dtype not in _DTYPES:
@@ -41,14 +41,18 @@ def load_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> E
     # Half precision is slow on most CPUs; elsewhere the checkpoint's own type is the safe one.
     precision = _DTYPES.get(dtype, torch.float32 if place.type == "cpu" else "auto")
     with explained(name):
-        require_causal(load_config(name), name)
-        module, tokenizer = load_pretrained(
-            transformers.AutoModelForCausalLM, name, dtype=precision
-        )
-    engine = TransformersEngine(module.to(place), tokenizer)
+        require_causal(config := load_config(name), name)
+        module, tokenizer = load_pretrained(auto_class(config), name, dtype=precision)
+    with within_memory(name):
+        engine = TransformersEngine(module.to(place), tokenizer)
     if not Path(name).exists():
         engine.revision = _revision(try_to_load_from_cache(name, "config.json"))
     return engine
+
+
+def _at_home(name: str | Path) -> str:
+    """A shell leaves `~` alone in `--model=~/x`, and so does Python."""
+    return str(Path(name).expanduser() if str(name).startswith("~/") else name)
 
 
 def wrap(model: Any, tokenizer: Any) -> Engine:
@@ -67,6 +71,11 @@ def _revision(file: object) -> str | None:
 
 
 def is_gguf(name: str) -> bool:
+    """By its ending, or by its first bytes: Ollama's files have no ending."""
+    if (path := Path(_at_home(name))).is_file():
+        with path.open("rb") as file:
+            if file.read(4) == b"GGUF":
+                return True
     return name.lower().endswith(".gguf")
 
 
@@ -82,7 +91,7 @@ def _load_gguf(name: str, device: str, dtype: str) -> Engine:
         raise InputError("A GGUF file has its own precision. Leave out --dtype.")
     from groundling.engines.llamacpp import LlamaEngine
 
-    local = Path(name).expanduser()
+    local = Path(name)
     if (path := local if local.is_file() else _download_gguf(name)) is None:
         raise ModelError(
             f"Can't find the model {name}. Give a GGUF file, or OWNER/REPO/FILE.gguf on the hub."
@@ -108,17 +117,18 @@ def _split_parts(file: str) -> list[str]:
 
 
 def load_config(name: str) -> Any:
-    return transformers.AutoConfig.from_pretrained(name, **_source(name))
+    return transformers.AutoConfig.from_pretrained(_at_home(name), **_source(name))
 
 
-def load_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[Any, Any]:
+def load_pretrained(loader: Any, name: str, **options: Any) -> tuple[Any, Any]:
     """A model and its tokenizer, from safetensors and transformers' own code."""
+    name = _at_home(name)
     os.environ.setdefault("USE_HUB_KERNELS", "NO")  # hub kernels are downloaded code
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, **_source(name))
     if not tokenizer("a", add_special_tokens=False)["input_ids"]:
         raise ModelError(f"{name} has no tokenizer. Save one beside the weights.")
     options["adapter_kwargs"] = {"local_files_only": _is_stranded(name)}  # PEFT looks separately
-    module, report = auto_class.from_pretrained(
+    module, report = loader.from_pretrained(
         name, use_safetensors=True, output_loading_info=True, **_source(name), **options
     )
     if missing := sorted(report["missing_keys"]):
@@ -133,12 +143,17 @@ def _source(name: str) -> dict[str, bool]:
 
 
 @cache
-def _is_stranded(name: str) -> bool:
-    """Is the model cached, and the hub out of reach? Retrying each file would take minutes."""
+def _is_stranded(name: str, file: str = "config.json") -> bool:
+    """Is the file cached, and the hub out of reach? Retrying each file would take minutes."""
+    if Path(_at_home(name)).exists():
+        return False
     try:
-        if not Path(name).exists() and isinstance(try_to_load_from_cache(name, "config.json"), str):
-            get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_PATIENCE)
+        get_hf_file_metadata(hf_hub_url(name, file), timeout=_PATIENCE)
+    except errors.HFValidationError:
+        return False
     except Exception as error:  # any other fault is for the load itself to report
+        if _is_unreachable(error) and not isinstance(try_to_load_from_cache(name, file), str):
+            raise _explain(name, error) from error
         return _is_unreachable(error)
     return False
 
@@ -154,10 +169,11 @@ def hub_place(name: str) -> tuple[str, str]:
 def download(repository: str, file: str) -> Path | None:
     """A file from the hub or its local cache; None if the hub has no such file."""
     before_loading()
+    is_stranded = _is_stranded(repository, file)
     try:
-        return Path(hf_hub_download(repository, file))
+        return Path(hf_hub_download(repository, file, local_files_only=is_stranded))
     except Exception as error:
-        if _is_unreachable(error):
+        if _is_unreachable(error) or isinstance(error, errors.GatedRepoError):
             raise _explain(repository, error) from error
         if isinstance(error, OSError | ValueError | errors.EntryNotFoundError):
             return None
@@ -211,13 +227,19 @@ def _explain(name: str, error: Exception) -> GroundlingError:
             f"{name} has no safetensors weights, and groundling doesn't open pickles. "
             "Convert it, or load it in Python and pass it to Monitor(model, tokenizer)."
         )
+    if isinstance(error, ImportError):
+        return ModelError(f"{name} needs a package that isn't installed: {first_line(error)}")
+    if any(isinstance(cause, errors.GatedRepoError) for cause in _causes(error)):
+        return ModelError(
+            f"{name} is gated. Accept its terms on its page on the hub, and run `hf auth login`."
+        )
     if Path(name).is_dir():
         return ModelError(f"Can't load the model in {name}: {first_line(error)} Check its files.")
     refusals = (errors.HfHubHTTPError, errors.HFValidationError)
     if any(isinstance(cause, refusals) for cause in _causes(error)):
         return ModelError(
             f"Can't find the model {name}: it is no folder, and the hub doesn't offer it. "
-            "Check the name; for a private or gated model, run `hf auth login`."
+            "Check the name; for a private model, run `hf auth login`."
         )
     if _is_unreachable(error):
         return GroundlingError(

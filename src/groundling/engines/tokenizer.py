@@ -3,7 +3,7 @@
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,12 +19,14 @@ logger = logging.getLogger(__name__)
 
 # A Unicode noncharacter, put inside a control token's name to carry it through a template as text.
 _BREAK = "\ufdd0"
+_LONGEST_TAG = 12  # tokens
+_MARKER = re.compile(r"<[^>]+>|\[[^]]+]")  # the parts of a tag that may be control tokens
 
 
 @dataclass(frozen=True)
 class EncodedPrompt:
     ids: list[int]
-    thinking: bool = False  # the template has opened a thinking block
+    thinking: reasoning.Tags | None = None  # of a block that the template has opened
 
 
 class Tokenizer(ABC):
@@ -33,8 +35,7 @@ class Tokenizer(ABC):
     def __init__(self, control: Mapping[str, int], is_chat: bool) -> None:
         self.is_chat = is_chat
         self._control = {name: id_ for name, id_ in control.items() if len(name) > 1}
-        names = sorted(self._control, key=len, reverse=True)
-        self._control_names = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
+        self._control_names = _any_of(self._control)
         self._noticed: set[str] = set()
 
     @abstractmethod
@@ -81,31 +82,49 @@ class Tokenizer(ABC):
             # A prompt that was nothing but its context leaves no token to go on from.
             return EncodedPrompt(self.encode(conversation.for_completion()) or self.encode("\n"))
         messages = _map_text(self._shield, conversation.for_chat())
-        text = self._render(messages, {} if think else {"enable_thinking": False})
-        prompt = EncodedPrompt(self._encode_rendered(text), reasoning.opens_reasoning(text))
-        return prompt if think else self.close_thinking(prompt)
+        wanted = think and conversation.thinking
+        text = self._render(messages, {} if wanted is None else {"enable_thinking": wanted})
+        ids = self._encode_rendered(text)
+        if wanted is False:
+            return EncodedPrompt(ids + self.encode_answer(reasoning.skipping(text))[0])
+        return EncodedPrompt(ids, reasoning.opened_by(text))
 
     def close_thinking(self, prompt: EncodedPrompt) -> EncodedPrompt:
-        if not prompt.thinking:
-            return prompt
-        return EncodedPrompt(prompt.ids + self.encode_answer(f"{reasoning.CLOSE}\n\n")[0])
+        """For an answer that comes without the thinking that went before it."""
+        return EncodedPrompt(
+            prompt.ids + self.encode_answer(reasoning.skipping(self._end(prompt.ids)))[0]
+        )
 
-    def is_thinking(self, prompt: Sequence[int]) -> bool:
-        """Does a prompt that the caller has tokenised end inside a thinking block?"""
-        return reasoning.opens_reasoning(self.decode(prompt[-12:]))
+    def thinking_after(self, prompt: Sequence[int]) -> reasoning.Tags | None:
+        """The block inside which a prompt that the caller has tokenised ends."""
+        return reasoning.opened_by(self._end(prompt))
+
+    def _end(self, prompt: Sequence[int]) -> str:
+        return self.decode(prompt[-_LONGEST_TAG:])
 
     def encode_answer(self, text: str) -> tuple[list[int], list[str]]:
         """The tokens of text that follows a prompt, and their pieces, which tile it."""
-        tags = [tag for tag in (reasoning.OPEN, reasoning.CLOSE) if tag in self._control]
         ids: list[int] = []
         pieces: list[str] = []
-        for part in re.split(f"({'|'.join(tags)})", text) if tags else [text]:
-            part_ids, part_pieces = (
-                ([self._control[part]], [part]) if part in tags else self._continuation(part)
-            )
-            ids += part_ids
-            pieces += part_pieces
+        for place, stretch in enumerate(self._thinking_tags.split(text)):
+            for part in filter(
+                None, self._control_names.split(stretch) if place % 2 else [stretch]
+            ):
+                is_control = place % 2 and part in self._control
+                found = ([self._control[part]], [part]) if is_control else self._continuation(part)
+                ids += found[0]
+                pieces += found[1]
         return ids, pieces
+
+    @cached_property
+    def _thinking_tags(self) -> re.Pattern[str]:
+        """Those that this model writes with control tokens."""
+        own = [
+            tags
+            for tags in reasoning.KNOWN
+            if {*_MARKER.findall("".join(tags))} <= {*self._control}
+        ]
+        return _any_of(tag for tags in own for tag in tags)
 
     def _continuation(self, text: str) -> tuple[list[int], list[str]]:
         """Encode without the space that SentencePiece puts before a text: let an anchor take it."""
@@ -158,6 +177,11 @@ class Tokenizer(ABC):
                 self._noticed.update(roles)
                 return text
         raise InputError(f"The model's chat template refuses this conversation: {problem}")
+
+
+def _any_of(names: Iterable[str]) -> re.Pattern[str]:
+    longest_first = sorted(names, key=len, reverse=True)
+    return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
 
 def _is_rendered(message: Message, text: str) -> bool:

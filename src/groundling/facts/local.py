@@ -1,6 +1,7 @@
 """A local model as a writer, which also shows its next-token probabilities."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -49,11 +50,10 @@ class LocalModel:
         """The prompt, and the text that the reply has already."""
         tokenizer, conversation = self._model.tokenizer, converse(request.messages)
         if self.is_chat:
-            prompt = tokenizer.encode_prompt(
-                conversation, think=self._thinking and not request.lead
-            )
+            thinking = self._thinking and not request.lead
+            prompt = tokenizer.encode_prompt(replace(conversation, thinking=thinking))
             ids = prompt.ids + tokenizer.encode_answer(request.lead)[0]
-            start = reasoning.OPEN if prompt.thinking else request.lead
+            start = prompt.thinking.opening if prompt.thinking else request.lead
         else:
             text = "\n\n".join(filter(None, [conversation.for_completion(), request.lead]))
             ids, start = tokenizer.encode(text), request.lead

@@ -59,7 +59,9 @@ def _encode(setup: Setup, case: Case) -> _Encoded:
     prompt, bare = model.tokenizer.encode_prompt(conversation), setup.bare(conversation)
     if not valid_text(case.text, "The answer").strip():
         raise InputError("The answer is empty, so there is nothing to score.")
-    if reasoning.CLOSE not in case.text:  # logs often keep the answer without the thinking
+    if not reasoning.without_reasoning(case.text):
+        raise InputError("The answer is all thinking, so there is nothing to score.")
+    if not reasoning.has_reasoning(case.text, prompt.thinking):  # logs often leave it out
         prompt = model.tokenizer.close_thinking(prompt)
         bare = bare and model.tokenizer.close_thinking(bare)
     ids, pieces = model.encode_after(prompt.ids, case.text)

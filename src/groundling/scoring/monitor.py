@@ -40,6 +40,10 @@ from groundling.trace.settings import Mask, TraceOptions
 
 logger = logging.getLogger(__name__)
 
+_ALL_THINKING = (
+    "No answer: all %d tokens were thinking. Raise --max-new-tokens, or add --thinking off."
+)
+
 
 class SamplingOptions(TypedDict, total=False):
     """What is left out comes from the model's generation config."""
@@ -185,11 +189,13 @@ class Monitor:
         max_new_tokens: int = defaults.MAX_NEW_TOKENS,
         evidence: bool = False,
         guard: str | Guard | None = None,
+        thinking: bool | None = None,
         **sampling: Unpack[SamplingOptions],
     ) -> Answer:
         """Write an answer, and score it. `evidence` takes a few more passes over the prompt.
 
-        A `guard` repairs or withholds the sentences that are flagged.
+        A `guard` repairs or withholds the sentences that are flagged. `thinking` switches a
+        reasoning model's thinking on or off; without it, the chat template decides.
         """
         return self.stream(
             prompt,
@@ -198,6 +204,7 @@ class Monitor:
             max_new_tokens=max_new_tokens,
             evidence=evidence,
             guard=guard,
+            thinking=thinking,
             **sampling,
         ).answer
 
@@ -210,13 +217,14 @@ class Monitor:
         max_new_tokens: int = defaults.MAX_NEW_TOKENS,
         evidence: bool = False,
         guard: str | Guard | None = None,
+        thinking: bool | None = None,
         **sampling: Unpack[SamplingOptions],
     ) -> Stream:
         """Write an answer, and give out its tokens and sentences as they are scored.
 
         Evidence is found at the end, so only the stream's `answer` has it.
         """
-        conversation = converse(prompt, context, system)
+        conversation = replace(converse(prompt, context, system), thinking=thinking)
         encoded = self._model.tokenizer.encode_prompt(conversation)
         if (guard := as_guard(guard)) and isinstance(guard.search, str | Path):
             guard = replace(guard, search=self._index(Path(guard.search).absolute()))
@@ -234,6 +242,7 @@ class Monitor:
         max_new_tokens: int = defaults.MAX_NEW_TOKENS,
         evidence: bool = False,
         guard: str | Guard | None = None,
+        thinking: bool | None = None,
         **sampling: Unpack[SamplingOptions],
     ) -> Answer:
         """`ask`, in a thread. Once it is cancelled, the model stops writing."""
@@ -247,7 +256,9 @@ class Monitor:
                 return stream.answer
 
         try:
-            return await asyncio.to_thread(write, evidence=evidence, guard=guard, **options)
+            return await asyncio.to_thread(
+                write, evidence=evidence, guard=guard, thinking=thinking, **options
+            )
         finally:
             cancelled.set()
 
@@ -332,7 +343,9 @@ class Monitor:
             yield event
         last, answer = generation.candidate, generation.answer
         written = len(last.steps)
-        if last.ending is Ending.LIMIT:
+        if answer.reasoning and not answer.text:
+            logger.warning(_ALL_THINKING, written)
+        elif last.ending is Ending.LIMIT:
             logger.info("The answer stopped at %d tokens; --max-new-tokens allows more.", written)
         elif last.ending is Ending.WINDOW:
             logger.warning("The answer stopped at %d tokens: the model's window is full.", written)

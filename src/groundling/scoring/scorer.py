@@ -24,7 +24,7 @@ from groundling.probe.heads import Calibration, answer_risk
 from groundling.scoring.grounding import GroundingScorer
 from groundling.scoring.risk import RiskScorer
 from groundling.scoring.support.judge import SupportJudge
-from groundling.text.reasoning import ReasoningFilter
+from groundling.text.reasoning import ReasoningFilter, Tags
 from groundling.text.sentences import SentenceSplitter, trimmed
 
 _CERTAIN = 0.995  # a risk that reads 1.00
@@ -56,7 +56,7 @@ class Scorer:
         self,
         rater: RiskScorer,
         threshold: float | None,
-        thinking: bool,
+        thinking: Tags | None,
         grounder: GroundingScorer | None = None,
         judge: SupportJudge | None = None,
         at_the_end: bool = False,
@@ -91,6 +91,8 @@ class Scorer:
         self._splitter = SentenceSplitter(len(self._text))
 
     def verdict(self, risks: Sequence[float]) -> tuple[float, bool]:
+        if not self._text.strip() and "".join(self._thoughts).strip():
+            return 1.0, True  # it was all thinking, and what isn't scored never looks safe
         return answer_verdict(risks, self._calibration, self._threshold, self._is_judged)
 
     def answer(self, model: str, *, id: str | int | None = None, observer: bool = False) -> Answer:

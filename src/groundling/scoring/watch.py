@@ -31,7 +31,7 @@ class WatchedRows:
     def start(self, prompts: list[list[int]]) -> None:
         tokenizer, self._rows = self._setup.model.tokenizer, []
         for ids in prompts:
-            prompt = EncodedPrompt(ids, tokenizer.is_thinking(ids))
+            prompt = EncodedPrompt(ids, tokenizer.thinking_after(ids))
             self._rows.append(
                 self._setup.scorer(prompt, self._conversation(ids), one_row=True, live=False)
             )

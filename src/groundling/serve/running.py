@@ -45,12 +45,13 @@ def serve_on(
     access: Access,
     limits: Limits,
     search: Search | None,
+    thinking: bool | None,
 ) -> None:
     """SIGTERM or Ctrl-C lets what is running finish. A second Ctrl-C doesn't wait."""
     from groundling.serve.app import build_app
     from groundling.serve.service import Service
 
-    service = Service(monitor._setup, name or monitor._model.name, limits, search)
+    service = Service(monitor._setup, name or monitor._model.name, limits, search, thinking)
     app, host = build_app(service, access), access.host
     bound.listen()
     address = f"http://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}"

@@ -31,6 +31,7 @@ class Service:
     name: str
     limits: Limits
     search: Search | None = None
+    thinking: bool | None = None
 
     def describe(self) -> Row:
         return {
@@ -51,7 +52,9 @@ class Service:
         _within(prompts * body.n, self.limits.choices, "n", "choices")
         _within(len(options.context), _MOST_DOCUMENTS, "groundling.context", "documents")
         if isinstance(body, Chat):
-            conversations = [converse(body.messages, options.context)]
+            conversations = [
+                replace(converse(body.messages, options.context), thinking=self.thinking)
+            ]
             asked = [count for count in (body.max_tokens, body.max_completion_tokens) if count]
             tokens, top = min(asked, default=self.limits.new_tokens), body.top_logprobs
         else:

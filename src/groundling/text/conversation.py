@@ -48,6 +48,7 @@ class Conversation:
     unplaced: list[str]  # those of the documents that no message holds yet
     numbers: Sequence[int] = ()  # each document's place in the caller's list, blank ones counted
     plain: bool = False  # it is text to go on from, outside any chat template
+    thinking: bool | None = None  # may the model think first? None leaves that to its template
 
     @property
     def numbered(self) -> dict[int, str]:
@@ -118,7 +119,8 @@ class Conversation:
             for m in self.messages
         ]
         unplaced = [kept[text] for text in kept if kept[text] and text in self.unplaced]
-        return Conversation(messages, list(filter(None, kept.values())), unplaced, (), self.plain)
+        documents = list(filter(None, kept.values()))
+        return replace(self, messages=messages, documents=documents, unplaced=unplaced, numbers=())
 
     def _context_block(self) -> str:
         return "Context:\n" + "\n\n".join(map(tidied, self.unplaced))

@@ -1,23 +1,55 @@
 """Keep a model's thinking block apart from its answer."""
 
 from enum import Enum, auto
-from typing import Generic, TypeVar
-
-OPEN, CLOSE = "<think>", "</think>"
+from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 
-def opens_reasoning(prompt: str) -> bool:
-    """Does this rendered prompt leave the model inside a thinking block?"""
-    return prompt.rstrip().endswith(OPEN)
+class Tags(NamedTuple):
+    """Around a thinking block."""
+
+    opening: str
+    closing: str
 
 
-def without_reasoning(text: str) -> str:
+THINK, _MISTRAL = Tags("<think>", "</think>"), Tags("[THINK]", "[/THINK]")
+_GEMMA = Tags("<|channel>thought", "<channel|>")
+# gpt-oss names a channel for each message, so even an answer without thinking has a header.
+_TURN, _FINAL = "<|start|>assistant", Tags("<|channel|>final", "<|message|>")
+_ANALYSIS = Tags("<|channel|>analysis<|message|>", f"<|end|>{_TURN}{''.join(_FINAL)}")
+KNOWN = THINK, _MISTRAL, _GEMMA, _ANALYSIS, _FINAL
+
+
+def opened_by(prompt: str) -> Tags | None:
+    """The thinking block inside which this rendered prompt leaves the model."""
+    return next((tags for tags in KNOWN if prompt.rstrip().endswith(tags.opening)), None)
+
+
+def skipping(prompt: str) -> str:
+    """What to add to a rendered prompt, so that the model answers at once."""
+    if tags := opened_by(prompt):
+        return tags.closing + "\n\n" * (tags is THINK)
+    if prompt.endswith(_TURN):
+        return "".join(_FINAL)
+    return "".join(_MISTRAL) * (_MISTRAL.opening in prompt)  # its system prompt asks for a block
+
+
+def _found_in(reply: str) -> Tags | None:
+    """Templates often open `<think>` themselves, so a reply may have only its end."""
+    begun = (tags for tags in KNOWN if reply.lstrip().startswith(tags.opening))
+    return next(begun, THINK if THINK.closing in reply else None)
+
+
+def has_reasoning(reply: str, opened: Tags | None) -> bool:
+    """`opened` is the block that its prompt has opened."""
+    return opened.closing in reply if opened else bool(_found_in(reply))
+
+
+def without_reasoning(reply: str) -> str:
     """The answer in a finished reply. One that ends inside its thinking block has none."""
-    if CLOSE in text:
-        return text.partition(CLOSE)[2].lstrip()
-    return "" if text.lstrip().startswith(OPEN) else text
+    tags = _found_in(reply)
+    return reply.partition(tags.closing)[2].lstrip() if tags else reply
 
 
 class _Phase(Enum):
@@ -30,9 +62,10 @@ class _Phase(Enum):
 class ReasoningFilter(Generic[T]):
     """Route pieces of text, each with a payload, to the thinking block or to the answer."""
 
-    def __init__(self, opened: bool) -> None:
+    def __init__(self, opened: Tags | None) -> None:
         self._phase = _Phase.THINKING if opened else _Phase.UNDECIDED
-        self._held: list[tuple[str, T]] = []  # the start of what may be the opening tag
+        self._closing = opened.closing if opened else ""
+        self._held: list[tuple[str, T]] = []  # the start of what may be an opening tag
         self._tail = ""  # the start of what may be the closing tag
 
     def push(self, piece: str, payload: T) -> tuple[str, list[tuple[str, T]]]:
@@ -41,14 +74,15 @@ class ReasoningFilter(Generic[T]):
         if self._phase is _Phase.UNDECIDED:
             self._held.append((piece, payload))
             text = "".join(held for held, _ in self._held).lstrip()
-            if not text.startswith(OPEN):
-                return ("", []) if OPEN.startswith(text) else self.finish()
-            self._phase, self._held, piece = _Phase.THINKING, [], text.removeprefix(OPEN)
+            if not (tags := next((t for t in KNOWN if text.startswith(t.opening)), None)):
+                return ("", []) if any(t.opening.startswith(text) for t in KNOWN) else self.finish()
+            self._phase, self._held, self._closing = _Phase.THINKING, [], tags.closing
+            piece = text.removeprefix(tags.opening)
         if self._phase is _Phase.THINKING:
-            thought, closed, piece = (self._tail + piece).partition(CLOSE)
+            thought, closed, piece = (self._tail + piece).partition(self._closing)
             if not closed:
-                cut = thought.rfind("<")
-                self._tail = thought[cut:] if cut >= 0 and CLOSE.startswith(thought[cut:]) else ""
+                starts = (self._closing[:size] for size in range(len(self._closing), -1, -1))
+                self._tail = next(filter(thought.endswith, starts))
                 return thought.removesuffix(self._tail), []
             self._phase, self._tail = _Phase.CLOSED, ""
         if self._phase is _Phase.CLOSED:

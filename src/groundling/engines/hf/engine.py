@@ -1,8 +1,8 @@
 """A transformers model as an engine."""
 
 import inspect
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from functools import cached_property
 from typing import Any, Self
@@ -17,7 +17,7 @@ from groundling.engines.hf.sites import find_attention
 from groundling.engines.hf.structure import find_blocks, require_causal, unwrap
 from groundling.engines.hf.tokenizer import TransformersTokenizer
 from groundling.engines.readings import Layer
-from groundling.errors import ModelError
+from groundling.errors import GroundlingError, ModelError
 
 _PACKED_ROWS, _PADDED_ROWS = 1024, 16
 
@@ -57,7 +57,8 @@ class TransformersEngine(Engine):
             self.attention_heads = getattr(self.config, "num_attention_heads", 1)
 
     def forward(self, queries: Sequence[Query], layers: Sequence[Layer]) -> Output:
-        return Passes(self, layers, self.budget).run(queries)
+        with within_memory(self.name):
+            return Passes(self, layers, self.budget).run(queries)
 
     def attend(self, query: Query, layers: Sequence[Layer], show: Attend) -> Output:
         start = len(query.ids) - query.last
@@ -132,7 +133,12 @@ class TransformersEngine(Engine):
 
     @property
     def end_tokens(self) -> frozenset[int]:
-        return token_set(self.module.generation_config.eos_token_id)
+        return token_set(self.module.generation_config.eos_token_id) | self.end_of_turn
+
+    @property
+    def end_of_turn(self) -> frozenset[int]:
+        """A chat model without a generation config, such as Qwen3.5, names it only here."""
+        return token_set(self.hf_tokenizer.eos_token_id if self.tokenizer.is_chat else None)
 
     @cached_property
     def takes_positions(self) -> bool:
@@ -150,6 +156,17 @@ class TransformersEngine(Engine):
         """From each matrix of three blocks, sorted."""
         blocks = [self.blocks[index] for index in (0, self.depth // 2, self.depth - 1)]
         return sorted(w for block in blocks for part in block.modules() for w in _sample(part))
+
+
+@contextmanager
+def within_memory(name: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise GroundlingError(
+            f"The GPU ran out of memory for {name}. Free some, or use shorter texts, a quantised "
+            "GGUF file, or --device cpu."
+        ) from error
 
 
 def token_set(ids: int | list[int] | None) -> frozenset[int]:

@@ -30,6 +30,11 @@ def in_this_thread(
     )
 
 
+def streams(states: Tensor) -> Sequence[Tensor]:
+    """Gemma 3n's blocks carry several residual streams. The first is the one that they compute."""
+    return list(states) if states.ndim == 4 else [states]
+
+
 class _Uncompiled:
     """A graph that was compiled earlier would skip new hooks.
 
@@ -65,8 +70,8 @@ class StateHooks:
         self._select, self._states = select, dict[Layer, Tensor]()
 
     def keep(self, block: int, _module: Any, _inputs: Any, output: Any) -> None:
-        state = self._select(output[0] if isinstance(output, tuple | list) else output)
-        state = state.to(self._device, torch.float32)
+        states = output[0] if isinstance(output, tuple | list) else output
+        state = self._select(streams(states)[0]).to(self._device, torch.float32)
         if block in self._layers:
             self._states[block] = state
         if "mean" in self._layers:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from groundling.engines.hf.hooks import in_this_thread
+from groundling.engines.hf.hooks import in_this_thread, streams
 from groundling.errors import ModelError
 
 # Changes a module's output in place. It is given [rows * tokens, width], as OPT's MLP has it.
@@ -60,7 +60,8 @@ def editing(edits: Mapping[nn.Module, Edit]) -> Iterator[None]:
         unused.discard(module)
         wrapped = isinstance(output, tuple | list)
         states = (output[0] if wrapped else output).contiguous()
-        edit(states.view(-1, states.shape[-1]))
+        for stream in streams(states):
+            edit(stream.view(-1, stream.shape[-1]))
         return (states, *output[1:]) if wrapped else states
 
     with ExitStack() as cleanup:

@@ -19,7 +19,7 @@ def require_causal(config: Any, name: str, *, built_in: bool = True) -> None:
         config, "is_decoder", False
     ):
         found = "an encoder"
-    elif built_in and kind not in known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+    elif built_in and not auto_class(config):
         found = f"a {kind} model"
     else:
         return
@@ -27,6 +27,18 @@ def require_causal(config: Any, name: str, *, built_in: bool = True) -> None:
         f"{name} is {found}. groundling reads causal (decoder-only) language models, "
         "such as Llama, Qwen or GPT-2: choose one of those."
     )
+
+
+def auto_class(config: Any) -> Any:
+    """What loads it to write text, if anything. `mistral3` loads only with its vision."""
+    from transformers.models.auto import modeling_auto as known
+
+    if config.model_type in known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        return transformers.AutoModelForCausalLM
+    writes = config.get_text_config().model_type in known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    if writes and config.model_type in known.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+        return transformers.AutoModelForImageTextToText
+    return None
 
 
 def unwrap(model: Any) -> Any:

@@ -159,7 +159,7 @@ class _Call:
             raise _refuse(mode.replace("_", " "))
         if config.guidance_scale not in (None, 1):
             raise _refuse("classifier-free guidance")
-        self._ends = token_set(config.eos_token_id)
+        self._ends = token_set(config.eos_token_id) | self._model.end_of_turn
         self._shares_cache |= bool(config.return_dict_in_generate)
 
     def _observe(self, ids: Tensor, ended: Tensor) -> None:
@@ -192,7 +192,7 @@ class _Call:
                     place, text = self._reported + index, self._pieces[row].push(token)
                     step = Step(place, text, surprisal, entropy, token, before, after)
                     self._listener.push(row, step)
-                if ended[row]:
+                if ended[row] or token in self._ends:
                     self._open.remove(row)
         self._reported += count
         del self._states[:count], self._steps[:count]
