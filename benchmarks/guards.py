@@ -76,7 +76,7 @@ class Way:
 class Doubt:
     """As the risk: one less the probability of the sentence's least likely token."""
 
-    calibration = None
+    calibration, signals = None, ()
 
     def unsupported(self) -> None:
         pass

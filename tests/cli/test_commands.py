@@ -94,9 +94,9 @@ def test_bad_input_gets_a_short_message(cli, on_tiny, arguments, message):
     assert done.err.count("\n") == 1
 
 
-def test_a_model_without_a_probe_is_told_how_to_get_one(cli, saved):
-    done = cli("ask", "Hi", "--model", saved)
-    assert done.status == 2
+def test_a_model_without_a_probe_is_scored_and_told_how_to_get_one(cli, saved):
+    done = cli("ask", "Hi", "--model", saved, "--max-new-tokens", 4, "--json")
+    assert (done.status, done.rows[0]["signals"]) == (0, ["probabilities"])
     assert f"groundling fit {saved} --out" in done.err
 
 

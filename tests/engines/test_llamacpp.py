@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from openai import OpenAI
 from serving import serving
 
-from groundling import InputError, ModelError, Monitor, ProbeError
+from groundling import InputError, ModelError, Monitor
 from groundling.engines import loading
 from groundling.engines.base import Query
 from groundling.engines.hf.engine import TransformersEngine
@@ -49,6 +49,11 @@ def tokenizers(request, tmp_path_factory):
 def test_a_file_without_an_ending_is_known_by_its_first_bytes(file, tmp_path):
     (blob := tmp_path / "sha256-0f3a").write_bytes(file.read_bytes())
     assert load_model(blob).sample_weights() == load_model(file).sample_weights()
+
+
+def test_both_engines_give_the_portable_probe_the_same(file, saved):
+    ours, theirs = (Monitor.load(model).ask("Where?", max_new_tokens=8) for model in (file, saved))
+    assert ours.text == theirs.text and ours.risk == pytest.approx(theirs.risk, abs=0.02)
 
 
 def assert_alike(ours, theirs):
@@ -184,8 +189,6 @@ def test_bad_files_and_flags_are_refused(file, tmp_path, monkeypatch):
             load_model(path)
     with pytest.raises(InputError, match="own precision"):
         load_model(file, dtype="float16")
-    with pytest.raises(ProbeError, match="groundling fit"):
-        Monitor.load(file)
     monkeypatch.setitem(sys.modules, "llama_cpp", None)
     monkeypatch.delitem(sys.modules, "groundling.engines.llamacpp")
     with pytest.raises(InputError, match="`gguf` extra"):

@@ -7,7 +7,7 @@ import torch
 from helpers import assert_same, traces
 from transformers import AutoModelForCausalLM, GenerationConfig
 
-from groundling import InputError, ModelError, Monitor, ProbeError
+from groundling import InputError, ModelError, Monitor
 
 PROMPTS = ["Hi", "The river is the Tagus. It flows through"]
 TEXTS = [" It is long! He said so.", " Lisbon."]
@@ -136,8 +136,7 @@ def test_a_lora_adapter_is_read_with_a_warning(monitor, tmp_path, caplog):
     base, plain = monitor.model, monitor.check(PROMPTS[0], TEXTS[0])
     config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False)
     adapted = peft.get_peft_model(base, config).eval()
-    with pytest.raises(ProbeError, match="no probe"):
-        Monitor(adapted, monitor.tokenizer)
+    assert Monitor(adapted, monitor.tokenizer).check(PROMPTS[0], TEXTS[0]).signals[0] != "states"
     monitor = Monitor(adapted, monitor.tokenizer, probe=tmp_path / "p.safetensors")
     assert "other weights" in caplog.text
     assert monitor.ask("Hi", max_new_tokens=3).tokens

@@ -100,7 +100,8 @@ def _probe(log: dict[int, Logged], name: str | None, scored: Path) -> Probe:
         raise InputError(f"{scored} mixes the scores of {count} probes. Calibrate each apart.")
     models = {each.model for each in log.values()}
     for probe in [open_probe(name)] if name else map(load_probe, shipped_probes().values()):
-        is_ours = used == {probe.calibration.name} if used else name or probe.model.name in models
+        may_be = name or probe.model.name in models or probe.is_portable
+        is_ours = used == {probe.calibration.name} if used else may_be
         if is_ours and (not judged or judged == {(probe.support or load_heads().calibration).name}):
             return probe
     raise ProbeError(

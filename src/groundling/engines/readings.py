@@ -1,8 +1,8 @@
 """What a model gives away about each token. Nothing here depends on the engine."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal, Self
 
@@ -14,6 +14,9 @@ from groundling.errors import GroundlingError
 # A block's output, counted from 1, or the mean of all of them. The last block is read after the
 # model's final norm.
 Layer = int | Literal["mean"]
+
+TOP = 5  # as many as any server gives
+TopLogprobs = Sequence[tuple[str, float]]  # the likeliest tokens' text and log p, in order
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +34,7 @@ class Step:
     without: float = math.nan  # its surprisal when the context is left out, if that was measured
     alternatives: Sequence[tuple[int, float]] = ()  # the likeliest tokens, with their log p
     steered: bool = False  # a guard changed which token was the likeliest
+    top_logprobs: TopLogprobs = ()  # if the probe reads them
 
     def states(self) -> tuple[Tensor, Tensor]:
         if self.before is None or self.after is None:
@@ -45,6 +49,7 @@ class Readings:
     tokens: list[int]
     states: Tensor  # [tokens + 1, layers, width]
     doubt: Tensor  # [tokens, 2]: surprisal and entropy
+    top_logprobs: Sequence[TopLogprobs] = ()  # for each token, if they were asked for
 
     @classmethod
     def join(cls, steps: Sequence[Step]) -> Self:
@@ -56,12 +61,15 @@ class Readings:
 
     def steps(self, pieces: Sequence[str], without: Sequence[float] = ()) -> list[Step]:
         rows = zip(pieces, self.doubt.tolist(), self.tokens, pairwise(self.states), strict=True)
-        return [
+        steps = [
             Step(
                 at, piece, surprisal, entropy, token, *states, without[at] if without else math.nan
             )
             for at, (piece, (surprisal, entropy), token, states) in enumerate(rows)
         ]
+        if not self.top_logprobs:
+            return steps
+        return [replace(s, top_logprobs=t) for s, t in zip(steps, self.top_logprobs, strict=True)]
 
     def first(self, count: int | None) -> "Readings":
         """The first `count` tokens; all of them for None."""
@@ -86,6 +94,21 @@ def doubt(logits: Tensor, tokens: Tensor) -> Tensor:
         return found
     log_p.clamp_(min=-1e4)  # some models rule tokens out with -inf, and 0 * -inf is NaN
     return measure()
+
+
+def top_tokens(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """logits [rows, vocabulary] -> log p and tokens, each [rows, TOP]"""
+    values, tokens = logits.float().log_softmax(dim=-1).topk(TOP)
+    return values, tokens
+
+
+def top_logprobs(
+    log_p: Tensor, tokens: Tensor, decode: Callable[[list[int]], str]
+) -> list[TopLogprobs]:
+    return [
+        [(decode([token]), value) for token, value in zip(*row, strict=True)]
+        for row in zip(tokens.tolist(), log_p.tolist(), strict=True)
+    ]
 
 
 def overflow() -> GroundlingError:

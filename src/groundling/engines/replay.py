@@ -7,17 +7,29 @@ import torch
 from torch import Tensor
 
 from groundling.engines.base import Attend, Engine, KVCache, Query, common_prefix
-from groundling.engines.readings import Layer, Readings, doubt, require_finite
+from groundling.engines.readings import (
+    Layer,
+    Readings,
+    TopLogprobs,
+    doubt,
+    require_finite,
+    top_logprobs,
+    top_tokens,
+)
 
 Pair = tuple[list[int], list[int]]  # a prompt's tokens and its answer's
 
 
 def replay(
-    model: Engine, pairs: Sequence[Pair], layers: Sequence[Layer]
+    model: Engine, pairs: Sequence[Pair], layers: Sequence[Layer], top: bool = False
 ) -> Iterator[tuple[int, Readings]]:
-    """Yield each pair's index and the readings of its answer, in any order."""
+    """Yield each pair's index and the readings of its answer, in any order.
+
+    With `top`, they hold the likeliest tokens too.
+    """
     cache: KVCache | None = None
     parts: list[tuple[Tensor, Tensor]] = []  # of the answer in hand
+    tops: list[TopLogprobs] = []
     for batch in _batches(pairs, model.budget):
         states, logits, (*_, cache) = model.forward(
             [query._replace(cache=cache) for _, query, _ in batch], layers
@@ -27,11 +39,13 @@ def replay(
         edges = pairwise(accumulate((query.last for _, query, _ in batch), initial=0))
         for (index, query, _), (start, end) in zip(batch, edges, strict=True):
             parts.append((states[start:end], doubts[start:end]))
+            if top:
+                tops += top_logprobs(*top_tokens(logits[start:end]), model.tokenizer.decode)
             prompt, answer = pairs[index]
             if len(query.ids) == len(prompt) + len(answer):
                 whole, doubted = map(torch.cat, zip(*parts, strict=True))
-                parts = []
-                yield index, Readings(answer, whole, doubted[:-1])
+                yield index, Readings(answer, whole, doubted[:-1], tops[:-1])
+                parts, tops = [], []
 
 
 def surprisals(model: Engine, pairs: Sequence[Pair]) -> list[Tensor]:

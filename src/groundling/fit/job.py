@@ -70,6 +70,8 @@ def fit_probe(
     recipe = find_recipe(settings.recipe, settings.pooling, settings.head)
     settings = with_defaults(settings, recipe)
     earlier = open_probe(settings.risk_from) if settings.risk_from else None
+    if earlier and earlier.is_portable:
+        raise InputError("--risk-from takes a probe that was fitted for this model.")
     text = _gather(settings, recipe)
     model = load()
     earlier = earlier and probe_for(Identity.of(model), earlier)

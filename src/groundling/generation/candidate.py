@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from groundling.answer import Sentence, Token
 from groundling.engines.base import KVCache
-from groundling.engines.readings import Step
+from groundling.engines.readings import Step, top_logprobs, top_tokens
 from groundling.generation.request import Emitted, Request
 from groundling.generation.sampler import Sampler, contrasted
 from groundling.generation.sequence import NextToken, TokenSequence
@@ -77,7 +77,13 @@ class Candidate(TokenSequence):
         if count := self.request.alternatives:
             top = logits.log_softmax(dim=-1).topk(count)
             alternatives = list(zip(top.indices.tolist(), top.values.tolist(), strict=True))
-        return NextToken(token, alternatives, bool(self._strength and scores.argmax() != likeliest))
+        chosen = NextToken(
+            token, alternatives, bool(self._strength and scores.argmax() != likeliest)
+        )
+        if not self.request.setup.needs_top_logprobs:
+            return chosen
+        (shown,) = top_logprobs(*top_tokens(logits[None]), self.model.tokenizer.decode)
+        return chosen._replace(top_logprobs=shown)
 
     def stop(self) -> None:
         """End here, and drop what hasn't been taken."""

@@ -37,6 +37,7 @@ class ScoredModel(Protocol):
     """A model, and how its answers are scored."""
 
     model: Engine
+    needs_top_logprobs: bool
 
     def scorer(self, prompt: EncodedPrompt, conversation: Conversation) -> AnswerScorer: ...
 

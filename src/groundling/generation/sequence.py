@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from groundling.engines.base import Engine, KVCache, Query
-from groundling.engines.readings import Layer, Step, doubt, overflow
+from groundling.engines.readings import Layer, Step, TopLogprobs, doubt, overflow
 
 S = TypeVar("S", bound="TokenSequence")
 T = TypeVar("T")
@@ -33,6 +33,7 @@ class NextToken(NamedTuple):
     token: int
     alternatives: Sequence[tuple[int, float]] = ()
     steered: bool = False
+    top_logprobs: TopLogprobs = ()
 
 
 class TokenSequence(ABC):
@@ -71,11 +72,11 @@ class TokenSequence(ABC):
         return chosen
 
     def _append(self, chosen: NextToken, doubts: list[list[float]]) -> None:
-        (token, alternatives, steered), (surprisal, entropy) = chosen, doubts[0]
+        (token, alternatives, steered, top), (surprisal, entropy) = chosen, doubts[0]
         without, state = doubts[1][0] if len(doubts) > 1 else math.nan, self.reads[0].state
         text, place = self._pieces.push(token), len(self.steps)
         self._unread = Step(
-            place, text, surprisal, entropy, token, state, None, without, alternatives, steered
+            place, text, surprisal, entropy, token, state, None, without, alternatives, steered, top
         )
         self.written.append(token)
         self.reads = [Read([*read.ids, token], read.cache) for read in self.reads]

@@ -14,6 +14,7 @@ from groundling.probe.table import Probe
 logger = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).parent / "shipped"
+PORTABLE = "portable"
 _HUB_FILE = "probe.safetensors"
 
 
@@ -25,7 +26,8 @@ def open_probe(name: str | Path) -> Probe:
     if path.exists():
         return load_probe(path)
     if str(name) in shipped:
-        return replace(load_probe(shipped[str(name)]), own_risk=True)  # as in the first release
+        # A model's own keeps its risk, as in the first release.
+        return replace(load_probe(shipped[str(name)]), own_risk=name != PORTABLE)
     repository, file = hub_place(str(name))
     on_hub = repository and not repository.endswith(".safetensors")
     if on_hub and (found := download(repository, file or _HUB_FILE)):
@@ -44,6 +46,8 @@ def probe_for(model: Identity, named: Probe | None) -> Probe:
     )
     if named is None:
         return _shipped_for(model, fit)
+    if named.is_portable:
+        return named
     if not model.same_shape(named.model):
         difference = model.shape if model.shape != named.model.shape else "another tokenizer"
         raise ProbeError(
@@ -61,7 +65,9 @@ def probe_for(model: Identity, named: Probe | None) -> Probe:
 
 
 def shipped_probes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
+    """The portable one comes last."""
+    paths = sorted(SHIPPED.glob("*.safetensors"), key=lambda path: (path.stem == PORTABLE, path))
+    return {path.stem: path for path in paths}
 
 
 def _shipped_for(model: Identity, fit: str) -> Probe:
@@ -72,4 +78,11 @@ def _shipped_for(model: Identity, fit: str) -> Probe:
             return probe
         if model.same_shape(probe.model):
             hint = f" Or try `--probe {name}`, fitted on other weights of the same shape."
-    raise ProbeError(f"There is no probe for {model.name} yet. Run {fit}.{hint}")
+    logger.info(
+        "%s has no probe of its own, so the portable one scores it, from its probabilities. "
+        "To read its states, run %s.%s",
+        model.name,
+        fit,
+        hint,
+    )
+    return open_probe(PORTABLE)

@@ -42,6 +42,11 @@ class Probe:
     def calibration(self) -> Calibration:
         return self.head.calibrated
 
+    @property
+    def is_portable(self) -> bool:
+        """Does it read no states, and so serve any model?"""
+        return not self.layers
+
     def with_heads(self, **heads: Head) -> Self:
         return replace(self, heads={**self.heads, **heads})
 

@@ -42,7 +42,7 @@ def check_cases(
     bare = {index: (each.bare.ids, each.ids) for index, each in encoded.items() if each.bare}
     without = dict(zip(bare, surprisals(setup.model, list(bare.values())), strict=True))
     indices, pairs = list(encoded), [(each.prompt.ids, each.ids) for each in encoded.values()]
-    for place, found in replay(setup.model, pairs, setup.probe.layers):
+    for place, found in replay(setup.model, pairs, setup.probe.layers, setup.needs_top_logprobs):
         index = indices[place]
         steps = found.steps(
             encoded[index].pieces, without[index].tolist() if index in without else ()

@@ -5,6 +5,7 @@ from copy import copy
 
 import numpy as np
 
+from groundling.answer import PROBABILITIES, STATES
 from groundling.engines.readings import Step, overflow
 from groundling.probe.features import GROUPS, claims, overlap
 from groundling.probe.features.group import FeatureReader
@@ -30,6 +31,7 @@ class RiskScorer:
         self._support = (
             reader.head(SUPPORT) if sources.documents and SUPPORT in probe.heads else None
         )
+        self.signals = (PROBABILITIES,) if probe.is_portable else (STATES, PROBABILITIES)
         self._head, self._overlap = probe.heads[name], None
         if self._features.names == (claims.NAME, overlap.NAME):
             self._overlap = reader.follower(overlap.NAME, overlap.GROUP)

@@ -10,8 +10,6 @@ from dataclasses import replace
 from groundling.answer import (
     DIGITS,
     OBSERVER,
-    PROBABILITIES,
-    STATES,
     VERIFIER,
     Answer,
     Reasoning,
@@ -108,7 +106,7 @@ class Scorer:
             sentences=tuple(self._sentences),
             tokens=tuple(self._tokens),
             reasoning="".join(self._thoughts).strip() or None,
-            signals=(STATES, PROBABILITIES, *[VERIFIER] * self._is_judged, *[OBSERVER] * observer),
+            signals=(*self._rater.signals, *[VERIFIER] * self._is_judged, *[OBSERVER] * observer),
         )
 
     @property

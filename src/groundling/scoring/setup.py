@@ -40,6 +40,7 @@ class Setup:
         require_method(grounding)
         model.require_layers(probe.layers)
         self.model, self.probe, self.threshold = model, probe, threshold
+        self.needs_top_logprobs = probe.is_portable
         if grounding == HEAD and not probe.grounding:
             raise ProbeError(self._no_head)
         self.method = probe.grounding if grounding == "auto" else grounding
@@ -102,7 +103,10 @@ class Setup:
 
     @property
     def _no_head(self) -> str:
-        reason = self.probe.training.get("no_grounding") or "`fit --risk-from` adds one."
+        cure = (
+            "`fit` makes one that has." if self.probe.is_portable else "`fit --risk-from` adds one."
+        )
+        reason = self.probe.training.get("no_grounding") or cure
         return (
             f"This probe has no grounding head. {reason} "
             "`ask` and `check` can do without, at the price of a second row: --grounding contrast."

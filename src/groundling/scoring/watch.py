@@ -21,6 +21,7 @@ class WatchedRows:
     def __init__(self, setup: Setup, documents: Sequence[str]) -> None:
         """Blank documents count in the others' numbers."""
         self.answers: list[Answer] = []
+        self.needs_top_logprobs = setup.needs_top_logprobs
         self._setup, self._documents = (
             setup,
             {n: (text, fold(text)) for n, text in enumerate(documents) if text.strip()},

@@ -6,6 +6,7 @@ from groundling.bench.harness import Harness
 from groundling.bench.items import SPAN, Piece, overlaps
 from groundling.bench.texts import Text
 from groundling.engines.identity import Identity
+from groundling.engines.replay import replay
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.probe.finding import open_probe, probe_for
 from groundling.probe.heads import answer_risk
@@ -33,7 +34,10 @@ class OurProbe(Detector):
         scorer = self._setup.scorer(
             prompt, text.item.case.conversation(), foreign=foreign, grounding=False, live=False
         )
-        for step in text.read.at(self._layers).steps(text.pieces):
+        readings = text.read.at(self._layers)
+        if self._setup.needs_top_logprobs:  # the shared pass doesn't keep them
+            ((_, readings),) = replay(self.harness.model, [(text.prompt, text.ids)], [], top=True)
+        for step in readings.steps(text.pieces):
             scorer.push(step)
         scorer.finish()
         return scorer

@@ -67,7 +67,7 @@ class StateHooks:
         self, model: "TransformersEngine", layers: Sequence[Layer], select: Selector
     ) -> None:
         self._depth, self._device, self._layers = model.depth, model.device, layers
-        self._select, self._states = select, dict[Layer, Tensor]()
+        self._select, self._states, self._width = select, dict[Layer, Tensor](), model.width
 
     def keep(self, block: int, _module: Any, _inputs: Any, output: Any) -> None:
         states = output[0] if isinstance(output, tuple | list) else output
@@ -78,8 +78,10 @@ class StateHooks:
             share = state / self._depth
             self._states["mean"] = share if block == 1 else self._states["mean"] + share
 
-    def take(self) -> Tensor:
+    def take(self, rows: int) -> Tensor:
         """[rows, layers, width], in float32"""
+        if not self._layers:
+            return torch.empty(rows, 0, self._width)
         states, self._states = self._states, {}
         if any(layer not in states for layer in self._layers):
             raise ModelError(
@@ -127,5 +129,4 @@ def forward_at(
     inputs = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in inputs.items()}
     with hooked(model, layers, select) as hooks, head.register_forward_pre_hook(narrow):
         output = model.module(**inputs, return_dict=True)
-    states = hooks.take() if layers else torch.empty(len(rows), 0, model.width)
-    return states, output.logits[0], output.get("cache")
+    return hooks.take(len(rows)), output.logits[0], output.get("cache")

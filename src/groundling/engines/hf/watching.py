@@ -18,7 +18,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from groundling.engines.hf.engine import TransformersEngine, token_set
 from groundling.engines.hf.hooks import StateHooks, hooked, in_this_thread
-from groundling.engines.readings import Layer, Step, doubt
+from groundling.engines.readings import Layer, Step, doubt, top_logprobs, top_tokens
 from groundling.errors import GroundlingError, InputError
 
 # States stay on the device for this many steps, so that watching adds no sync of its own to each.
@@ -26,6 +26,8 @@ _FLUSH_EVERY = 32
 
 
 class Listener(Protocol):
+    needs_top_logprobs: bool
+
     def start(self, prompts: list[list[int]]) -> None:
         """A call has begun, with these rows, padding removed."""
 
@@ -111,6 +113,7 @@ class _Call:
         self._ids: Tensor | None = None
         self._states: list[Tensor] = []  # before each token, [rows, layers, width]
         self._steps: list[tuple[Tensor, Tensor, Tensor]] = []  # tokens, doubt, ended; each [rows]
+        self._tops: list[tuple[Tensor, Tensor]] = []  # if the listener needs them
         self._failed = False
 
     def guarded(self, work: Callable[[], None]) -> None:
@@ -172,8 +175,10 @@ class _Call:
             self._pieces = list(map(self._model.tokenizer.detokenizer, prompts))
             self._listener.start(prompts)
         self._ids, tokens = ids, ids[:, -1].clone()
-        self._states.append(self._hooks.take())
+        self._states.append(self._hooks.take(len(ids)))
         self._steps.append((tokens, doubt(self._logits, tokens), ended))
+        if self._listener.needs_top_logprobs:
+            self._tops.append(top_tokens(self._logits))
         if len(self._steps) > _FLUSH_EVERY:
             self._flush()
 
@@ -183,6 +188,11 @@ class _Call:
         states = torch.stack(self._states).cpu()
         for index, parts in enumerate(self._steps[:count]):
             tokens, doubts, ended = (part.tolist() for part in parts)
+            tops = (
+                top_logprobs(*self._tops[index], self._model.tokenizer.decode)
+                if self._tops
+                else None
+            )
             for row in sorted(self._open):
                 if (token := tokens[row]) not in self._ends:
                     (surprisal, entropy), (before, after) = (
@@ -190,12 +200,21 @@ class _Call:
                         states[index : index + 2, row],
                     )
                     place, text = self._reported + index, self._pieces[row].push(token)
-                    step = Step(place, text, surprisal, entropy, token, before, after)
+                    step = Step(
+                        place,
+                        text,
+                        surprisal,
+                        entropy,
+                        token,
+                        before,
+                        after,
+                        top_logprobs=tops[row] if tops else (),
+                    )
                     self._listener.push(row, step)
                 if ended[row] or token in self._ends:
                     self._open.remove(row)
         self._reported += count
-        del self._states[:count], self._steps[:count]
+        del self._states[:count], self._steps[:count], self._tops[:count]
 
     def finish(self) -> None:
         """`generate` never reads its last token. Unless that only ended the rows, read it now."""
@@ -231,4 +250,4 @@ class _Call:
         )
         with hooked(self._model, self._layers) as hooks:
             self._model.module(**prepared)
-        return hooks.take()
+        return hooks.take(len(ids))

@@ -16,7 +16,7 @@ from groundling.fit.datasets.examples import Example, Labelled, encode_opening
 from groundling.text.sentences import sentence_spans
 
 _MAX_TOKENS = 56
-_PROMPTS = """\
+PROMPTS = """\
 Good morning!
 Hello there, how are you?
 Thank you so much.
@@ -116,7 +116,7 @@ _DECLINING = (
 
 def label_smalltalk(model: Engine, layers: Sequence[Layer]) -> list[Labelled]:
     """An example for each sentence of each reply. They train the head and are never scored."""
-    replies = [Example("smalltalk", prompt, prompt, "", "", [], [], False) for prompt in _PROMPTS]
+    replies = [Example("smalltalk", prompt, prompt, "", "", [], [], False) for prompt in PROMPTS]
     for number, (prompt, text) in enumerate(product(_UNANSWERABLE, _DECLINING)):
         asked = prompt if number % 3 else f"Context:\n{_NOTE}\n\nQuestion: {prompt}"
         replies.append(Example("smalltalk", prompt, asked, "", text, [], [], False))

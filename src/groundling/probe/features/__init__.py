@@ -14,7 +14,7 @@ from torch import Tensor
 
 from groundling.engines.readings import Layer, Readings
 from groundling.errors import InputError
-from groundling.probe.features import claims, cues, grounding, overlap, pooling, sentence
+from groundling.probe.features import claims, cues, grounding, overlap, pooling, portable, sentence
 from groundling.probe.features.group import Group
 from groundling.text.words import Sources
 
@@ -25,6 +25,7 @@ GROUPS: dict[str, Group] = {
     overlap.NAME: overlap.GROUP,
     grounding.NAME: grounding.GROUP,
     sentence.NAME: sentence.GROUP,
+    portable.NAME: portable.GROUP,
 }
 
 CLAIMS, WORDS = "claims", "words"  # the poolings that judge each token; they differ in signals
@@ -73,7 +74,9 @@ class Features:
     @property
     def cue_group(self) -> str:
         """The group that tells which tokens claim something."""
-        return claims.NAME if claims.NAME in self.names else cues.NAME
+        return next(
+            (name for name in (claims.NAME, portable.NAME) if name in self.names), cues.NAME
+        )
 
     def cues(self, sources: Sources) -> claims.Claims | cues.TokenCues:
         return claims.Claims(sources) if self.cue_group == claims.NAME else cues.TokenCues()

@@ -1,0 +1,114 @@
+"""Doubt as any model or server shows it: each token's text, and the five likeliest in its place.
+
+Doubt counts where the rivals would make another claim, and not where they only word it otherwise.
+"""
+
+import math
+from statistics import fmean
+from typing import NamedTuple
+
+from groundling.engines.readings import TOP, Step
+from groundling.probe.features.claims import DETAILS, NEW, Claim, Claims, Role, by_role
+from groundling.probe.features.group import Group
+from groundling.text.words import Sources, Word, is_function_word, is_number, split_words
+
+_MOST = 5.0  # nats
+
+
+class _Doubt(NamedTuple):
+    """In nats, but for the two shares."""
+
+    surprisal: float
+    entropy: float  # with all but the likeliest taken as one token
+    contested: float  # the surprisal among the tokens that claim something
+    unseen: float  # the probability outside the likeliest
+    rivals: float  # that of those which would claim something else
+
+    def scaled(self) -> list[float]:
+        return [each for value in self for each in (value, math.log1p(value / 0.05))]
+
+
+_SIZE = 2 * len(_Doubt._fields)
+SIGNALS = len(Role) + 5 + (4 + 5) * _SIZE
+NAME, GROUP = "portable@1", Group(lambda reader, _: Doubts(reader.sources), SIGNALS)
+
+
+class Doubts(Claims):
+    def __init__(self, sources: Sources) -> None:
+        super().__init__(sources)
+        self._of_words: dict[Claim, _Doubt] = {}
+        self._of_tokens: list[_Doubt] = []
+
+    def open_sentence(self) -> None:
+        super().open_sentence()
+        self._of_words, self._of_tokens = {}, []
+
+    def read(self, step: Step) -> list[float]:
+        doubt = self._doubt(step)
+        self.push(step.text, doubt.surprisal, doubt.entropy)
+        self._of_tokens.append(doubt)
+        if self.claim:
+            doubt = self._of_words[self.claim] = _highest(
+                [doubt, self._of_words.get(self.claim, doubt)]
+            )
+        new = [self._of_words[claim] for claim in self._with(NEW)]
+        details = [self._of_words[claim] for claim in self._with(DETAILS)]
+        is_word, is_detail = self.role in (Role.WORD, Role.OPENING), self.role in DETAILS
+        evades = self.role is Role.STOP and self.answers and not new
+        shape = self.is_first, self.answers, evades, bool(details), math.log1p(len(new))
+        so_far = _mean(self._of_tokens), _mean(new), _highest(details), _mean(details[:1])
+        return [
+            *(float(self.role is role) for role in Role),
+            *map(float, shape),
+            *by_role(doubt.scaled(), not self.is_claim, is_word, is_detail, self.is_first),
+            *(value * self.is_claim for each in so_far for value in each.scaled()),
+            *(value * self.is_claim * self.answers for value in _mean(new).scaled()),
+        ]
+
+    def _role(self, word: Word) -> Role:
+        """A name or number echoes only as a whole, and only a script with capitals shows names."""
+        is_opening = len(self.sentence) == 1
+        if word.is_function_word and (is_opening or word.text != "May"):
+            return Role.FILLER
+        if word.repeated or self._is_asked(word):
+            return Role.ECHO
+        if is_number(word.text):
+            return Role.NUMBER
+        if is_opening:
+            return Role.OPENING
+        return Role.WORD if word.text == word.text.lower() else Role.NAME
+
+    def _is_asked(self, word: Word) -> bool:
+        return f" {word.folded} " in self._request or word.stem in self._request
+
+    def _doubt(self, step: Step) -> _Doubt:
+        chosen, same, rivals = step.text.strip().casefold(), 0.0, 0.0
+        top = [(text, math.exp(log_p)) for text, log_p in step.top_logprobs[:TOP]]
+        for text, p in top:
+            folded = text.strip().casefold()
+            if folded == chosen or _is_variant(folded, chosen):
+                same += p
+            elif any(self._claims(word) for word in split_words(text)):
+                rivals += p
+        unseen = max(1 - sum(p for _, p in top), 0.0)
+        same = max(same, math.exp(-step.surprisal), 1e-9)
+        entropy = -sum(p * math.log(p) for p in [*(p for _, p in top), unseen] if p > 0)
+        contested = math.log1p((rivals + unseen) / same)
+        return _Doubt(min(step.surprisal, _MOST), entropy, min(contested, _MOST), unseen, rivals)
+
+    def _claims(self, word: str) -> bool:
+        return not (is_function_word(word) or self._is_asked(Word(word)))
+
+
+def _is_variant(one: str, other: str) -> bool:
+    """The same word, cut elsewhere."""
+    shorter, longer = sorted((one, other), key=len)
+    return len(shorter) > 1 and shorter.isalpha() and longer.startswith(shorter)
+
+
+def _mean(doubts: list[_Doubt]) -> _Doubt:
+    return _Doubt(*map(fmean, zip(*doubts, strict=True))) if doubts else _Doubt(0, 0, 0, 0, 0)
+
+
+def _highest(doubts: list[_Doubt]) -> _Doubt:
+    return _Doubt(*map(max, zip(*doubts, strict=True))) if doubts else _Doubt(0, 0, 0, 0, 0)
