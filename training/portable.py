@@ -32,7 +32,7 @@ from groundling.text.words import Sources
 MODELS = [
     "distilbert/distilgpt2",
     "openai-community/gpt2",
-    *(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")),
+    *(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")),
 ]
 PENALTY = 0.01
 _SHARES = {"everyday": 1.5, "sampled": 0.7, "smalltalk": 0.5}  # of a model's sets; 1 unless named
