@@ -31,7 +31,7 @@ def _map_columns(context: typer.Context, pairs: list[str] | None) -> list[str] |
 Model = Annotated[str, typer.Option(help="A hub name, a folder, or a GGUF file.")]
 ProbeName = Annotated[
     str | None,
-    typer.Option(help="A probe file or hub name. Without it, the model's shipped probe."),
+    typer.Option(help="A probe file or hub name. Without it, the model's own, or `portable`."),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Dtype = Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")]

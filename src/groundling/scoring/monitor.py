@@ -106,7 +106,7 @@ class Monitor:
     """Scores what a model writes, from the model's own states.
 
     `probe` is a file, a hub name or the name of a shipped probe; without it, the shipped probe for
-    these weights is used. `threshold` replaces the probe's own levels for `flagged`.
+    these weights is used, or else `portable`. `threshold` replaces its levels for `flagged`.
     `grounding` is `head`, which is free, `contrast`, which runs a second row without the context,
     or `auto` for the probe's choice. `verifier` is the entailment model that judges each sentence
     against a context, by hub name or folder, or `none`.

@@ -12,7 +12,7 @@ from groundling.probe.features.group import FeatureReader
 from groundling.probe.heads import softplus
 from groundling.probe.pool import Pool
 from groundling.probe.table import AS_OBSERVER, SMALLTALK, SUPPORT, Probe
-from groundling.text.words import Sources
+from groundling.text.words import Sources, Word
 
 _QUESTION = 4.0  # off the log-odds of a sentence that only asks, and so claims nothing
 
@@ -40,7 +40,9 @@ class RiskScorer:
     def open_sentence(self) -> None:
         self._reader.open_sentence()
         self._pool = Pool(self._features.per_token)
-        self._cut_short: float | None = None  # the last token's log-odds, if its number ends there
+        self._word: Word | None = None
+        self._before_word = copy(self._pool)
+        self._cut_short: Pool | None = None  # what the pool is, if the last number ends there
 
     def unsupported(self) -> float | None:
         """The support head's log-odds for the sentence so far, if there is a context."""
@@ -48,9 +50,9 @@ class RiskScorer:
 
     def push(self, step: Step) -> tuple[float, float]:
         """The token's risk, and its sentence's."""
-        if self._cut_short is not None and not step.text[:1].isdigit():
-            self._pool.push(self._cut_short, 1.0)
         self._reader.push(step)
+        if self._overlap:
+            self._follow_word()
         logit, weight = self._logit(), float(self._cues.is_claim)
         if not math.isfinite(logit + step.entropy):
             raise overflow()
@@ -59,9 +61,19 @@ class RiskScorer:
             discount = softplus(self._smalltalk())
             logit, weight = logit - discount, weight * math.exp(-discount)
         sentence = self._pool.push(logit, weight) - _QUESTION * self._cues.is_question
-        self._cut_short = None
         if self._overlap and (signals := self._overlap.if_cut_short()):
-            vector = np.array([*self._reader.latest(claims.NAME), *signals], np.float32)
-            self._cut_short = self._head.of_one(vector)
-            sentence = copy(self._pool).push(self._cut_short, 1.0)
+            # The model, which was copying the longer one, is surprised only at the next token.
+            vector = np.array([*self._cues.if_unexpected(), *signals], np.float32)
+            self._cut_short = copy(self._before_word)
+            for _ in self._cues.claim.word.tokens:
+                sentence = self._cut_short.push(self._head.of_one(vector), 1.0)
         return self.calibration.risk(logit), self.calibration.risk(sentence)
+
+    def _follow_word(self) -> None:
+        """A number that has ended as the mere start of the context's is one that it lacks."""
+        word = self._cues.claim and self._cues.claim.word
+        if word is not self._word:
+            if self._cut_short and self._word and not self._word.numbering:
+                self._pool = self._cut_short
+            self._before_word, self._word = copy(self._pool), word
+        self._cut_short = None

@@ -88,6 +88,14 @@ class Claims:
         claim.entropy = max(claim.entropy, entropy)
         return self._signals(_doubt(claim.surprisal, claim.entropy))
 
+    def if_unexpected(self) -> list[float]:
+        """The last signals, had the word been as surprising as any."""
+        assert self.claim
+        surprisal, self.claim.surprisal = self.claim.surprisal, _MOST_SURPRISAL
+        signals = self._signals(_doubt(_MOST_SURPRISAL, self.claim.entropy))
+        self.claim.surprisal = surprisal
+        return signals
+
     @property
     def is_claim(self) -> bool:
         return self.role >= Role.WORD

@@ -70,10 +70,6 @@ class FeatureReader:
         values = self._values
         return lambda: head.of_one(np.concatenate([values[key] for key in keys], dtype=np.float32))
 
-    def latest(self, name: str) -> Values:
-        """What a group that reads no states gave at the last token."""
-        return self._values[name, 0]
-
     def open_sentence(self) -> None:
         for follower in self._followers.values():
             follower.open_sentence()
