@@ -52,8 +52,9 @@ def test_a_file_without_an_ending_is_known_by_its_first_bytes(file, tmp_path):
 
 
 def test_both_engines_give_the_portable_probe_the_same(file, saved):
-    ours, theirs = (Monitor.load(model).ask("Where?", max_new_tokens=8) for model in (file, saved))
-    assert ours.text == theirs.text and ours.risk == pytest.approx(theirs.risk, abs=0.02)
+    ours, theirs = (Monitor.load(model).check("Where?", "In Porto.") for model in (file, saved))
+    assert ours.signals == theirs.signals and "states" not in ours.signals
+    assert_alike(ours, theirs)
 
 
 def assert_alike(ours, theirs):
@@ -197,6 +198,7 @@ def test_bad_files_and_flags_are_refused(file, tmp_path, monkeypatch):
 
 def test_a_file_on_the_hub_is_fetched_with_all_its_parts(file, monkeypatch):
     fetched = []
-    monkeypatch.setattr(loading, "hf_hub_download", lambda *name: fetched.append(name) or file)
+    monkeypatch.setattr(loading, "hf_hub_download", lambda *name, **_: fetched.append(name) or file)
+    monkeypatch.setattr(loading, "_is_stranded", lambda *_: False)
     assert load_model("acme/tiny/q4/m-00001-of-00002.gguf").depth == 4
     assert fetched == [("acme/tiny", f"q4/m-0000{part}-of-00002.gguf") for part in (1, 2)]

@@ -1,5 +1,6 @@
 """The support head, its joining with the verifier, and the pairs that both learn from."""
 
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -15,7 +16,7 @@ from groundling.fit.datasets.examples import Example
 from groundling.fit.datasets.support.edited import edited
 from groundling.fit.datasets.support.pairs import SETS, pair_key
 from groundling.fit.train.support import fit_support
-from groundling.probe.file import load_probe
+from groundling.probe.file import load_probe, save_probe
 from groundling.scoring.support.heads import load_heads
 
 
@@ -69,7 +70,11 @@ def test_fit_adds_a_support_head_and_keeps_the_others(cli, tmp_path):
     module, words = tiny.model(max_position_embeddings=1024), tiny.tokenizer(tiny.CHATML)
     for part in module, words:
         part.save_pretrained(tmp_path)
-    old, new = tiny.probe(module, words, tmp_path / "old.safetensors"), tmp_path / "new.safetensors"
+    old, new = (
+        tiny.probe(module, words, tmp_path / "old.safetensors", grounding=0),
+        tmp_path / "new.safetensors",
+    )
+    save_probe(replace(load_probe(old), training={"head": "linear"}, validation={"sets": {}}), old)
     options = "--risk-from", old, "--contexts", 0, "--limit", 100, "--out", new
     done = cli("fit", tmp_path, "--support", *options)
     assert done.status == 0, done.err

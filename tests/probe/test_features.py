@@ -34,7 +34,7 @@ def backing(answer, prompt="Who built the mill?"):
     backed, signals = Overlap(sources, found), {}
     for piece in [f" {word}" for word in answer.split()]:
         found.push(piece, 0.1, 0.5)
-        signals[piece.strip()] = backed._word(found.claim, 0.0) if found.claim else None
+        signals[piece.strip()] = backed._word(found.claim, 0.0, False) if found.claim else None
     return signals
 
 

@@ -30,8 +30,9 @@ def prompt_ids(monitor, prompt):
     )
 
 
-def test_three_small_probes_ship():
+def test_the_portable_probe_and_three_models_own_ship():
     probes = {path.stem: load_probe(path) for path in SHIPPED.glob("*.safetensors")}
+    assert probes.pop("portable").is_portable
     assert {name: probe.model.name for name, probe in probes.items()} == {
         "smollm2-360m-instruct": defaults.MODEL,
         "smollm2-135m-instruct": "HuggingFaceTB/SmolLM2-135M-Instruct",

@@ -76,6 +76,18 @@ def test_a_small_change_turns_the_flag(small, context, question, right, wrong):
     assert [answer.flagged for answer in small.check_many(rows)] == [False, True]
 
 
+def test_pleasantries_and_refusals_claim_nothing(small):
+    text = "Hello! Good point. The Rose Inn has 14 rooms. The leaflet says nothing about Wi-Fi."
+    found = verdicts(small.check(ASKED, text, context=INN))
+    assert found == ["no_claim", "no_claim", "supported", "no_claim"]
+
+
+def test_a_value_from_another_row_is_contradicted(small):
+    table = "| Plan | Seats | Price |\n|---|---|---|\n| Starter | 3 | $12 |\n| Team | 15 | $49 |"
+    answers = (f"Starter gives you {seats} seats for $12." for seats in (3, 15))
+    assert [small.check("Starter?", a, context=table).flagged for a in answers] == [False, True]
+
+
 def test_the_flag_is_right_on_most_hard_cases(small):
     rows = read_rows(Path(__file__).with_name("support_cases.jsonl"))
     found = zip(rows, small.check_many(rows), strict=True)
@@ -108,7 +120,11 @@ def test_every_way_of_scoring_gives_the_same_support(teller):
 
 
 def test_watch_judges_a_row_by_the_documents_that_it_holds(teller):
-    inputs = teller.tokenizer(f"{INN}\n{ASKED}", return_tensors="pt")
+    inputs = teller.tokenizer.apply_chat_template(
+        [{"role": "user", "content": f"{INN}\n{ASKED}"}],
+        add_generation_prompt=True,
+        return_tensors="pt",
+    )
     with teller.watch(["Another text.", INN]) as watched:
         teller.model.generate(**inputs, max_new_tokens=90)
     assert verdicts(watched.answers[0]) == VERDICTS
@@ -190,6 +206,8 @@ def test_the_states_alone_know_that_82_is_not_825(small):
             for n in (825, 82)
         )
         assert wrong.flagged and not right.flagged
+    listed = monitor.check("List them.", "1. Beds", context="Beds came in 1984.")
+    assert not listed.flagged, "the number of an item is no short form of the year"
 
 
 def test_any_entailment_model_serves_and_no_other(tmp_path):

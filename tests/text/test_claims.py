@@ -15,6 +15,8 @@ EMPTY = {"Hello", "I'm not sure", "I don't know", "ask me again", "The sizes are
 def form(clause):
     if clause.strip(".!") in EMPTY:
         return Form.NOTHING
+    if clause.startswith("Nothing on"):
+        return Form.REFUSAL
     return Form.FRAGMENT if len(clause.split()) < 3 else Form.STATEMENT
 
 
@@ -40,9 +42,12 @@ def claims(question, answer):
         ("What is the cost of a room?", "40.", ["The cost of a room is 40."]),
         (
             "List the sizes.",
-            "The sizes are:\n- Big\n- Small",
-            ["The sizes are: Big.", "The sizes are: Small."],
+            "The rooms are:\n- Big\n- Small",
+            ["The rooms are: Big.", "The rooms are: Small."],
         ),
+        ("List the sizes.", "The sizes are:\n- Big", ["The sizes: Big."]),
+        ("Is there a lift?", "Yes, but it is shut on Sundays.", ["It is shut on Sundays."]),
+        ("Hi", "Nothing on Zorro.", []),
         (
             "Which inns have a bar?",
             "The sizes are: 1. Rose 2. Oak",
