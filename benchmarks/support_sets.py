@@ -14,6 +14,7 @@ import typer
 from groundling import defaults, lab
 from groundling.bench.detectors.support import VerifierAlone
 from groundling.bench.texts import Text
+from groundling.engines.helpers.verifier import has_bfloat16
 from groundling.scoring.scorer import answer_verdict
 from groundling.scoring.support.examiner import Examiner
 from groundling.scoring.support.heads import load_heads
@@ -98,9 +99,10 @@ def main(
     lab.quieten()
     folder.mkdir(parents=True, exist_ok=True)
     detectors = [OtherHeads(heads)] if heads else detector or OURS
+    dtype = "bfloat16" if has_bfloat16() else "float32"
     for name in only or SOURCES:
         out, sources = folder / f"{name}.jsonl", limit or SOURCES[name]
-        options: Row = {"split": split, "limit": sources, "out": out, "dtype": "bfloat16"}
+        options: Row = {"split": split, "limit": sources, "out": out, "dtype": dtype}
         print(*lines(name, lab.bench(name, detectors=detectors, **options)), sep="\n", flush=True)
 
 
