@@ -62,8 +62,7 @@ class RiskScorer:
             logit, weight = logit - discount, weight * math.exp(-discount)
         sentence = self._pool.push(logit, weight) - _QUESTION * self._cues.is_question
         if self._overlap and (signals := self._overlap.if_cut_short()):
-            # The model, which was copying the longer one, is surprised only at the next token.
-            vector = np.array([*self._cues.if_unexpected(), *signals], np.float32)
+            vector = np.array(signals, np.float32)
             self._cut_short = copy(self._before_word)
             for _ in self._cues.claim.word.tokens:
                 sentence = self._cut_short.push(self._head.of_one(vector), 1.0)

@@ -70,6 +70,15 @@ class FeatureReader:
         values = self._values
         return lambda: head.of_one(np.concatenate([values[key] for key in keys], dtype=np.float32))
 
+    def supposing(self, name: str, instead: Mapping[str, Values]) -> float:
+        """A head's log-odds at the last token, had some of its groups given these values."""
+        head = self._heads[name]
+        values = [
+            instead.get(each, self._values[each, head.layer * bool(group.layers)])
+            for each, group in head.groups.items()
+        ]
+        return head.of_one(np.concatenate(values, dtype=np.float32))
+
     def open_sentence(self) -> None:
         for follower in self._followers.values():
             follower.open_sentence()

@@ -43,10 +43,9 @@ SIGNALS = len(_NOTHING) + 1
 
 class _OverlapFollower:
     def __init__(self, reader: FeatureReader, _: int) -> None:
-        self._memory = reader.head("risk")
-        self._overlap = Overlap(
-            reader.sources, reader.follower(closed_book.NAME, closed_book.GROUP)
-        )
+        self._reader, self._memory = reader, reader.head("risk")
+        self._claims = reader.follower(closed_book.NAME, closed_book.GROUP)
+        self._overlap = Overlap(reader.sources, self._claims)
 
     def open_sentence(self) -> None:
         pass
@@ -55,10 +54,15 @@ class _OverlapFollower:
         return self._overlap.signals(self._memory())
 
     def if_cut_short(self) -> list[float] | None:
-        """The signals if the number ends here, where the context has only longer ones: 82, 825."""
-        return (
-            self._overlap.signals(self._memory(), whole=True) if self._overlap.is_prefix else None
-        )
+        """Both groups' signals if the number ends here, where the context has only longer ones.
+
+        The model, which was copying 825, is surprised by 82 only at the next token.
+        """
+        if not self._overlap.is_prefix:
+            return None
+        doubts = self._claims.if_unexpected()
+        memory = self._reader.supposing("risk", {closed_book.NAME: doubts})
+        return [*doubts, *self._overlap.signals(memory, whole=True)]
 
 
 NAME, GROUP = "overlap@1", Group(_OverlapFollower, SIGNALS)
