@@ -117,6 +117,16 @@ def test_retrieve_searches_on_an_alarm_and_writes_again(tmp_path):
     assert answer.sentences[1].evidence is not None
 
 
+@pytest.mark.parametrize("refusal", ["I don't know.", "That is not mentioned here."])
+def test_retrieve_searches_on_a_refusal_for_the_question_alone(tmp_path, refusal):
+    queries = []
+    monitor = storyteller(tmp_path, lambda p: ["It began in 1902." if NOTE in p else refusal])
+    assert not monitor.ask(ASKED).flagged
+    guard = Guard("retrieve", search=lambda query: queries.append(query) or [NOTE])
+    assert (monitor.ask(ASKED, guard=guard).text, queries) == ("It began in 1902.", [ASKED])
+    assert monitor.ask(ASKED, guard="best-of,abstain").text == refusal
+
+
 def test_searches_are_bounded_and_guards_combine(tmp_path):
     monitor, queries = storyteller(tmp_path, "In 1984. In 1985. In 1986."), []
     guard = Guard("abstain,retrieve", search=lambda query: queries.append(query) or [], searches=2)

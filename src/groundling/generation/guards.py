@@ -14,7 +14,7 @@ from groundling.generation.transcript import Transcript
 from groundling.guard import ABSTAIN, BEST_OF, GROUND, RETRIEVE, STOP, Guard
 from groundling.text.conversation import as_documents
 from groundling.text.novelty import new_words, says_as_much, without_details
-from groundling.text.words import content_words
+from groundling.text.words import DECLINES, content_words
 
 Writing = Iterator[list[Read] | Emitted]
 
@@ -61,7 +61,8 @@ class Generation:
         while self.candidate.events or not self.candidate.finished:
             yield from self._next_segment()
             for kind, repair in repairs.items():
-                if kind in guard.kinds and self._is_doubtful and self._segment.tokens:
+                is_due = self._is_doubtful or (kind == RETRIEVE and self._declines)
+                if kind in guard.kinds and is_due and self._segment.tokens:
                     yield from repair(guard)
             if guard.kinds & {ABSTAIN, STOP} and (self._is_doubtful or self._repeats_withheld):
                 yield from self._withhold(guard)
@@ -90,8 +91,8 @@ class Generation:
         assert callable(guard.search)
         conversation = self.candidate.request.conversation
         # The sentence tells what is wanted, but its own names and numbers would mislead.
-        topic = without_details(self._segment.text, self._known)
-        found = as_documents(guard.search(f"{conversation.question[-_QUERY:]} {topic}"))
+        topic = "" if self._declines else without_details(self._segment.text, self._known)
+        found = as_documents(guard.search(f"{conversation.question[-_QUERY:]} {topic}".rstrip()))
         request, found = self._adding([text for text in found if not conversation.holds(text)])
         if found:
             candidate = self.candidate.rewound(self._start, request)
@@ -166,6 +167,11 @@ class Generation:
     @property
     def _is_doubtful(self) -> bool:
         return bool(self._segment.sentence and self._segment.sentence.flagged)
+
+    @property
+    def _declines(self) -> bool:
+        sentence = self._segment.sentence
+        return bool(sentence and DECLINES.search(sentence.text.replace("\u2019", "'")))
 
     @property
     def _repeats_withheld(self) -> bool:
