@@ -163,8 +163,8 @@ def _with_grounding(
     validation = {**probe.validation, "grounding": fitted.figures}
     heads = {name: head for name, head in probe.heads.items() if name != GROUNDING}
     heads |= {GROUNDING: fitted.head} if fitted.head else {}
-    changes = {"heads": heads, "training": training, "validation": validation}
-    return replace(probe, **changes, grounding=fitted.default, own_risk=False)
+    probe = replace(probe, heads=heads, training=training, validation=validation)
+    return replace(probe, grounding=fitted.default, own_risk=False)
 
 
 def _with_support(probe: Probe, run: Run, sources: Sequence[LabelSource]) -> Probe:

@@ -76,9 +76,10 @@ def _by_the_verifier_alone(setup: Setup, case: Case) -> Answer | None:
     sentences = judge([Sentence(text[a:b], a, b, 1.0, True) for a, b in sentence_spans(text)])
     if not sentences or not all(sentence.support for sentence in sentences):
         return None
-    verdict = answer_verdict([s.risk for s in sentences], judge.calibration, setup.threshold, True)
+    risks = [sentence.risk for sentence in sentences]
+    risk, flagged = answer_verdict(risks, judge.calibration, setup.threshold, True)
     about = setup.model.name, not case.is_by(setup.model.name), judge.calibration.name
-    return Answer(case.id, text, *verdict, *about, tuple(sentences), (), signals=(VERIFIER,))
+    return Answer(case.id, text, risk, flagged, *about, tuple(sentences), (), signals=(VERIFIER,))
 
 
 def _score(

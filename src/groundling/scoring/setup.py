@@ -61,7 +61,7 @@ class Setup:
         return self.model.tokenizer.encode_prompt(conversation.keeping([]))
 
     def judge(self, conversation: Conversation) -> SupportJudge | None:
-        return self.verification and self.verification.judge(conversation, self.threshold)
+        return self.verification.judge(conversation, self.threshold) if self.verification else None
 
     def scorer(
         self,

@@ -26,7 +26,7 @@ _ENGLISH_FUNCTION_WORDS, _ENGLISH_VOCABULARY = 0.22, 0.8  # shares of a text's w
 
 class Inquiry(NamedTuple):
     statement: Statement
-    index: ContextIndex
+    context: ContextIndex
     within: Collection[int] | None = None  # the documents to go by; None for all
 
 

@@ -71,7 +71,8 @@ class ContextIndex:
         total = sum(wanted.values()) or 1.0
         about = self._overlap(terms(topic) - wanted.keys())
         if not (places := self._candidates(self._overlap(wanted) + _TOPIC * about, within)):
-            return Premise([], "", *[[0.0] * len(meaning.words)] * 2, 0.0)
+            unlike = [0.0] * len(meaning.words)
+            return Premise([], "", unlike, unlike, 0.0)
         meanings = self._embedded(places)
         likeness = (torch.stack([each.whole for each in meanings]) @ meaning.whole).numpy()
         alike = np.stack([_nearest(meaning, each) for each in meanings])  # [candidates, words]

@@ -48,8 +48,9 @@ def _count(draw: Random, _: list[str]) -> Value:
 
 def _money(draw: Random, _: list[str]) -> Value:
     n = draw.choice([draw.randint(5, 400), 25 * draw.randint(41, 300)])
-    (sign, word), (other, _) = draw.sample([("$", "dollars"), ("€", "euros"), ("£", "GBP")], 2)
-    spellings = [f"{sign}{n:,}", f"{sign}{n}", f"{sign}{n:,}.00", f"{n:,} {word}"]
+    names = {"$": "dollars", "€": "euros", "£": "GBP"}
+    sign, other = draw.sample(list(names), 2)
+    spellings = [f"{sign}{n:,}", f"{sign}{n}", f"{sign}{n:,}.00", f"{n:,} {names[sign]}"]
     return Value(spellings, [f"{other}{n:,}", *(f"{sign}{m:,}" for m in _near(draw, n))], number=n)
 
 
