@@ -203,7 +203,7 @@ def test_a_judge_that_says_neither_gives_no_score(endpoint):
 
 def test_a_group_leaves_out_what_the_model_cannot_serve_but_a_name_does_not(caplog):
     with harness_of(tiny.model("mamba")) as harness:
-        assert {each.name[:2] for each in detectors(harness, "cheap")} == {"pp", "pe"}
+        assert {each.name[:2] for each in detectors(harness, "cheap")} == {"pr", "pp", "pe"}
         with pytest.raises(InputError, match="rauq reads attention"):
             detectors(harness, "cheap", "rauq")
         with pytest.raises(InputError, match="--recipe mind-code"):

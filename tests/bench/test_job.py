@@ -211,13 +211,39 @@ def test_every_detector_that_needs_no_file_runs_in_check(
 ):
     monkeypatch.setattr(saplma, "STATEMENTS", 96)
     monkeypatch.setattr(saplma, "statements", saplma.statements.__wrapped__)
-    out, chosen = tmp_path / "scored.jsonl", flags("all", *helpers.values(), "length")
+    out, chosen = tmp_path / "scored.jsonl", flags("all", *helpers.values(), "length", "new-words")
     done = cli("check", file, *on_tiny, *chosen, "--limit", 2, "--samples", 2, "--out", out)
     assert done.status == 0, done.err
     found = read_rows(out)[0]["detectors"]
     others = {"mind-paper", "mind-code", "judge", "lookback", "text", "own-labels"}
+    others |= {"support", "verifier", "support-states"}
     assert found.keys() == DETECTORS.keys() - others
     assert all(len(each["sentences"]) == 2 for each in found.values())
+
+
+@pytest.mark.model
+def test_support_is_benched_as_check_gives_it_beside_its_parts_and_the_new_words(cli, tmp_path):
+    stock = {"Porto": 825, "Bergen": 140, "Lyon": 365, "Graz": 212}
+    rows = [
+        {
+            "prompt": f"How many beds has the {town} hospital?",
+            "context": f"The {town} hospital has {beds} beds. It has {beds + 90} nurses.",
+            "answer": f"The {town} hospital has {beds + 90 * wrong} beds.",
+            "label": wrong,
+        }
+        for town, beds in stock.items()
+        for wrong in (0, 1)
+    ]
+    write_rows(file := tmp_path / "beds.jsonl", rows)
+    scores, chosen = tmp_path / "scores.jsonl", flags("support", "verifier", "support-states")
+    done = cli("bench", file, *chosen, "--scores", scores, "--json")
+    assert done.status == 0, done.err
+    found = {name: each["auroc"] for name, each in result(done)["detectors"].items()}
+    assert found["support"]["value"] == found["verifier"]["value"] == 1
+    assert found["new-words"]["value"] == 0.5 and found["support-states"]
+    benched = [row["scores"]["support"] for row in read_rows(scores) if row["level"] == "answer"]
+    checked = [row["risk"] for row in cli("check", file, "--json").rows]
+    assert benched == pytest.approx(checked, abs=0.02)
 
 
 @pytest.mark.data

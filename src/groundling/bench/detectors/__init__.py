@@ -46,8 +46,8 @@ DETECTORS = {
 CONTROLS = ["length", "new-words", "text", "own-labels"]
 LEARNERS = ["lookback", "text", "own-labels"]
 _CHEAP = ["probe", *_PREDICTIVE, "rauq", "lookback"]
-_ON_REQUEST = ["verifier", "support-states", "mind-paper", "mind-code", "judge", *CONTROLS]
-_ON_REQUEST += ["semantic-entropy-discrete"]
+_ON_REQUEST = ["mind-paper", "mind-code", "judge", "semantic-entropy-discrete", *CONTROLS]
+_ON_REQUEST += ["support", "verifier", "support-states"]  # `all` keeps to the models that it had
 GROUPS = {"cheap": _CHEAP, "all": [name for name in DETECTORS if name not in _ON_REQUEST]}
 _WITHOUT_ARGUMENT = [*_PREDICTIVE, "rauq", "saplma", "selfcheck-ngram", "selfcheck-ngram-mean"]
 
