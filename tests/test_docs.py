@@ -50,11 +50,15 @@ def test_the_clients_example_runs(small):
 
 @pytest.mark.model
 @pytest.mark.parametrize(
-    ("script", "expected"),
-    [("gate_answers.py", "Source: Korvex is based in Porto."), ("watch_generate.py", "Paris")],
+    ("script", "model", "expected"),
+    [
+        ("gate_answers.py", [], "Source: Korvex is based in Porto."),
+        ("gate_answers.py", [SMALL], "second plant? I can't tell."),
+        ("watch_generate.py", [SMALL], "Paris"),
+    ],
 )
-def test_the_example_scripts_run(script, expected, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", [script, SMALL])
+def test_the_example_scripts_run(script, model, expected, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [script, *model])
     runpy.run_path(str(ROOT / "examples" / script))
     assert expected in capsys.readouterr().out
 
@@ -63,7 +67,10 @@ def test_the_example_scripts_run(script, expected, monkeypatch, capsys):
 @pytest.mark.data
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("fakepedia", ["your masks", "mlp-subj-last"]), ("mind", ["Swerve", "mind-paper"])],
+    [
+        ("fakepedia", ["your masks", "subj-last", "Balanced accuracy", "Share of total gain"]),
+        ("mind", ["Swerve", "mind-paper"]),
+    ],
 )
 def test_the_example_notebooks_run(name, expected, tmp_path):
     notebook = nbformat.read(ROOT / "examples" / f"{name}.ipynb", as_version=4)

@@ -6,7 +6,7 @@ shipped adapter is the mean of the two.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -50,16 +50,18 @@ SUREST = 0.9  # an answer of any length is flagged above this risk
 PASSES = {"model-written": 3} | {f"ragtruth {task}": 2 for task in ("qa", "summary", "data2txt")}
 
 
-def sampled(name: str) -> Iterator[Pair]:
+def sampled(name: str, limit: int | None) -> list[Pair]:
     draw = Random(0)
-    return (p for p in SETS[name]() if weight(p) == 1 or draw.random() < 1 / weight(p))
+    pairs = [p for p in SETS[name]() if weight(p) == 1 or draw.random() < 1 / weight(p)]
+    kept = draw.sample(range(len(pairs)), min(len(pairs), limit or len(pairs)))
+    return [pairs[n] for n in sorted(kept)]
 
 
-def train_forms(examiner: Examiner) -> dict[str, Network]:
+def train_forms(examiner: Examiner, names: Sequence[str]) -> dict[str, Network]:
     """RAGTruth's right sentences include refusals and lead-ins, so only its wrong ones serve."""
     draw, statements = Random(0), set()
-    for name, examples in SETS.items():
-        usable = (e for e in examples() if name != "ragtruth" or e.verdict != SUPPORTED)
+    for name in names:
+        usable = (e for e in SETS[name]() if name != "ragtruth" or e.verdict != SUPPORTED)
         texts = [each.case.text[slice(*each.span)].lstrip("-*•0123456789. ") for each in usable]
         texts = [text for text in texts if len(text.split()) > (4 if name == "made" else 5)]
         statements.update(islice(draw.sample(texts, len(texts)), 700 if name == "made" else 350))
@@ -83,11 +85,9 @@ def train_forms(examiner: Examiner) -> dict[str, Network]:
     return networks
 
 
-def tune_half(
-    tuner: Tuner, rows: Sequence[Row], used: list[int], half: int, folder: Path
-) -> Adapter:
-    """Tuned on those of the used rows that are outside this half."""
-    seen = [n for n in used if fold_of(rows[n].group) % 2 != half]
+def tune_half(tuner: Tuner, rows: Sequence[Row], half: int, folder: Path) -> Adapter:
+    """Tuned on the rows outside this half."""
+    seen = [n for n, row in enumerate(rows) if fold_of(row.group) % 2 != half]
     passes = [n for n in seen for _ in range(PASSES.get(rows[n].part, 1))]
     path = folder / f"adapter-{digest([rows[n].key for n in passes])[:12]}.safetensors"
     if not path.exists():
@@ -124,25 +124,26 @@ def report(
     return figures
 
 
-def main(folder: Path, out: Path = SHIPPED, without: list[str] | None = None) -> None:
+def main(
+    folder: Path, out: Path = SHIPPED, without: list[str] | None = None, limit: int | None = None
+) -> None:
+    """`without` leaves sets out, and `limit` caps each set's pairs. Give each trial its folder."""
     lab.quieten()
+    names = [name for name in SETS if name not in (without or ())]
     folder.mkdir(parents=True, exist_ok=True)
     examiner = Examiner(defaults.VERIFIER, "cpu")
     levels = [hazard(min(SUREST, 1 - (1 - THRESHOLD) * 0.95 ** (n - 1))) for n in ANSWER_LENGTHS]
     name = "RAGTruth, SummEdits, FactCG, WiCE, CAD, and pairs made for it"
     calibration = Calibration(name, 1.0, 0.0, defaults.FALSE_ALARM_RATE, THRESHOLD, levels)
     if not (kept := folder / "forms.safetensors").exists():
-        save_heads(SupportHeads(train_forms(examiner), calibration, [], {}, {}), kept)
+        save_heads(SupportHeads(train_forms(examiner, names), calibration, [], {}, {}), kept)
     forms = load_heads(kept)
-    sets = {name: stored.rows(folder / name, sampled(name), examiner, forms.form) for name in SETS}
+    sets = {n: stored.rows(folder / n, sampled(n, limit), examiner, forms.form) for n in names}
     rows = [row for found in sets.values() for row in found]
-    sets = {name: found for name, found in sets.items() if name not in (without or ())}
-    parts = {row.part for found in sets.values() for row in found}
-    used = [n for n, row in enumerate(rows) if row.part in parts]
 
     tuner = Tuner(examiner.verifier, rows, folder / "frozen")
-    adapters = [tune_half(tuner, rows, used, half, folder) for half in range(2)]
-    halves = [[n for n in used if fold_of(rows[n].group) % 2 == half] for half in range(2)]
+    adapters = [tune_half(tuner, rows, half, folder) for half in range(2)]
+    halves = [[n for n, r in enumerate(rows) if fold_of(r.group) % 2 == half] for half in range(2)]
     chosen = [rows[n] for half in halves for n in half]
     networks, training = dict(forms.networks), {name: len(found) for name, found in sets.items()}
     for variant, readers in (GENERAL, [{}, {}]), (TUNED, adapters):

@@ -238,12 +238,12 @@ def test_support_is_benched_as_check_gives_it_beside_its_parts_and_the_new_words
     scores, chosen = tmp_path / "scores.jsonl", flags("support", "verifier", "support-states")
     done = cli("bench", file, *chosen, "--scores", scores, "--json")
     assert done.status == 0, done.err
-    found = {name: each["auroc"] for name, each in result(done)["detectors"].items()}
+    found = {name: each.get("auroc") for name, each in result(done)["detectors"].items()}
     assert found["support"]["value"] == found["verifier"]["value"] == 1
     assert found["new-words"]["value"] == 0.5 and found["support-states"]
     benched = [row["scores"]["support"] for row in read_rows(scores) if row["level"] == "answer"]
     checked = [row["risk"] for row in cli("check", file, "--json").rows]
-    assert benched == pytest.approx(checked, abs=0.02)
+    assert sorted(benched) == pytest.approx(sorted(checked), abs=1e-3)
 
 
 @pytest.mark.data
