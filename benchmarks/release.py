@@ -116,7 +116,8 @@ def labelling(model: str, turn: int, folder: Path) -> tuple[float, Any]:
 
 def trace(model: str, turn: int, folder: Path) -> tuple[float, Any]:
     began, out = perf_counter(), folder / "traces.jsonl"
-    command("trace", "fakepedia-base", "--model", model, "--limit", 8, "--seed", turn, "--out", out)
+    options = ["--limit", 8, "--seed", turn, "--out", out]
+    command("trace", "fakepedia-base-subset", "--model", model, *options)
     return perf_counter() - began, [json.loads(line) for line in out.read_bytes().splitlines()]
 
 
