@@ -33,16 +33,35 @@ def own_rows() -> list[dict[str, Any]]:
     ]
 
 
+def share_of_ask(monitors: dict[str, Monitor], rows: list[dict[str, Any]]) -> None:
+    """Each monitor writes the same answers, in turns."""
+    seconds, count = dict.fromkeys(monitors, 0.0), 0
+    for turn, row in enumerate(rows):
+        for name in sorted(monitors, reverse=turn % 2 == 0):
+            began = perf_counter()
+            answer = monitors[name].ask(row["prompt"], context=row["context"], max_new_tokens=64)
+            seconds[name] += perf_counter() - began
+        count += len(answer.sentences)
+    added = seconds["verifier"] - seconds["states"]
+    print(
+        f"{len(rows)} answers: the verifier adds {1000 * added / count:.0f} ms a sentence, "
+        f"{added / seconds['verifier']:.0%} of the time"
+    )
+
+
 def main(
     file: Annotated[Path | None, typer.Argument()] = None,
     model: str = defaults.MODEL,
     mistakes: bool = False,
+    ask: Annotated[bool, typer.Option(help="Time `ask` on every fifth question instead.")] = False,
 ) -> None:
     lab.quieten()
     rows = [json.loads(line) for line in file.read_bytes().splitlines()] if file else own_rows()
     wrong, ours = np.array([bool(row["label"]) for row in rows]), Monitor.load(model)
     monitors = {"verifier": ours, "states": Monitor(ours.model, ours.tokenizer, verifier="none")}
     ours.check("Where?", "In Porto.", context="It is in Porto.")  # loads the verifier
+    if ask:
+        return share_of_ask(monitors, rows[::5])
     found, seconds = {}, {}
     for name, monitor in monitors.items():
         began, found[name] = perf_counter(), list(monitor.check_many(rows))
