@@ -61,7 +61,8 @@ def main(
     monitors = {"verifier": ours, "states": Monitor(ours.model, ours.tokenizer, verifier="none")}
     ours.check("Where?", "In Porto.", context="It is in Porto.")  # loads the verifier
     if ask:
-        return share_of_ask(monitors, rows[::5])
+        share_of_ask(monitors, rows[::5])
+        return
     found, seconds = {}, {}
     for name, monitor in monitors.items():
         began, found[name] = perf_counter(), list(monitor.check_many(rows))

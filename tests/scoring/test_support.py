@@ -189,6 +189,14 @@ def test_another_language_is_left_to_the_states(small):
     assert answer == alone and verdicts(answer) == [None]
 
 
+def test_english_data_with_rare_words_is_not_taken_for_another_language(small):
+    tags = "vegan keto paleo halal crunchy spicy sweet fresh frozen organic raw baked fried smoked"
+    keys = "sku barcode allergens upsell name size colour weight origin stock supplier"
+    record = dict.fromkeys(keys.split()) | {"price": 12, "tags": tags.split()}
+    answer = small.check("What does it cost?", "The price is 21.", context=json.dumps(record))
+    assert verdicts(answer) == ["contradicted"]
+
+
 def test_the_verifier_is_loaded_only_for_a_context_and_not_for_a_released_probe(small):
     monitor = Monitor(small.model, small.tokenizer)
     assert monitor.check("Where?", "In Oslo.").signals == ("states", "probabilities", "observer")

@@ -22,6 +22,9 @@ from groundling.text.words import is_function_word, split_words
 _REMEMBERED = 128  # pairs
 _LONGEST_CLAIM = 400  # characters; a longer one is judged in parts
 _ENGLISH_FUNCTION_WORDS, _ENGLISH_VOCABULARY = 0.22, 0.8  # shares of a text's words
+# Data has no function words and many rare ones. Of this many different words, 99 % of German
+# and Spanish texts have under 60 % in the vocabulary, and English JSON has over 70 %.
+_MANY_WORDS, _VOCABULARY_OF_MANY = 20, 0.65
 
 
 class Inquiry(NamedTuple):
@@ -75,7 +78,8 @@ class Examiner:
         rare = common - self.encoder.vocabulary
         known = 1 - sum(not (index and index.has(stem(word))) for word in rare) / len(common)
         functional = sum(map(is_function_word, words)) / len(words)
-        return functional >= _ENGLISH_FUNCTION_WORDS or known >= _ENGLISH_VOCABULARY
+        enough = _VOCABULARY_OF_MANY if len(common) >= _MANY_WORDS else _ENGLISH_VOCABULARY
+        return functional >= _ENGLISH_FUNCTION_WORDS or known >= enough
 
     def examine(self, inquiries: Sequence[Inquiry]) -> list[list[Finding]]:
         """For each, a finding for each part of its claim."""
