@@ -45,7 +45,7 @@ def told(figure: Row) -> str:
     return "{:.3f} ({:.2f} to {:.2f})".format(figure["value"], *figure["interval"])
 
 
-def f1_by_answer(rows: list[Row], name: str) -> Row:
+def flags_by_answer(rows: list[Row], name: str) -> str:
     """Of the answers that `check` would flag at its default level."""
     answers, risks = [], defaultdict(list)
     for row in rows:
@@ -59,7 +59,10 @@ def f1_by_answer(rows: list[Row], name: str) -> Row:
     )
     groups = [row["prompt"] + row["id"].rpartition("/")[0] for row in answers]
     drawn = resample(lambda w: {"f1": 2 * w @ (flagged * wrong) / (w @ (flagged + wrong))}, groups)
-    return estimate(drawn["f1"])
+    long = np.array([len(each) >= 10 for each in risks.values()])
+    kinds = {"wrong": wrong == 1, "right": wrong == 0, "right and long": (wrong == 0) & long}
+    counts = (f"{flagged[on].sum()} of {on.sum()} {kind}" for kind, on in kinds.items())
+    return f"F1 {told(estimate(drawn['f1']))}; flagged {', '.join(counts)}"
 
 
 def riskier_twins(rows: list[Row], name: str) -> Row:
@@ -85,7 +88,7 @@ def lines(name: str, report: lab.BenchReport) -> Iterator[str]:
         if name == "bump":
             yield f"{detector}: riskier twin {told(riskier_twins(report.scores, detector))}"
         if name == "ragtruth" and detector in ("support", "verifier", OtherHeads.name):
-            yield f"{detector}: F1 by answer {told(f1_by_answer(report.scores, detector))}"
+            yield f"{detector}: by answer, {flags_by_answer(report.scores, detector)}"
 
 
 def main(
