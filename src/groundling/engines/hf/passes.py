@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from groundling.engines.hf.engine import TransformersEngine
 
 # A packed token is held against every column, so rows win until they repeat or pad this much.
-_ROWS_WIN = 1.5
+# A CPU pays more for that the more tokens there are.
+_ROWS_WIN, _MANY_ROWS_WIN, _MANY_ROWS = 1.5, 3, 32
 _MOST_PADDING = 4096  # tokens in a batch; beyond that, a second pass costs less than the copying
 
 
@@ -83,7 +84,7 @@ class Passes:
             yield from (([job], self._running(job.query)) for job in jobs if job.query.last == 1)
             for batch in self._like_lengths([job for job in jobs if job.query.last > 1]):
                 yield batch, self._whole(batch)
-        elif can_pack and len(jobs) > 1 and not (decodes and _rows_win(jobs)):
+        elif can_pack and len(jobs) > 1 and not (decodes and _rows_win(jobs, self._model)):
             found = self._packed(jobs)
             if not found.logits.amax(dim=-1).isfinite().all():  # no mask holds an overflow back
                 found = joined([self._padded([_Job(0, job.query, 0)]) for job in jobs])
@@ -206,9 +207,11 @@ def additive_mask(sees: Tensor, model: "TransformersEngine") -> Tensor:
     return mask.masked_fill_(~sees, torch.finfo(dtype).min)[None, None]
 
 
-def _rows_win(jobs: list[_Job]) -> bool:
+def _rows_win(jobs: list[_Job], model: "TransformersEngine") -> bool:
+    many = len(jobs) >= _MANY_ROWS and model.device.type == "cpu"
     columns = sum(int(used.sum()) for used in in_use([job.past for job in jobs]).values())
-    return len(jobs) * max(job.known for job in jobs) <= _ROWS_WIN * columns
+    cells = len(jobs) * max(job.known for job in jobs)
+    return cells <= (_MANY_ROWS_WIN if many else _ROWS_WIN) * columns
 
 
 def _right_padded(jobs: list[_Job]) -> tuple[Tensor, Tensor]:
