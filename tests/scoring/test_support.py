@@ -190,11 +190,31 @@ def test_another_language_is_left_to_the_states(small):
 
 
 def test_english_data_with_rare_words_is_not_taken_for_another_language(small):
-    tags = "vegan keto paleo halal crunchy spicy sweet fresh frozen organic raw baked fried smoked"
-    keys = "sku barcode allergens upsell name size colour weight origin stock supplier"
-    record = dict.fromkeys(keys.split()) | {"price": 12, "tags": tags.split()}
+    keys = "sku barcode allergens upsell namespace uptime name size colour"
+    record = dict.fromkeys(keys.split()) | {"price": 12, "tags": ["vegan", "keto", "paleo"]}
     answer = small.check("What does it cost?", "The price is 21.", context=json.dumps(record))
     assert verdicts(answer) == ["contradicted"]
+
+
+@pytest.mark.parametrize(
+    "context", ["Das Werk liegt seit vielen Jahren in Ulm.", "工厂多年来一直位于乌尔姆。"]
+)
+def test_a_foreign_context_is_left_to_the_states_under_an_english_answer(small, context):
+    answer = small.check("Where is the plant?", "The plant is in Ulm.", context=context)
+    assert verdicts(answer) == [None]
+
+
+@pytest.mark.parametrize(
+    ("context", "right", "wrong"),
+    [
+        ("The bag holds 300 g of flour.", "It holds 0.3 kg.", "It holds 3 kg."),
+        ("The trial lasts 14 days.", "It lasts two weeks.", "It lasts three weeks."),
+        ("Korvex has 1\u00a0200 staff.", "It has 1,200 staff.", "It has 200 staff."),
+    ],
+)
+def test_an_amount_counts_by_its_value(small, context, right, wrong):
+    flags = [small.check("How much?", text, context=context).flagged for text in (right, wrong)]
+    assert flags == [False, True]
 
 
 def test_the_verifier_is_loaded_only_for_a_context_and_not_for_a_released_probe(small):

@@ -7,6 +7,7 @@ from enum import IntEnum
 from itertools import islice
 
 from groundling.text.citations import Marker, find_markers
+from groundling.text.quantities import single_spaced
 from groundling.text.questions import affirmed, answered, has_auxiliary, last_question
 from groundling.text.words import fold, is_function_word, split_words
 
@@ -140,7 +141,7 @@ class StatementReader:
 
     def _unmarked(self, sentence: str) -> tuple[str, bool, bool]:
         """Without Markdown; and whether it is an item of a list, and whether a heading."""
-        sentence, is_item = " ".join(sentence.split()), bool(self._count)
+        sentence, is_item = single_spaced(sentence), bool(self._count)
         if sentence.startswith("|"):
             return self._row(sentence), False, False
         self._headers = []

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from groundling.text.quantities import single_spaced
 from groundling.text.sentences import sentence_spans, trimmed
 
 LONGEST = 360  # characters
@@ -73,7 +74,7 @@ def _told(keys: Sequence[str], value: str, link: str = ": ") -> str:
 
 
 def _plain(text: str) -> str:
-    return " ".join(html.unescape(_MARKUP.sub(" ", _LABEL.sub("", text))).split())
+    return single_spaced(html.unescape(_MARKUP.sub(" ", _LABEL.sub("", text))))
 
 
 def _prose(document: int, text: str, first: int, last: int) -> Iterator[Excerpt]:
@@ -187,7 +188,7 @@ def _label(record: dict[str, Any], path: list[str]) -> str:
 def _sentences(value: str) -> Iterator[str]:
     for start, end in sentence_spans(value):
         for span in in_parts(sentence := value[start:end]):
-            part = " ".join(sentence[slice(*span)].split()).encode(errors="replace").decode()
+            part = single_spaced(sentence[slice(*span)]).encode(errors="replace").decode()
             yield part if part[-1:] in ".!?" else f"{part}."
 
 

@@ -36,6 +36,7 @@ _QUANTITY = re.compile(
     rf"|\b(?P<words>(?i:{_COUNT}(?:[ -]{_COUNT}){{0,5}})))"
     r"(?P<scale> ?(?:thousand|[mb]illion|trillion|bn)\b|(?(currency)[kKmMB]|k)\b)?"
 )
+_THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(?:[\u00a0\u2009\u202f]\d{3})+(?!\d)")
 _UNIT = re.compile(r"[ -]?(%|[$€£]|° ?[CF]\b|per cent|degrees [CF]\w+|[A-Za-zµ]+(?:/[a-z]+)?\b)")
 _SCALES = {"k": 1e3, "th": 1e3, "m": 1e6, "b": 1e9, "tr": 1e12}
 _CURRENCIES = {
@@ -80,6 +81,11 @@ class Quantity:
         close = math.isclose(ours, found, rel_tol=0.015 if converted else 1e-9, abs_tol=1e-9)
         return close or low * ours <= found <= high * ours
 
+    def converts(self, stated: "Quantity") -> bool:
+        """The same amount, in another unit."""
+        units = self.unit.isalpha() and stated.unit.isalpha() and self.unit != stated.unit
+        return units and not self.roughly and self.value != stated.value and self.equals(stated)
+
     def clashes(self, stated: "Quantity") -> bool:
         """The same number, of another unit."""
         return self.value == stated.value and not self.equals(stated)
@@ -89,6 +95,11 @@ class Quantity:
         if isinstance(self.value, tuple) and isinstance(stated.value, tuple):
             return self.value[0] == stated.value[0]
         return type(self.value) is type(stated.value) and self.unit == stated.unit
+
+
+def single_spaced(text: str) -> str:
+    """A fixed space between thousands becomes a comma, since a plain one may part two numbers."""
+    return " ".join(_THOUSANDS.sub(lambda number: ",".join(number[0].split()), text).split())
 
 
 def find_quantities(text: str) -> list[Quantity]:

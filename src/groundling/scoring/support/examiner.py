@@ -1,5 +1,6 @@
 """The two models behind support, and what they find for a claim: its premise, and their reading."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -22,9 +23,7 @@ from groundling.text.words import is_function_word, split_words
 _REMEMBERED = 128  # pairs
 _LONGEST_CLAIM = 400  # characters; a longer one is judged in parts
 _ENGLISH_FUNCTION_WORDS, _ENGLISH_VOCABULARY = 0.22, 0.8  # shares of a text's words
-# Data has no function words and many rare ones. Of this many different words, 99 % of German
-# and Spanish texts have under 60 % in the vocabulary, and English JSON has over 70 %.
-_MANY_WORDS, _VOCABULARY_OF_MANY = 20, 0.65
+_PROSE = re.compile(r"\b(?:[^\W\d_]+(?:,? |['’])){4,}[^\W\d_]+|[^\W\0-\u024f]+")  # or not Latin
 
 
 class Inquiry(NamedTuple):
@@ -78,8 +77,13 @@ class Examiner:
         rare = common - self.encoder.vocabulary
         known = 1 - sum(not (index and index.has(stem(word))) for word in rare) / len(common)
         functional = sum(map(is_function_word, words)) / len(words)
-        enough = _VOCABULARY_OF_MANY if len(common) >= _MANY_WORDS else _ENGLISH_VOCABULARY
-        return functional >= _ENGLISH_FUNCTION_WORDS or known >= enough
+        return functional >= _ENGLISH_FUNCTION_WORDS or known >= _ENGLISH_VOCABULARY
+
+    def is_foreign(self, documents: Sequence[str]) -> bool:
+        """Keys and cells have no function words and many rare ones, so the prose must agree."""
+        text = " ".join(document[:1000] for document in documents)[:4000]
+        prose = " ".join(_PROSE.findall(text))
+        return self.understands(text) is False and self.understands(prose) is False
 
     def examine(self, inquiries: Sequence[Inquiry]) -> list[list[Finding]]:
         """For each, a finding for each part of its claim."""

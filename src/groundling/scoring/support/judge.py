@@ -73,7 +73,7 @@ class Verification:
         """None where there is no context, no verifier, or a language that it doesn't know."""
         if not conversation.documents or not (examiner := self._load()):
             return None
-        if examiner.understands(" ".join(text[:1000] for text in conversation.documents)) is False:
+        if examiner.is_foreign(conversation.documents):
             return None
         return SupportJudge(examiner, conversation, self.calibration, threshold, self._joint)
 

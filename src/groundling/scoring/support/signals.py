@@ -94,6 +94,9 @@ def _respelled(premise: str, stated: list[Quantity], claim: str, claimed: list[Q
         )
         if other and _is_plain(own) == _is_plain(other):
             premise = premise[: quantity.start] + other + premise[quantity.end :]
+        elif same := next((each for each in claimed if each.converts(quantity)), None):
+            rest = premise[quantity.end :].replace(quantity.unit, same.unit, 1)
+            premise = premise[: quantity.start] + claim[same.start : same.end] + rest
     return premise
 
 
