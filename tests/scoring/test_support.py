@@ -3,6 +3,7 @@
 import json
 import pickle
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx2
 import pytest
@@ -13,6 +14,7 @@ from serving import serving
 from storyteller import storyteller
 
 from groundling import Answer, Citation, InputError, ModelError, Monitor, Sentence, defaults, lab
+from groundling.probe.features.overlap import Overlap
 from groundling.scoring.support.judge import Verification
 
 pytestmark = pytest.mark.model
@@ -236,6 +238,15 @@ def test_the_states_alone_know_that_82_is_not_825(small):
         assert wrong.flagged and not right.flagged
     listed = monitor.check("List them.", "1. Beds", context="Beds came in 1984.")
     assert not listed.flagged, "the number of an item is no short form of the year"
+
+
+@pytest.mark.parametrize("text", ["In 1984 [1].", "It cost $9,000 then.", "It was 2.9 m long."])
+def test_a_citation_or_a_numbers_part_is_no_short_form_of_another_number(small, text):
+    monitor = Monitor(small.model, small.tokenizer, verifier="none")
+    context = "The bed came in 1984, for $9000."
+    with patch.object(Overlap, "is_prefix", False):
+        plain = monitor.check("And the bed?", text, context=context)
+    assert monitor.check("And the bed?", text, context=context) == plain
 
 
 def test_any_entailment_model_serves_and_no_other(tmp_path):

@@ -1,6 +1,7 @@
 """Risk as an answer is written: of each token, and of the sentence so far."""
 
 import math
+import re
 from copy import copy
 
 import numpy as np
@@ -15,6 +16,8 @@ from groundling.probe.table import AS_OBSERVER, SMALLTALK, SUPPORT, Probe
 from groundling.text.words import Sources, Word
 
 _QUESTION = 4.0  # off the log-odds of a sentence that only asks, and so claims nothing
+_GROUP = re.compile(r"\d[.,:]\d+$")  # of a longer number
+_GROUP_OR_CITATION = re.compile(rf"{_GROUP.pattern}|\[[^\]]*$")
 
 
 class RiskScorer:
@@ -43,6 +46,8 @@ class RiskScorer:
         self._word: Word | None = None
         self._before_word = copy(self._pool)
         self._cut_short: Pool | None = None  # what the pool is, if the last number ends there
+        self._uncut: Pool | None = None  # what it was, should that number go on after a comma
+        self._tail = ""
 
     def unsupported(self) -> float | None:
         """The support head's log-odds for the sentence so far, if there is a context."""
@@ -52,6 +57,7 @@ class RiskScorer:
         """The token's risk, and its sentence's."""
         self._reader.push(step)
         if self._overlap:
+            self._tail = self._tail[-32:] + step.text
             self._follow_word()
         logit, weight = self._logit(), float(self._cues.is_claim)
         if not math.isfinite(logit + step.entropy):
@@ -61,18 +67,25 @@ class RiskScorer:
             discount = softplus(self._smalltalk())
             logit, weight = logit - discount, weight * math.exp(-discount)
         sentence = self._pool.push(logit, weight) - _QUESTION * self._cues.is_question
-        if self._overlap and (signals := self._overlap.if_cut_short()):
+        if self._overlap and (signals := self._overlap.if_cut_short()) and self._stands_alone:
             vector = np.array(signals, np.float32)
             self._cut_short = copy(self._before_word)
             for _ in self._cues.claim.word.tokens:
                 sentence = self._cut_short.push(self._head.of_one(vector), 1.0)
         return self.calibration.risk(logit), self.calibration.risk(sentence)
 
+    @property
+    def _stands_alone(self) -> bool:
+        return not _GROUP_OR_CITATION.search(self._tail)
+
     def _follow_word(self) -> None:
         """A number that has ended as the mere start of the context's is one that it lacks."""
         word = self._cues.claim and self._cues.claim.word
         if word is not self._word:
+            if self._uncut and _GROUP.search(self._tail):
+                self._pool = self._uncut
+            self._uncut = None
             if self._cut_short and self._word and not self._word.numbering:
-                self._pool = self._cut_short
+                self._uncut, self._pool = self._pool, self._cut_short
             self._before_word, self._word = copy(self._pool), word
         self._cut_short = None
