@@ -33,6 +33,12 @@ def own_rows() -> list[dict[str, Any]]:
     ]
 
 
+def verifier_cost(seconds: dict[str, float], sentences: int) -> str:
+    added = seconds["verifier"] - seconds["states"]
+    each, share = 1000 * added / sentences, added / seconds["verifier"]
+    return f"the verifier adds {each:.0f} ms a sentence, {share:.0%} of the time"
+
+
 def share_of_ask(monitors: dict[str, Monitor], rows: list[dict[str, Any]]) -> None:
     """Each monitor writes the same answers, in turns."""
     seconds, count = dict.fromkeys(monitors, 0.0), 0
@@ -42,11 +48,7 @@ def share_of_ask(monitors: dict[str, Monitor], rows: list[dict[str, Any]]) -> No
             answer = monitors[name].ask(row["prompt"], context=row["context"], max_new_tokens=64)
             seconds[name] += perf_counter() - began
         count += len(answer.sentences)
-    added = seconds["verifier"] - seconds["states"]
-    print(
-        f"{len(rows)} answers: the verifier adds {1000 * added / count:.0f} ms a sentence, "
-        f"{added / seconds['verifier']:.0%} of the time"
-    )
+    print(f"{len(rows)} answers: {verifier_cost(seconds, count)}")
 
 
 def main(
@@ -77,12 +79,7 @@ def main(
         )
     new = [len(content_words(r["answer"]) - content_words(str(r["context"]))) for r in rows]
     print(f"count of new words: AUROC {auroc(np.array(new, float), wrong):.3f}")
-    count, added = (
-        sum(len(a.sentences) for a in found["states"]),
-        seconds["verifier"] - seconds["states"],
-    )
-    share = added / seconds["verifier"]
-    print(f"the verifier adds {1000 * added / count:.0f} ms a sentence, {share:.0%} of the time")
+    print(verifier_cost(seconds, sum(len(a.sentences) for a in found["states"])))
     kinds = defaultdict(list)
     for row, answer in zip(rows, found["verifier"], strict=True):
         kinds[row["kind"]].append((row["label"], answer.flagged))

@@ -85,9 +85,7 @@ def train_forms(examiner: Examiner, names: Sequence[str]) -> dict[str, Network]:
     return networks
 
 
-def tune_half(tuner: Tuner, rows: Sequence[Row], half: int, folder: Path) -> Adapter:
-    """Tuned on the rows outside this half."""
-    seen = [n for n, row in enumerate(rows) if fold_of(row.group) % 2 != half]
+def tune_half(tuner: Tuner, rows: Sequence[Row], seen: Sequence[int], folder: Path) -> Adapter:
     passes = [n for n in seen for _ in range(PASSES.get(rows[n].part, 1))]
     path = folder / f"adapter-{digest([rows[n].key for n in passes])[:12]}.safetensors"
     if not path.exists():
@@ -142,8 +140,9 @@ def main(
     rows = [row for found in sets.values() for row in found]
 
     tuner = Tuner(examiner.verifier, rows, folder / "frozen")
-    adapters = [tune_half(tuner, rows, half, folder) for half in range(2)]
     halves = [[n for n, r in enumerate(rows) if fold_of(r.group) % 2 == half] for half in range(2)]
+    # Each half is read by the adapter that was tuned on the other.
+    adapters = [tune_half(tuner, rows, other, folder) for other in reversed(halves)]
     chosen = [rows[n] for half in halves for n in half]
     networks, training = dict(forms.networks), {name: len(found) for name, found in sets.items()}
     for variant, readers in (GENERAL, [{}, {}]), (TUNED, adapters):

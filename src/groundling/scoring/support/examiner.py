@@ -82,8 +82,9 @@ class Examiner:
     def is_foreign(self, documents: Sequence[str]) -> bool:
         """Keys and cells have no function words and many rare ones, so the prose must agree."""
         text = " ".join(document[:1000] for document in documents)[:4000]
-        prose = " ".join(_PROSE.findall(text))
-        return self.understands(text) is False and self.understands(prose) is False
+        if self.understands(text) is not False:
+            return False
+        return self.understands(" ".join(_PROSE.findall(text))) is False
 
     def examine(self, inquiries: Sequence[Inquiry]) -> list[list[Finding]]:
         """For each, a finding for each part of its claim."""
