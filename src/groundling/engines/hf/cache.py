@@ -6,18 +6,46 @@ if that suits it, and else copies what it needs into a new one.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from transformers import DynamicCache, DynamicLayer
 
 from groundling.engines.base import KVCache
 
 _IN_USE = 0.7  # below this share of a store, copying costs less than attending to the rest
+_HALVES = "keys", "values"
+_SPARE = 0.25  # of a block's columns, kept free for the next passes
+
+
+class _GrowingLayer(DynamicLayer):
+    """Appends in place. Copying all keys and values at each step would cost as much as the step."""
+
+    _room: Sequence[Tensor] = ()
+
+    def reserve(self, like: Sequence[Tensor], rows: int, columns: int) -> None:
+        """Make room for so many columns, and more. `like` gives the keys' and values' shapes."""
+        size = columns + int(_SPARE * columns) + 4
+        self._room = [each.new_empty(rows, each.shape[1], size, each.shape[3]) for each in like]
+        self.lazy_initialization(*like)
+        self.keys, self.values = (each[:, :, :columns] for each in self._room)
+
+    def update(
+        self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
+    ) -> tuple[Tensor, Tensor]:
+        start, keys, values = self.get_seq_length(), key_states, value_states
+        end, earlier = start + keys.shape[2], self._room
+        if not earlier or end > earlier[0].shape[2]:
+            self.reserve((keys, values), len(keys), end)
+            for room, old in zip(self._room, earlier, strict=False):
+                room[:, :, :start] = old[:, :, :start]
+        for room, new in zip(self._room, (keys, values), strict=True):
+            room[:, :, start:end] = new
+        self.keys, self.values = (each[:, :, :end] for each in self._room)
+        return self.keys, self.values
 
 
 class Store:
@@ -25,6 +53,7 @@ class Store:
 
     def __init__(self, rows: int = 1, columns: int = 0) -> None:
         self.cache, self.rows, self.columns = DynamicCache(), rows, columns
+        self.cache.layer_class_to_replicate = _GrowingLayer
 
     @property
     def can_grow(self) -> bool:
@@ -67,11 +96,11 @@ def packed(caches: Sequence[StoredTokens]) -> tuple[Store, list[Tensor]]:
     (store, _), wanted = next(iter(used.items()))
     if len(used) == store.rows == 1 and store.can_grow and wanted.float().mean() >= _IN_USE:
         return store, [cache.places for cache in caches]
-    moved, total = {}, 0
+    moved, parts, total = {}, [], 0
     for key, wanted in used.items():
+        parts.append(_Part(*key, wanted.nonzero()[:, 0], 0, total))
         moved[key], total = total + wanted.cumsum(dim=0) - 1, total + int(wanted.sum())
-    parts = [(*key, wanted.nonzero()[:, 0]) for key, wanted in used.items()]
-    store = _copied(Store(1, total), parts, lambda rows: torch.cat(rows, dim=2))
+    store = _copied(Store(1, total), parts)
     return store, [moved[cache.store, cache.row][cache.places] for cache in caches]
 
 
@@ -83,23 +112,35 @@ def padded(caches: Sequence[StoredTokens]) -> Store:
         for row, cache in enumerate(caches)
     ):
         return store
-
-    def stacked(rows: list[Tensor]) -> Tensor:
-        return torch.cat([pad(row, (0, 0, width - row.shape[2], 0)) for row in rows])
-
-    return _copied(Store(len(caches), width), [(c.store, c.row, c.places) for c in caches], stacked)
+    parts = [_Part(c.store, c.row, c.places, n, width - len(c.ids)) for n, c in enumerate(caches)]
+    return _copied(Store(len(caches), width), parts)
 
 
-def _copied(
-    target: Store, parts: list[tuple[Store, int, Tensor]], join: Callable[[list[Tensor]], Tensor]
-) -> Store:
-    def gathered(block: int, name: str) -> Tensor:
-        rows = [(getattr(s.cache.layers[block], name)[row, None], at) for s, row, at in parts]
-        return join([row.index_select(2, at.to(row.device)) for row, at in rows])
+class _Part(NamedTuple):
+    """Some columns of a store's row, and the row and column to which they go."""
 
-    for block in range(len(parts[0][0].cache.layers)):
-        layer, keys, values = DynamicLayer(), gathered(block, "keys"), gathered(block, "values")
-        layer.lazy_initialization(keys, values)
-        layer.keys, layer.values = keys, values
-        target.cache.layers.append(layer)
+    store: Store
+    row: int
+    places: Tensor
+    to_row: int
+    to_column: int
+
+
+def _copied(target: Store, parts: list[_Part]) -> Store:
+    runs = [_as_slice(part.places) for part in parts]
+    for block, first in enumerate(parts[0].store.cache.layers):
+        target.cache.layers.append(layer := _GrowingLayer())
+        layer.reserve([getattr(first, name) for name in _HALVES], target.rows, target.columns)
+        for name in _HALVES:
+            into = getattr(layer, name)
+            for (store, row, places, to_row, start), run in zip(parts, runs, strict=True):
+                if start and target.rows > 1:
+                    into[to_row, :, :start] = 0  # a mask doesn't hide NaN
+                found = getattr(store.cache.layers[block], name)[row, :, run]
+                into[to_row, :, start : start + len(places)] = found
     return target
+
+
+def _as_slice(places: Tensor) -> slice | Tensor:
+    first, last = int(places[0]), int(places[-1])
+    return slice(first, last + 1) if last - first + 1 == len(places) else places
