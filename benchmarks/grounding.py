@@ -92,7 +92,7 @@ def xquad_answers(
     monitor: Monitor, folder: Path, test: bool, questions: int
 ) -> list[tuple[XquadQuestion, Answered]]:
     model, pairs = monitor._model, list(paired(test, questions))
-    layers = stored_layers(RECIPES["default"], model, ())[:-1]
+    layers = stored_layers(RECIPES["entities"], model, ())[:-1]
     settings = {"model": describe(model), "test": test, "questions": questions}
     source = LabelSource("answers", 0, iter(()))
     with open_run(folder, "xquad", settings) as run:

@@ -26,7 +26,7 @@ from groundling.lab import quieten
 
 
 def label_alone(model: Engine, cut: Cut) -> bool | None:
-    opening = encode_opening(model, request(cut.passage.title), cut.lead)
+    opening = encode_opening(model.tokenizer, request(cut.passage.title), cut.lead)
     draft = Draft(opening, cut.lead)
 
     pieces = model.tokenizer.detokenizer(opening)
@@ -48,7 +48,7 @@ def label_alone(model: Engine, cut: Cut) -> bool | None:
 
 def main(model: str = defaults.MODEL, seed: int = 1) -> None:
     quieten()
-    loaded, recipe = load_model(model), RECIPES["default"]
+    loaded, recipe = load_model(model), RECIPES["entities"]
     tagger = load_tagger(defaults.TAGGER, loaded.device)
     shard = random.Random(seed).sample(passages(load_wikipedia()), PASSAGES_A_SHARD)
 

@@ -107,11 +107,15 @@ def check(model: str, turn: int, folder: Path) -> tuple[float, Any]:
 
 def labelling(model: str, turn: int, folder: Path) -> tuple[float, Any]:
     """From the run folder's manifest to its last shard. Training isn't timed, and may fail."""
+    from groundling.fit.recipes import RECIPES
+
     counts = ["--limit", 40, "--questions", 40, "--open-book", 0, "--contexts", 0]
+    counts += ["--recipe", "entities"] * ("entities" in RECIPES)  # the first release's default
     command("fit", model, "--out", folder / "p", "--seed", turn, "--tagger", "rules", *counts)
     shards, manifest = sorted((folder / "p.run").glob("*.jsonl")), folder / "p.run/manifest.json"
     seconds = max(shard.stat().st_mtime for shard in shards) - manifest.stat().st_mtime
-    return seconds, [json.loads(line) for s in shards for line in s.read_bytes().splitlines()]
+    rows = (json.loads(line) for shard in shards for line in shard.read_bytes().splitlines())
+    return seconds, [{key: row[key] for key in ("prompt", "pieces", "wrong")} for row in rows]
 
 
 def trace(model: str, turn: int, folder: Path) -> tuple[float, Any]:

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import towns
-from helpers import STORED, read_rows, write_rows
+from helpers import GPT2, STORED, read_rows, write_rows
 from huggingface_hub import constants
 
 from groundling import Monitor
@@ -21,12 +21,12 @@ def revision(run):
     return json.loads((run / "manifest.json").read_bytes())["settings"]["model"]["revision"]
 
 
-def resume(cli, command, stored, out):
+def resume(cli, command, stored, out, afresh=()):
     """Run it afresh, and from the stored folder. Returns the fresh run's file."""
     run = shutil.copytree(STORED / stored, out.with_name(f"{out.name}.run"))
     shards = {path: path.stat().st_mtime_ns for path in run.glob("*.jsonl")}
-    for target in out, (fresh := out.with_stem("fresh")):
-        done = cli(*command, "--out", target)
+    for target, more in (out, ()), (fresh := out.with_stem("fresh"), afresh):
+        done = cli(*command, *more, "--out", target)
         assert done.status == 0, done.err
     assert shards == {path: path.stat().st_mtime_ns for path in shards}
     assert 0 < len(shards) < len(list(run.glob("*.jsonl")))
@@ -46,10 +46,22 @@ def test_a_killed_check_resumes(cli, model, tmp_path):
 def test_a_killed_fit_resumes(cli, model, tmp_path):
     corpus, out = write_rows(tmp_path / "towns.jsonl", towns.ARTICLES), tmp_path / "p.safetensors"
     text = ["--corpus", corpus, "--tagger", "rules", "--questions", 0, "--contexts", 0]
-    fresh = resume(cli, ["fit", model, *text], "killed-fit-1", out)
+    fresh = resume(cli, ["fit", model, *text], "killed-fit-1", out, ["--recipe", "entities"])
     ours, theirs = (Monitor.load(model, probe=probe) for probe in (out, fresh))
-    assert ours._probe.training == theirs._probe.training
+    assert ours._probe.training == theirs._probe.training | {"recipe": "default"}
     assert ours.threshold == pytest.approx(theirs.threshold, abs=0.01)
+
+
+@pytest.mark.model
+def test_a_check_that_began_with_a_released_probe_goes_on_with_it(cli, tmp_path):
+    log, out = write_rows(tmp_path / "log.jsonl", towns.LOG[:2]), tmp_path / "scored.jsonl"
+    command = "check", log, "--model", GPT2, "--out", out, "--json"
+    began, resumed = cli(*command, "--probe", "gpt2", "--limit", 1), cli(*command)
+    assert (resumed.status, resumed.rows[0]["risk"]) == (
+        0,
+        pytest.approx(began.rows[0]["risk"], abs=1e-3),
+    )
+    assert {row["calibration"] for row in resumed.rows} == {began.rows[0]["calibration"]}
 
 
 def test_another_revision_is_another_run(cli, model, tmp_path):

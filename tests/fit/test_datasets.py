@@ -11,11 +11,12 @@ from groundling.data.pararel import FactQuestion
 from groundling.fit.datasets.continuations import MAX_TOKENS, judge, label_continuations, request
 from groundling.fit.datasets.entities import find_cuts, load_tagger, passages
 from groundling.fit.datasets.examples import encode_opening, reread
-from groundling.fit.datasets.questions import holds_answer, label_questions
+from groundling.fit.datasets.questions import label_questions
 from groundling.fit.datasets.splices import is_invented
 from groundling.fit.train.tables import follow
 from groundling.probe.features import GROUPS, POOLINGS, Features
 from groundling.probe.features.group import FeatureReader
+from groundling.text.matching import holds_answer
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import Sources
 
@@ -92,7 +93,7 @@ def test_labels_equal_those_of_one_generate_call_each(name, request):
 
 
 def finish_sentence(model, cut):
-    ids = torch.tensor([encode_opening(model, request(cut.passage.title), cut.lead)])
+    ids = torch.tensor([encode_opening(model.tokenizer, request(cut.passage.title), cut.lead)])
     output = model.module.generate(ids, max_new_tokens=MAX_TOKENS, do_sample=False)
     text = cut.lead + model.tokenizer.decode(output[0, ids.shape[1] :])
     return text[len(cut.lead) : next(e for _, e in sentence_spans(text) if e > len(cut.lead))]

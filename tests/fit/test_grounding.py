@@ -77,7 +77,7 @@ def test_a_model_that_always_follows_gets_harder_conflicts_and_then_risk_only(
     monkeypatch.setattr(frames, "_patterns", lambda _: ["[Y] made [X]"])
     monkeypatch.setattr(conflicts, "_known", lambda _, batch: batch)
     monkeypatch.setattr(conflicts, "_sorted", follows)
-    done = cli(*command, "--json")
+    done = cli(*command, "--recipe", "entities", "--json")
     assert done.status == 0, done.err
     assert done.rows[0]["training"]["grounding"]["harder-conflicts"] > 0
     assert done.rows[0]["grounding"] is None

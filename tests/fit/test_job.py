@@ -100,8 +100,8 @@ def test_heads_retrain_from_the_stored_states(cli, command, monkeypatch):
     assert {name.split()[0] for name in candidates} == set(POOLINGS)
     assert candidates["{pooling} {layer}".format(**tried["features"])] == max(candidates.values())
     assert cli(*command, "--head", "mlp", "--layers", 2, "--json").status == 0
-    stricter = cli(*command, "--false-alarm-rate", 0.01, "--json").rows[0]
-    assert stricter["threshold"] > first["threshold"]
+    laxer = cli(*command, "--false-alarm-rate", 0.5, "--json").rows[0]
+    assert laxer["threshold"] < first["threshold"]
 
 
 @pytest.mark.slow
@@ -185,7 +185,7 @@ def test_a_spacy_pipeline_finds_the_entities(cli, command, out, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--recipe", "best"], "default, mind-paper, mind-code"),
+        (["--recipe", "best"], "default, entities, mind-paper, mind-code"),
         (["--pooling", "max"], "Unknown pooling"),
         (["--head", "tree"], "linear, mlp"),
         (["--layers", "9"], "from 1 to 4"),
@@ -216,11 +216,12 @@ def test_a_corpus_too_small_for_both_classes(cli, command, out, tmp_path, rows):
 @pytest.mark.data
 @pytest.mark.model
 def test_gpt2_on_wikipedia_and_pararel(cli, out):
-    """With the pooling of GPT-2's shipped probe. The default one needs more text than this."""
-    text = ["--limit", 300, "--questions", 250, "--contexts", 0]
-    done = cli("fit", GPT2, "--out", out, *text, "--pooling", "claims", "--json")
+    text = ["--limit", 300, "--questions", 100, "--contexts", 0, "--open-book", 0]
+    done = cli("fit", GPT2, "--out", out, *text, "--json")
     assert done.status == 0, done.err
-    assert {example["group"] for example in examples(out, "questions")} <= set(FIT_RELATIONS)
+    asked = examples(out, "questions")
+    assert {each["source"] for each in asked} == {"everyday", "trivia", "searches", "questions"}
+    assert {each["group"] for each in asked if each["source"] == "questions"} <= set(FIT_RELATIONS)
     found = done.rows[0]["validation"]["sets"]["validation continuations"]
     assert found["auroc"] > 0.65
     assert abs(found["length_auroc"] - 0.5) < 0.15

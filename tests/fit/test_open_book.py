@@ -15,7 +15,7 @@ from groundling.fit.datasets.entities import passages
 from groundling.fit.datasets.examples import Example, reread
 from groundling.fit.datasets.open_book import ANSWERS, COPIES, has_details, label_open_book, plan
 from groundling.fit.datasets.overlap import without_bench
-from groundling.fit.datasets.questions import holds_answer
+from groundling.text.matching import holds_answer
 
 (MILL,) = passages(
     [

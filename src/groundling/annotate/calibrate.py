@@ -16,7 +16,7 @@ from groundling.data.rows import Complain
 from groundling.errors import InputError, ProbeError
 from groundling.fit.train.recalibration import Judged, Recalibration, recalibrate
 from groundling.probe.file import load_probe, save_probe
-from groundling.probe.finding import open_probe, shipped_probes
+from groundling.probe.finding import RELEASED, open_probe, shipped_probes
 from groundling.probe.heads import Calibration, answer_risk
 from groundling.probe.table import Probe
 from groundling.runs import Row, digest
@@ -99,7 +99,8 @@ def _probe(log: dict[int, Logged], name: str | None, scored: Path) -> Probe:
     if (count := max(len(used), len(judged))) > 1:
         raise InputError(f"{scored} mixes the scores of {count} probes. Calibrate each apart.")
     models = {each.model for each in log.values()}
-    for probe in [open_probe(name)] if name else map(load_probe, shipped_probes().values()):
+    newest_first = sorted(shipped_probes().items(), key=lambda pair: pair[0] in RELEASED)
+    for probe in [open_probe(name)] if name else (load_probe(path) for _, path in newest_first):
         may_be = name or probe.model.name in models or probe.is_portable
         is_ours = used == {probe.calibration.name} if used else may_be
         if is_ours and (not judged or judged == {(probe.support or load_heads().calibration).name}):

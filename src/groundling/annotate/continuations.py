@@ -27,7 +27,7 @@ from groundling.engines.base import Engine
 from groundling.engines.identity import describe
 from groundling.engines.replay import Inspector
 from groundling.errors import InputError
-from groundling.fit.recipes import RECIPES, stored_layers
+from groundling.fit.recipes import ENTITIES, RECIPES, stored_layers
 from groundling.runs import Progress, Row, Run, open_run_for, require_disk
 from groundling.text.sentences import sentence_spans
 
@@ -73,7 +73,7 @@ def _continue(
 def _store(
     model: Engine, run: Run, texts: dict[int, Text], attentions: bool, progress: Progress
 ) -> None:
-    layers, inspector = stored_layers(RECIPES["default"], model, ()), Inspector(model)
+    layers, inspector = stored_layers(RECIPES[ENTITIES], model, ()), Inspector(model)
     heads = model.depth * model.hookable("--attentions").attention_heads if attentions else 0
     values = (
         (len(text.ids) + 1) * (len(layers) * model.width + heads * len(text.prompt + text.ids))

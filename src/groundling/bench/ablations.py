@@ -13,7 +13,7 @@ from groundling.bench import metrics
 from groundling.bench.cache import Cache, key_of
 from groundling.errors import InputError
 from groundling.fit.datasets.examples import Labelled, read_shard
-from groundling.fit.recipes import RECIPES
+from groundling.fit.recipes import ENTITIES, find_recipe, stored_recipe
 from groundling.fit.train.heads import MLP_DEPTH, penalty_for, train_linear, train_mlp
 from groundling.fit.train.splits import FOLDS, TEST, article_fold
 from groundling.fit.train.tables import tabulate
@@ -84,9 +84,12 @@ class _Study:
                 raise InputError(
                     f"{run.folder} holds another model's states, or another recipe's. Let the "
                     f"first run's model read that text: groundling fit {own['model']['name']} "
-                    f"--recipe {own['recipe']} --text-from {run.folder} --out other.safetensors"
+                    f"--recipe {stored_recipe(own['recipe'])} --text-from {run.folder} "
+                    "--out other.safetensors"
                 )
-        self._runs, self._recipe = runs, RECIPES[own["recipe"]]
+        self._runs, self._recipe = runs, find_recipe(stored_recipe(own["recipe"]))
+        if self._recipe.mixed:  # its continuations are that recipe's
+            self._recipe = find_recipe(ENTITIES)
         self._texts = list(map(self._read, runs))
         self._blocks = [layer for layer in own["layers"] if layer != "mean"]
         layer = self._blocks[-1] * median_high(self._recipe.eighths) / 8

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from groundling.bench.cache import key_of
 from groundling.bench.texts import Pass, Text
-from groundling.engines.readings import Layer, Readings
+from groundling.engines.readings import Layer, Readings, top_logprobs, top_tokens
 from groundling.engines.replay import Inspector
 from groundling.errors import GroundlingError
 from groundling.saving import atomic_write
@@ -57,12 +57,13 @@ def _read(inspector: Inspector, text: Text, layers: list[Layer], attention: bool
         blocks["lookback"].append((old / (old + new).clamp(min=1e-30)).T)
         blocks["previous"].append(on_new.diagonal(dim1=1, dim2=2).T.clone())
 
-    found, _ = inspector.read(text.prompt, text.ids, layers, attend if attention else None)
+    found, logits = inspector.read(text.prompt, text.ids, layers, attend if attention else None)
     summaries = {
         name: torch.stack(each, dim=1).half().cpu() for name, each in blocks.items() if each
     }
     # Rounded at once, so that a resumed run gives the same scores.
-    readings = Readings(found.tokens, found.states.bfloat16(), found.doubt)
+    top = top_logprobs(*top_tokens(logits), inspector.model.tokenizer.decode)
+    readings = Readings(found.tokens, found.states.bfloat16(), found.doubt, top)
     return Pass(readings, layers, summaries, perf_counter() - began)
 
 
@@ -70,7 +71,8 @@ def save_pass(path: Path, found: Pass) -> None:
     readings = found.readings
     own = torch.tensor(readings.tokens), readings.states.bfloat16(), readings.doubt
     tensors = {**dict(zip(_OWN, own, strict=True)), **found.attention}
-    about = {"groundling": json.dumps({"layers": found.layers, "seconds": found.seconds})}
+    rest = {"layers": found.layers, "seconds": found.seconds, "top": readings.top_logprobs}
+    about = {"groundling": json.dumps(rest)}
     with atomic_write(path) as file:
         file.write(safetensors.torch.save({k: v.contiguous() for k, v in tensors.items()}, about))
 
@@ -81,6 +83,6 @@ def load_pass(path: Path) -> Pass | None:
         about = json.loads(file.metadata()["groundling"])
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         tokens, states, doubt = map(tensors.pop, _OWN)
-        readings = Readings(tokens.tolist(), states, doubt)
+        readings = Readings(tokens.tolist(), states, doubt, about.get("top", ()))
         return Pass(readings, about["layers"], tensors, about["seconds"])
     return None

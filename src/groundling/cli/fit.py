@@ -28,6 +28,13 @@ def fit(
             rich_help_panel=_TEXT,
         ),
     ] = None,
+    prompts: Annotated[
+        Path | None,
+        typer.Option(
+            help="Your own questions: a table with `prompt`, and `truth` where it is known.",
+            rich_help_panel=_TEXT,
+        ),
+    ] = None,
     text_from: Annotated[
         Path | None,
         typer.Option(
@@ -35,15 +42,20 @@ def fit(
         ),
     ] = None,
     recipe: Annotated[
-        str, typer.Option(help="default, mind-paper or mind-code.", rich_help_panel=_TEXT)
+        str, typer.Option(help="default, entities, mind-paper or mind-code.", rich_help_panel=_TEXT)
     ] = "default",
     limit: Annotated[
-        int, typer.Option(min=1, help="Entities to label.", rich_help_panel=_TEXT)
-    ] = defaults.ENTITIES,
+        int | None,
+        typer.Option(
+            min=1,
+            help="Entities to label; by default, 500 of Wikipedia or 2,000 of a corpus.",
+            rich_help_panel=_TEXT,
+        ),
+    ] = None,
     questions: Annotated[
         int | None,
         typer.Option(
-            min=0, help="ParaRel questions; by default, half of --limit.", rich_help_panel=_TEXT
+            min=0, help="Public questions; by default, 4 times --limit.", rich_help_panel=_TEXT
         ),
     ] = None,
     open_book: Annotated[
@@ -67,6 +79,14 @@ def fit(
         typer.Option(
             metavar="PROBE",
             help="Keep this probe's risk heads, and fit only the others.",
+            rich_help_panel=_TEXT,
+        ),
+    ] = None,
+    renew: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PROBE",
+            help="Fit only the risk without a context, and keep this probe's other heads.",
             rich_help_panel=_TEXT,
         ),
     ] = None,
@@ -94,14 +114,14 @@ def fit(
     pooling: Annotated[
         str | None,
         typer.Option(
-            help="words, claims, mean-all, mean-ends, mean, mean-first, last, last-all, mean-last, "
-            "mind-code, or auto to pick on validation data.",
+            help="doubts, words, claims, mean-all, mean-ends, mean, mean-first, last, last-all, "
+            "mean-last, mind-code, or auto to pick on validation data.",
             rich_help_panel=_HEAD,
         ),
     ] = None,
     layers: Annotated[
         str,
-        typer.Option(help="Blocks to pick among, counted from 1: 20,24.", rich_help_panel=_HEAD),
+        typer.Option(help="Blocks to read, counted from 1: 20,24.", rich_help_panel=_HEAD),
     ] = "",
     head: Annotated[str | None, typer.Option(help="linear or mlp.", rich_help_panel=_HEAD)] = None,
     false_alarm_rate: Annotated[
@@ -134,6 +154,8 @@ def fit(
         tagger=tagger,
         seed=seed,
         support=support,
+        prompts=prompts,
+        renew=renew,
         pooling=pooling,
         layers=blocks,
         head=head,

@@ -63,6 +63,7 @@ class FactQuestion:
     opening: str
     answers: tuple[str, ...]
     subject: str = ""
+    source: str = "questions"  # which set it is from, as `fit` names it
 
 
 def rows(folder: str, relation: str) -> list[dict[str, str]]:

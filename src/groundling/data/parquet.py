@@ -19,6 +19,7 @@ except ImportError:
     raise missing_extra("pyarrow", "lab") from None
 
 _ROWS_A_BATCH = 1024
+_LATER = "support", "citations", "path"  # a sentence's fields that the schema has no place for
 _PLACE = {"start": pa.int64(), "end": pa.int64()}
 _PIECE = {"text": pa.string(), **_PLACE, "risk": pa.float64(), "grounding": pa.float64()}
 _EVIDENCE = pa.list_(pa.struct({"document": pa.int64(), **_PLACE}))
@@ -66,8 +67,8 @@ def scored_table(path: Path) -> Iterator[Callable[[Row], None]]:
 
     def add(row: Row) -> None:
         texts = {name: _cell(row.get(name)) for name in ("id", "error", "detectors", "extra")}
-        judged = [{k: s[k] for k in ("support", "citations")} for s in row.get("sentences", ())]
-        texts["support"] = _cell(judged) if any(each["support"] for each in judged) else None
+        later = [{k: each[k] for k in _LATER} for each in row.get("sentences", ())]
+        texts["support"] = _cell(later) if any(s["support"] or s["path"] for s in later) else None
         rows.append(row | texts)
         if len(rows) == _ROWS_A_BATCH:
             flush()

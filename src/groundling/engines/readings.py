@@ -57,6 +57,7 @@ class Readings:
             [step.token for step in steps],
             torch.stack([steps[0].states()[0], *(step.states()[1] for step in steps)]),
             torch.tensor([[step.surprisal, step.entropy] for step in steps]),
+            [step.top_logprobs for step in steps] if steps[0].top_logprobs else (),
         )
 
     def steps(self, pieces: Sequence[str], without: Sequence[float] = ()) -> list[Step]:
@@ -71,13 +72,17 @@ class Readings:
             return steps
         return [replace(s, top_logprobs=t) for s, t in zip(steps, self.top_logprobs, strict=True)]
 
+    def in_float32(self) -> "Readings":
+        return replace(self, states=self.states.float())
+
     def first(self, count: int | None) -> "Readings":
         """The first `count` tokens; all of them for None."""
         return self.part(slice(0, count))
 
     def part(self, chosen: slice) -> "Readings":
         tokens, start = self.tokens[chosen], chosen.start
-        return Readings(tokens, self.states[start : start + len(tokens) + 1], self.doubt[chosen])
+        states = self.states[start : start + len(tokens) + 1]
+        return Readings(tokens, states, self.doubt[chosen], self.top_logprobs[chosen])
 
 
 def doubt(logits: Tensor, tokens: Tensor) -> Tensor:

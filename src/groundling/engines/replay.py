@@ -80,14 +80,14 @@ class Inspector:
     """Reads one answer at a time, with its logits and attention, which `replay` leaves out."""
 
     def __init__(self, model: Engine) -> None:
-        self._model = model
+        self.model = model
         self._cache: KVCache | None = None
 
     def read(
         self, prompt: list[int], answer: list[int], layers: Sequence[Layer], show: Attend | None
     ) -> tuple[Readings, Tensor]:
         """The answer's readings, and the logits that predicted its tokens."""
-        model, query = self._model, Query(prompt + answer, len(answer) + 1, self._cache)
+        model, query = self.model, Query(prompt + answer, len(answer) + 1, self._cache)
         states, logits, (self._cache,) = (
             model.attend(query, layers, show) if show else model.forward([query], layers)
         )

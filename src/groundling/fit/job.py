@@ -12,24 +12,36 @@ from groundling.data.corpus import Article, load_corpus
 from groundling.data.pararel import FIT_RELATIONS, FactQuestion, load_questions
 from groundling.data.wikipedia import load_wikipedia
 from groundling.engines.base import Engine
-from groundling.engines.identity import Identity, describe
+from groundling.engines.identity import describe
 from groundling.engines.readings import Layer
 from groundling.errors import GroundlingError, InputError
+from groundling.fit import pace
 from groundling.fit.datasets import labelling
+from groundling.fit.datasets.agreement import load_prompts
 from groundling.fit.datasets.examples import Labelled, read_examples, read_shard
 from groundling.fit.datasets.grounding.sources import grounding_sources, read_replies
 from groundling.fit.datasets.labelling import LabelSource
 from groundling.fit.datasets.overlap import without_bench
 from groundling.fit.datasets.support.sources import support_sources
-from groundling.fit.recipes import Recipe, candidates, find_recipe, grounding_blocks, stored_layers
+from groundling.fit.recipes import (
+    DEFAULT,
+    Recipe,
+    candidates,
+    find_recipe,
+    grounding_blocks,
+    stored_layers,
+    stored_recipe,
+)
 from groundling.fit.settings import FitSettings, with_defaults
 from groundling.fit.train.grounding import fit_grounding, lacks_memory
 from groundling.fit.train.risk import RiskHeads
 from groundling.fit.train.support import fit_support
-from groundling.probe.features import Features
+from groundling.probe.features import DOUBTS, Features
+from groundling.probe.features.overlap import MEMORY
 from groundling.probe.file import save_probe
-from groundling.probe.finding import open_probe, probe_for
-from groundling.probe.table import GROUNDING, Probe
+from groundling.probe.finding import PORTABLE, open_probe, probe_for
+from groundling.probe.likeness import sample_states
+from groundling.probe.table import GROUNDING, RISK, WITH_CONTEXT, Probe
 from groundling.runs import (
     MANIFEST,
     Progress,
@@ -59,6 +71,7 @@ class _Text:
     articles: list[Article]
     questions: list[FactQuestion]
     borrowed: Run | None = None
+    prompts: Sequence[FactQuestion] = ()  # the user's own
 
 
 def fit_probe(
@@ -67,20 +80,20 @@ def fit_probe(
     progress: Progress,
     workers: Workers | None = None,
 ) -> Probe:
-    recipe = find_recipe(settings.recipe, settings.pooling, settings.head)
+    folder = folder_beside(settings.out)
+    stored_as = _recipe_name(settings.recipe, settings.text_from or folder)
+    recipe = find_recipe(stored_recipe(stored_as), settings.pooling, settings.head)
     settings = with_defaults(settings, recipe)
-    earlier = open_probe(settings.risk_from) if settings.risk_from else None
-    if earlier and earlier.is_portable:
-        raise InputError("--risk-from takes a probe that was fitted for this model.")
+    earlier = _earlier(settings.risk_from, "--risk-from")
+    renewed = _earlier(settings.renew, "--renew")
     text = _gather(settings, recipe)
     model = load()
-    earlier = earlier and probe_for(Identity.of(model), earlier)
+    earlier, renewed = (each and probe_for(model, each) for each in (earlier, renewed))
     choices = candidates(recipe, model, settings.layers)
-    folder = folder_beside(settings.out)
     layers = _layers(folder, stored_layers(recipe, model, settings.layers))
     manifest = {
         "model": describe(model),
-        "recipe": recipe.name,
+        "recipe": stored_as,
         "corpus": text.checksum,
         "tagger": settings.tagger,
         "seed": settings.seed,
@@ -94,20 +107,60 @@ def fit_probe(
         support = support_sources(model, layers, settings.limit * settings.support, settings.seed)
         tokens = sum(each.target for each in [*risk, *grounding, *support]) * _TOKENS_AN_EXAMPLE
         require_disk(folder, tokens * len(layers) * model.width * 2)
-        _label(run, risk, [*grounding, *support], settings, progress, workers)
+        if not workers:
+            pace.announce(model, run, [*risk, *grounding[:2], *support], settings.minutes)
+        _label(run, risk, [*grounding, *support], recipe, settings, progress, workers)
         probe = earlier or _risk_probe(model, run, risk, text, recipe, choices, settings, progress)
+        if renewed:
+            probe = _with_the_rest(probe, renewed)
         if settings.contexts:
             probe = _with_grounding(probe, run, grounding, settings.seed, progress)
         if settings.support:
             probe = _with_support(probe, run, support)
+        probe = replace(probe, sample=sample_states(model, probe.features.layer))
         save_probe(probe, settings.out)
     return probe
+
+
+def _recipe_name(asked: str, folder: Path) -> str:
+    """As a run folder has it. A run of the first release goes on under that release's default."""
+    began = any(folder.glob("*.jsonl")) and read_run(folder, "fit").settings["recipe"]
+    if began == DEFAULT and asked in (DEFAULT, stored_recipe(DEFAULT)):
+        return DEFAULT
+    return find_recipe(asked).name
+
+
+def _earlier(name: str | None, flag: str) -> Probe | None:
+    probe = open_probe(name) if name else None
+    if probe and probe.serves_any_model:
+        raise InputError(f"{flag} takes a probe that was fitted for this model, not `{PORTABLE}`.")
+    return probe
+
+
+def _with_the_rest(probe: Probe, old: Probe) -> Probe:
+    """The old context head goes on reading the risk head that it was fitted with."""
+    kept = {name: head for name, head in old.heads.items() if name not in (RISK, *old.shifts)}
+    if WITH_CONTEXT in kept:
+        kept.setdefault(MEMORY, old.head)
+    open_book = {k: v for k, v in old.validation.get("sets", {}).items() if "open-book" in k}
+    validation = old.validation | probe.validation | {"sets": probe.validation["sets"] | open_book}
+    training = old.training | probe.training
+    heads = {**probe.heads, **kept}
+    return replace(
+        old,
+        model=probe.model,
+        heads=heads,
+        training=training,
+        validation=validation,
+        own_risk=False,
+    )
 
 
 def _label(
     run: Run,
     risk: list[LabelSource],
     others: Sequence[LabelSource],
+    recipe: Recipe,
     settings: FitSettings,
     progress: Progress,
     workers: Workers | None,
@@ -116,7 +169,9 @@ def _label(
     deadline = labelling.deadline_after(settings.minutes)
     first = [*risk, contexts, conflicts, *support]
     for source in labelling.label_all(run, first, deadline, progress, workers):
-        if risk and source is risk[0]:
+        # Beside questions, the portable head needs no continuations to start from.
+        needed = recipe.pooling != DOUBTS or not (settings.questions or settings.prompts)
+        if risk and source.name == recipe.source and needed:
             _require_both_classes(run, source, settings)
     if lacks_memory([reply for reply, _ in read_replies(run, conflicts)]):
         logger.info("The model nearly always follows the context, so it gets harder conflicts.")
@@ -135,19 +190,21 @@ def _risk_probe(
 ) -> Probe:
     counts = _counts(sources)
     name = f"{model.name} on {text.name} {recipe.source}"
-    others = {"questions": "ParaRel questions", "open-book": "open-book cases"}
+    asked = "questions" if recipe.mixed else "ParaRel questions"
+    others = {"questions": asked, "prompts": "your prompts", "open-book": "open-book cases"}
     name += "".join(f" and {text}" for source, text in others.items() if source in counts)
     labelled = without_bench(_read(run, sources), text.name == _WIKIPEDIA, bool(text.questions))
-    heads = RiskHeads(
-        labelled, run.settings["layers"], recipe, settings.seed, name, settings.false_alarm_rate
-    )
+    if not labelled:
+        raise InputError("Nothing is labelled yet. Run the same command again, or raise --minutes.")
+    layers, rate = run.settings["layers"], settings.false_alarm_rate
+    heads = RiskHeads(model, labelled, layers, recipe, settings.seed, name, rate)
     training: dict[str, Any] = {
-        **{key: run.settings[key] for key in ("recipe", "tagger", "seed")},
+        **{key: getattr(settings, key) for key in ("recipe", "tagger", "seed")},
         "corpus": text.name,
         "head": recipe.head,
         "examples": counts,
     }
-    return replace(heads.fit(Identity.of(model), choices, progress), training=training)
+    return replace(heads.fit(choices, progress, bool(settings.renew)), training=training)
 
 
 def _with_grounding(
@@ -191,7 +248,7 @@ def _gather(settings: FitSettings, recipe: Recipe) -> _Text:
         if settings.corpus:
             raise InputError("Give --corpus or --text-from, not both.")
         other = read_run(settings.text_from, "fit")
-        if (theirs := other.settings["recipe"]) != recipe.name:
+        if find_recipe(theirs := stored_recipe(other.settings["recipe"])).name != recipe.name:
             raise InputError(
                 f"{other.folder} was labelled by another recipe. Add --recipe {theirs}."
             )
@@ -204,7 +261,9 @@ def _gather(settings: FitSettings, recipe: Recipe) -> _Text:
     except GroundlingError as error:
         raise GroundlingError(f"{error} Or fit on the corpus alone, with --questions 0.") from None
     name = settings.corpus.resolve().name if settings.corpus else _WIKIPEDIA
-    return _Text(name, digest((a.title, a.text) for a in articles), articles, questions)
+    prompts = load_prompts(settings.prompts) if settings.prompts else []
+    texts = [*((a.title, a.text) for a in articles), *((p.question, p.answers) for p in prompts)]
+    return _Text(name, digest(texts), articles, questions, None, prompts)
 
 
 def _layers(folder: Path, needed: list[Layer]) -> list[Layer]:
@@ -222,15 +281,18 @@ def _sources(
         targets = (
             (recipe.source, entities),
             ("questions", questions),
+            *((name, questions) for name in ("follow-ups", "descriptions")),
             ("smalltalk", int(smalltalk)),
             ("open-book", cases),
         )
         return [labelling.borrowed_source(model, text.borrowed, n, layers, t) for n, t in targets]
+    articles = labelling.article_source(
+        model, text.articles, layers, recipe, settings.tagger, entities, seed
+    )
+    asked = labelling.question_sources(model, text.questions, layers, recipe, questions, seed)
+    own = labelling.own_source(model, text.prompts, layers, seed)
     return [
-        labelling.article_source(
-            model, text.articles, layers, recipe, settings.tagger, entities, seed
-        ),
-        labelling.question_source(model, text.questions, layers, questions, seed),
+        *([own, *asked, articles] if recipe.mixed else [articles, *asked]),
         labelling.smalltalk_source(model, layers, smalltalk),
         labelling.open_book_source(model, text.articles, text.questions, layers, cases, seed),
     ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from groundling.engines.base import Engine
 from groundling.engines.readings import Layer
 from groundling.errors import InputError
-from groundling.probe.features import POOLINGS, WORDS, Features
+from groundling.probe.features import DOUBTS, POOLINGS, WORDS, Features
 
 
 @dataclass(frozen=True)
@@ -20,28 +20,41 @@ class Recipe:
     judged: int | None = (
         None  # the first of those, that the label is about, for all poolings but `words`
     )
-    questions: float = 0  # ParaRel questions for each entity
+    questions: float = 0  # questions for each entity
     smalltalk: bool = False
     open_book: float = 0  # cases for each entity, for the context head
     contexts: float = 0  # answers with a context for each entity, for the grounding head
+    mixed: bool = False  # its questions are of many sets, with later turns and long answers
+    limit: int = 2000  # entities of Wikipedia
 
 
+DEFAULT, MIXED, ENTITIES = "default", "mixed", "entities"
+_ENTITIES = Recipe(
+    ENTITIES,
+    "continuations",
+    WORDS,
+    "linear",
+    eighths=(4, 5, 6, 7),
+    window=8,
+    judged=5,  # enough for a year, where each digit is a token
+    questions=0.5,
+    open_book=0.75,
+    smalltalk=True,
+    contexts=0.5,
+)
 RECIPES = {
     recipe.name: recipe
     for recipe in (
-        Recipe(
-            "default",
-            "continuations",
-            WORDS,
-            "linear",
-            eighths=(4, 5, 6, 7),
-            window=8,
-            judged=5,  # enough for a year, where each digit is a token
-            questions=0.5,
-            open_book=0.75,
-            smalltalk=True,
-            contexts=0.5,
+        replace(
+            _ENTITIES,
+            name=MIXED,
+            pooling=DOUBTS,
+            eighths=(5, 6, 7),
+            questions=4,
+            mixed=True,
+            limit=500,
         ),
+        _ENTITIES,
         Recipe("mind-paper", "continuations", "last", "mlp"),
         Recipe("mind-code", "splices", "mind-code", "mlp"),
     )
@@ -50,17 +63,31 @@ RECIPES = {
 
 def find_recipe(name: str, pooling: str | None = None, head: str | None = None) -> Recipe:
     """A recipe by name, with another pooling or head if the user chose one."""
-    choices = {"recipe": [*RECIPES], "pooling": [*POOLINGS, "auto"], "head": ["linear", "mlp"]}
+    choices = {
+        "recipe": [DEFAULT if each == MIXED else each for each in RECIPES],
+        "pooling": [DOUBTS, *POOLINGS, "auto"],
+        "head": ["linear", "mlp"],
+    }
     for what, chosen in zip(choices, (name, pooling, head), strict=True):
         if chosen is not None and chosen not in choices[what]:
             raise InputError(f"Unknown {what} {chosen!r}. Use one of: {', '.join(choices[what])}.")
-    recipe = RECIPES[name]
+    recipe = RECIPES[MIXED if name == DEFAULT else name]
+    if (pooling, head) == (DOUBTS, "mlp") or (pooling == DOUBTS and not recipe.mixed):
+        raise InputError("The pooling `doubts` is linear, and goes with the default recipe only.")
+    if recipe.mixed and (head == "mlp" or pooling not in (None, DOUBTS)):
+        recipe = replace(recipe, pooling=WORDS, eighths=_ENTITIES.eighths)
     return replace(recipe, pooling=pooling or recipe.pooling, head=head or recipe.head)
+
+
+def stored_recipe(name: str) -> str:
+    """The recipe that a run folder names. Its `default` is the first release's."""
+    return {DEFAULT: ENTITIES, MIXED: DEFAULT}.get(name, name)
 
 
 def stored_layers(recipe: Recipe, model: Engine, chosen: Sequence[int]) -> list[Layer]:
     """What a run keeps of each token: enough for every published pooling, and the blocks to try."""
-    blocks = sorted({1, model.depth, *_blocks(recipe, model.depth), *chosen})
+    tried = _blocks(_ENTITIES if recipe.mixed else recipe, model.depth)
+    blocks = sorted({1, model.depth, *tried, *chosen})
     layers: list[Layer] = [*blocks, "mean"]
     return list(filter(model.shows, layers))
 
@@ -75,7 +102,8 @@ def candidates(recipe: Recipe, model: Engine, chosen: Sequence[int]) -> list[Fea
     model.require_layers(chosen)
     blocks = shown_blocks(model, blocks)
     distinct = {}  # some poolings don't depend on the block
-    for pooling in POOLINGS if automatic else [recipe.pooling]:
+    named = WORDS if recipe.pooling == DOUBTS else recipe.pooling  # for the heads beside risk
+    for pooling in POOLINGS if automatic else [named]:
         for block in blocks:
             features = Features.of(pooling, block)
             distinct[pooling, *features.layers] = features
@@ -86,7 +114,7 @@ def candidates(recipe: Recipe, model: Engine, chosen: Sequence[int]) -> list[Fea
 
 def grounding_blocks(depth: int, stored: Sequence[Layer]) -> list[int]:
     """The blocks that the grounding head picks among."""
-    return [b for b in dict.fromkeys(_blocks(RECIPES["default"], depth)) if b in stored] or [depth]
+    return [b for b in dict.fromkeys(_blocks(_ENTITIES, depth)) if b in stored] or [depth]
 
 
 def _blocks(recipe: Recipe, depth: int) -> list[int]:

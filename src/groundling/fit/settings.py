@@ -6,7 +6,9 @@ from pathlib import Path
 from groundling import defaults
 from groundling.errors import InputError
 from groundling.fit.recipes import Recipe
-from groundling.probe.features import WORDS
+from groundling.probe.features import DOUBTS, WORDS
+
+_MOST_QUESTIONS = 2400  # unless more are asked for; the easy ones have run out by then
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class FitSettings:
     pooling: str | None = None
     layers: tuple[int, ...] = ()
     head: str | None = None
-    limit: int = defaults.ENTITIES
+    limit: int = 0  # for the recipe's own
     questions: int | None = None
     open_book: int | None = None
     contexts: int | None = None
@@ -28,17 +30,34 @@ class FitSettings:
     tagger: str = defaults.TAGGER
     seed: int = 0
     support: bool = False
+    prompts: Path | None = None
+    renew: str | None = None
 
 
 def with_defaults(settings: FitSettings, recipe: Recipe) -> FitSettings:
     """Fill in the counts that follow from the recipe, and refuse flags that clash."""
+    if not settings.limit:
+        settings = replace(settings, limit=defaults.ENTITIES if settings.corpus else recipe.limit)
     if settings.questions is None:
-        settings = replace(settings, questions=round(recipe.questions * settings.limit))
+        questions = round(recipe.questions * settings.limit)
+        most = _MOST_QUESTIONS if recipe.mixed else questions
+        settings = replace(settings, questions=min(questions, most))
+    if settings.prompts and (settings.text_from or settings.risk_from or not recipe.mixed):
+        raise InputError("--prompts takes the default recipe, without --text-from or --risk-from.")
+    if settings.renew:
+        if settings.risk_from or settings.open_book or recipe.pooling != DOUBTS:
+            raise InputError(
+                "--renew takes the default pooling, without --risk-from or --open-book."
+            )
+        settings = replace(settings, open_book=0, contexts=settings.contexts or 0)
     if settings.open_book is None:
-        share = recipe.open_book if recipe.pooling in (WORDS, "auto") else 0
+        share = recipe.open_book if recipe.pooling in (DOUBTS, WORDS, "auto") else 0
         settings = replace(settings, open_book=round(share * settings.limit))
-    elif settings.open_book and recipe.pooling not in (WORDS, "auto"):
-        raise InputError("Only the pooling `words` has a head for contexts. Leave out --open-book.")
+    elif settings.open_book and recipe.pooling not in (DOUBTS, WORDS, "auto"):
+        raise InputError(
+            "Only the poolings `doubts` and `words` have a head for contexts. "
+            "Leave out --open-book."
+        )
     if settings.contexts is None:
         contexts = 0 if settings.text_from else round(recipe.contexts * settings.limit)
         settings = replace(settings, contexts=contexts)

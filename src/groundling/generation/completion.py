@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from groundling.engines.base import Engine, Query, prefix_groups
-from groundling.engines.readings import Layer, require_finite
+from groundling.engines.readings import Layer, require_finite, top_logprobs, top_tokens
 from groundling.generation.sequence import NextToken, TokenSequence, decode, fill
 
 GROUP = 2048  # tokens; attention over a packed group grows with its square
@@ -24,6 +24,7 @@ class Branch(TokenSequence):
         self.ended = False  # the model wrote an end token, or the script is over
         self.random: Random | None = None  # it samples at temperature 1, with numbers of its own
         self.script: Sequence[int] = ()  # tokens that it reads in place of its own
+        self.keeps_top = False  # its steps hold the likeliest tokens
 
     def choose(self, likeliest: int) -> NextToken | None:
         token, count = likeliest, len(self.steps)
@@ -36,7 +37,10 @@ class Branch(TokenSequence):
         if self._is_done(self) or self.ended:
             self.reads = []  # which frees its cache
             return None
-        return NextToken(token)
+        if not self.keeps_top:
+            return NextToken(token)
+        (top,) = top_logprobs(*top_tokens(self.reads[0].logits[None]), self.model.tokenizer.decode)
+        return NextToken(token, top_logprobs=top)
 
 
 def continue_prompts(
@@ -47,14 +51,17 @@ def continue_prompts(
     is_done: Callable[[Branch], bool],
     seeds: Sequence[str] = (),
     scripts: Sequence[Sequence[int]] = (),
+    top: bool = False,
 ) -> list[Branch]:
-    """`is_done` sees a branch at the start and after each token."""
+    """`is_done` sees a branch at the start and after each token. An empty seed is none."""
     branches = [
         Branch(model, index, prompt, lambda b: is_done(b) or len(b.steps) == max_tokens)
         for index, prompt in enumerate(prompts)
     ]
+    for branch in branches:
+        branch.keeps_top = top
     for branch, seed in zip(branches, seeds, strict=False):
-        branch.random = Random(seed)
+        branch.random = Random(seed) if seed else None
     for branch, script in zip(branches, scripts, strict=False):
         branch.script = script
     size = model.batch_size(max(map(len, prompts), default=0) + max_tokens)

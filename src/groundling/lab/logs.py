@@ -111,8 +111,9 @@ def check(
         from groundling.scoring.logs import Checker, check_ahead, check_log
 
         loader, run = Loader(model, device, dtype).on(ray), None
-        if out and not verifier and isinstance(model, str | Path) and _began_without_verifier(out):
-            verifier = "none"
+        if out and isinstance(model, str | Path):
+            verifier = verifier or ("none" if _began_without_verifier(out) else None)
+            probe = probe or _released_probe(out)
         setup = loader.monitor(probe, threshold, grounding, verifier)._setup
         checker = Checker(setup, writer, evidence)
         if out or ray:
@@ -159,6 +160,17 @@ def _began_without_verifier(out: Path) -> bool:
     if began:
         logger.info("%s began without a verifier, and goes on so.", folder)
     return began
+
+
+def _released_probe(out: Path) -> str | None:
+    """The one that a run of the first release began with."""
+    from groundling.probe.finding import RELEASED, open_probe
+    from groundling.scoring.logs import probe_digest
+
+    if not any((folder := folder_beside(out)).glob("*.jsonl")):
+        return None
+    used = read_run(folder, "check").settings.get("probe")
+    return next((name for name in RELEASED if probe_digest(open_probe(name)) == used), None)
 
 
 def _count(row: CheckedRow, summary: CheckSummary) -> None:

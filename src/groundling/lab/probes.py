@@ -1,7 +1,7 @@
 """Train a probe."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,7 +29,7 @@ def fit(
     corpus: File | None = None,
     text_from: File | None = None,
     recipe: str = "default",
-    limit: int = defaults.ENTITIES,
+    limit: int | None = None,
     questions: int | None = None,
     open_book: int | None = None,
     contexts: int | None = None,
@@ -45,12 +45,15 @@ def fit(
     dtype: str = "auto",
     ray: Ray = None,
     support: bool = False,
+    prompts: File | None = None,
+    renew: File | None = None,
 ) -> FittedProbe:
     """Train a probe for a model, without human labels. Call it again to resume."""
-    require_writable(out := Path(out), path_of(corpus))
+    require_writable(out := Path(out), path_of(corpus), path_of(prompts))
     require_rate(false_alarm_rate)
     require_counts(limit=limit)
     from groundling.fit.job import fit_probe
+    from groundling.fit.pace import fitting_dtype
     from groundling.fit.settings import FitSettings
 
     settings = FitSettings(
@@ -61,7 +64,7 @@ def fit(
         pooling=pooling,
         layers=tuple(layers),
         head=head,
-        limit=limit,
+        limit=limit or 0,
         questions=questions,
         open_book=open_book,
         contexts=contexts,
@@ -71,8 +74,12 @@ def fit(
         tagger=tagger,
         seed=seed,
         support=support,
+        prompts=path_of(prompts),
+        renew=None if renew is None else str(renew),
     )
     loader = Loader(model, device, dtype).on(ray)
+    if dtype == "auto" and not ray and isinstance(model, str | Path):
+        loader = replace(loader, dtype=fitting_dtype(str(model), device, out))
     with progress_display() as progress:
         probe = fit_probe(loader.engine, settings, progress, loader.workers)
     return FittedProbe({"probe": str(out), **_summary(probe)}, [], print_fit, out)

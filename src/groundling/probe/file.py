@@ -47,6 +47,7 @@ def save_probe(probe: Probe, path: Path) -> None:
         "own_risk": probe.own_risk,
         "support": probe.support and asdict(probe.support),
         "joint": probe.joint and asdict(probe.joint),
+        "sample": list(probe.sample),
         "training": probe.training,
         "validation": probe.validation,
         "sha256": _checksum(tensors),
@@ -114,6 +115,7 @@ def _assemble(description: Row, tensors: dict[str, Tensor]) -> Probe:
     support = description.get("support") and Calibration(**description["support"])
     joint = Joint(**description["joint"]) if SUPPORT in heads else None
     probe = replace(probe, own_risk=bool(description.get("own_risk")), support=support, joint=joint)
+    probe = replace(probe, sample=tuple(map(float, description.get("sample", ()))))
     uncalibrated = {name for name, head in heads.items() if not head.calibration}
     if RISK not in heads or uncalibrated & {RISK, WITH_CONTEXT, AS_OBSERVER}:
         raise ValueError("a head or its calibration is missing")

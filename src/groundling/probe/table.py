@@ -1,13 +1,13 @@
 """A probe is a table of heads for one model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 from groundling.engines.identity import Identity
 from groundling.engines.readings import Layer
-from groundling.probe.features import Features
+from groundling.probe.features import Features, claim_states, portable
 from groundling.probe.heads import Calibration, Head, Joint
 
 # The heads that the scorer knows. Every probe has the first.
@@ -17,6 +17,11 @@ WITH_CONTEXT = "with_context"
 AS_OBSERVER = "as_observer"  # for another model's text, where surprisal misleads
 GROUNDING = "grounding"  # gives the log-odds that a word came from the context
 SUPPORT = "support"  # gives the log-odds that a sentence is unsupported, from the states alone
+
+
+def shift_name(block: int) -> str:
+    """Of a head whose log-odds, for the sentence so far, are added to the risk head's."""
+    return f"shift_{block}"
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Probe:
     own_risk: bool = False  # if the user names this probe, no verifier runs unasked
     support: Calibration | None = None  # of the verifier's risks, from the user's labels
     joint: Joint | None = None  # of the support head and the verifier
+    sample: Sequence[float] = ()  # of the model's states, by which a quantised copy is known
 
     @property
     def head(self) -> Head:
@@ -44,8 +50,20 @@ class Probe:
 
     @property
     def is_portable(self) -> bool:
-        """Does it read no states, and so serve any model?"""
+        """Does it read no states?"""
         return not self.layers
+
+    @property
+    def serves_any_model(self) -> bool:
+        return not self.model.width
+
+    @property
+    def reads_top_logprobs(self) -> bool:
+        return self.features.names == (portable.NAME,)
+
+    @property
+    def shifts(self) -> list[str]:
+        return [name for name, head in self.heads.items() if claim_states.NAME in head.groups]
 
     def with_heads(self, **heads: Head) -> Self:
         return replace(self, heads={**self.heads, **heads})

@@ -1,5 +1,6 @@
 """The tables that `fit` ends with."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ _ROWS: dict[str, Callable[[dict[str, Any]], str]] = {
     "wrong": lambda set_: f"{set_['wrong']:.0%}",
     "AUROC: probe": lambda set_: f"{set_['auroc']:.3f}",
     "  95% interval": lambda set_: "{:.3f}-{:.3f}".format(*set_["auroc_interval"]),
+    "AUROC: portable head": lambda set_: f"{set_.get('portable_auroc', math.nan):.3f}",
     "AUROC: token probability": lambda set_: f"{set_['probability_auroc']:.3f}",
     "AUROC: entropy": lambda set_: f"{set_['entropy_auroc']:.3f}",
     "AUROC: length alone": lambda set_: f"{set_['length_auroc']:.3f}",
@@ -23,6 +25,7 @@ _METRICS = {"macro_f1": "macro-F1", "auroc": "AUROC"}
 
 
 _OPEN_BOOK = "open-book "  # in the names of those sets
+_COLUMNS = 4  # fit a terminal
 
 
 def figures_table(sets: dict[str, dict[str, Any]], title: str = "") -> Table:
@@ -30,7 +33,8 @@ def figures_table(sets: dict[str, dict[str, Any]], title: str = "") -> Table:
     for name in sets:
         table.add_column(name.replace(_OPEN_BOOK, "").replace(" ", "\n"), justify="right")
     for label, cell in _ROWS.items():
-        table.add_row(label, *map(cell, sets.values()))
+        if {*(cells := list(map(cell, sets.values())))} != {"nan"}:
+            table.add_row(label, *cells)
     return table
 
 
@@ -38,7 +42,8 @@ def print_fit(console: Console, summary: dict[str, Any]) -> None:
     sets, features = summary["validation"]["sets"], summary["features"]
     for title, is_open in ("closed book", False), ("open book", True):
         if part := {name: found for name, found in sets.items() if (_OPEN_BOOK in name) == is_open}:
-            console.print(figures_table(part, title))
+            for start in range(0, len(part), _COLUMNS):
+                console.print(figures_table(dict([*part.items()][start : start + _COLUMNS]), title))
     with_context = summary["context_threshold"]
     second = "" if with_context is None else f" ({with_context:.2f} with a context)"
     console.out(

@@ -11,6 +11,7 @@ from groundling.data.cases import Case, read_case, record_id
 from groundling.data.records import Record
 from groundling.engines.identity import describe
 from groundling.errors import GroundlingError, InputError
+from groundling.probe.table import Probe
 from groundling.runs import Progress, Row, Run, Workers, digest
 from groundling.scoring.check import check_cases
 from groundling.scoring.setup import Setup
@@ -40,11 +41,10 @@ class Checker:
     @property
     def settings(self) -> dict[str, Any]:
         """All that a row's result depends on, besides the row. What isn't used is None."""
-        setup, probe = self.setup, self.setup.probe
-        features = {"pooling": probe.features.pooling, "layer": probe.features.layer}
+        setup = self.setup
         return {
             "model": describe(setup.model),
-            "probe": digest([asdict(probe.calibration), features, probe.training]),
+            "probe": probe_digest(setup.probe),
             "threshold": setup.threshold,
             "writer": self.writer,
             "grounding": setup.method,
@@ -65,6 +65,11 @@ class Checker:
             valid = [case for case in cases if isinstance(case, Case)]
             scored = iter(check_cases(self.setup, valid, self.evidence))
             yield from (next(scored) if isinstance(case, Case) else case for case in cases)
+
+
+def probe_digest(probe: Probe) -> str:
+    features = {"pooling": probe.features.pooling, "layer": probe.features.layer}
+    return digest([asdict(probe.calibration), features, probe.training])
 
 
 def check_log(

@@ -12,7 +12,7 @@ from groundling.probe.features import GROUPS, claims, overlap
 from groundling.probe.features.group import FeatureReader
 from groundling.probe.heads import softplus
 from groundling.probe.pool import Pool
-from groundling.probe.table import AS_OBSERVER, SMALLTALK, SUPPORT, Probe
+from groundling.probe.table import RISK, SMALLTALK, SUPPORT, Probe
 from groundling.text.words import Sources, Word
 
 _QUESTION = 4.0  # off the log-odds of a sentence that only asks, and so claims nothing
@@ -29,7 +29,8 @@ class RiskScorer:
         self._reader = reader = FeatureReader(sources, probe.layers, probe.heads)
         self._logit, group = reader.head(name), self._features.cue_group
         self._cues = reader.follower(group, GROUPS[group])
-        discounts = SMALLTALK in probe.heads and name != AS_OBSERVER
+        self._shifts = [reader.head(each) for each in probe.shifts if name == RISK]
+        discounts = SMALLTALK in probe.heads and group == claims.NAME
         self._smalltalk = reader.head(SMALLTALK) if discounts else None
         self._support = (
             reader.head(SUPPORT) if sources.documents and SUPPORT in probe.heads else None
@@ -60,7 +61,8 @@ class RiskScorer:
             self._tail = self._tail[-32:] + step.text
             self._follow_word()
         logit, weight = self._logit(), float(self._cues.is_claim)
-        if not math.isfinite(logit + step.entropy):
+        shift = sum(each() for each in self._shifts)
+        if not math.isfinite(logit + shift + step.entropy):
             raise overflow()
         if self._smalltalk and not self._cues.is_specific:
             # It can be wrong only if it states a fact, so the odds shrink by that probability.
@@ -72,7 +74,7 @@ class RiskScorer:
             self._cut_short = copy(self._before_word)
             for _ in self._cues.claim.word.tokens:
                 sentence = self._cut_short.push(self._head.of_one(vector), 1.0)
-        return self.calibration.risk(logit), self.calibration.risk(sentence)
+        return self.calibration.risk(logit + shift), self.calibration.risk(sentence + shift)
 
     @property
     def _stands_alone(self) -> bool:

@@ -8,6 +8,8 @@ import re
 
 import sentencex
 
+from groundling.text.words import is_function_word
+
 _CLOSERS = "\"'”’»)\\]*_」』）】"
 _STOPS = ".!?…।؟۔"
 _CANDIDATE = re.compile(
@@ -17,6 +19,7 @@ _CANDIDATE = re.compile(
 _SPACE = re.compile(r"\s*")
 _NEXT_WORD = re.compile(r"\S{1,11}(?=\s)|\S{12}")
 _LIST_MARKER = re.compile(r"[#>*_\s-]*(?:\d{1,3}(?:\.\d+)*|[A-Za-z]|[ivx]+|[IVX]+)\.[*_]*")
+_INITIALS = re.compile(r"(?<![\w.])(?!U\.[SKN]\.|D\.C\.|[AB]\.[CD]\.|[AP]\.M\.)(?:[A-Z]\.){2,3}\Z")
 _FENCE = re.compile(r"`{3,}|~{3,}")
 _QUOTE = re.compile(r'(?<!\d)"|"(?=\w)')  # not the mark for inches
 _PAIRS = {"“": "”", "(": ")", "「": "」", "『": "』", "«": "»"}
@@ -91,6 +94,8 @@ def _is_boundary(before: str, candidate: re.Match[str], word: str) -> bool:
         return True
     if word[0].islower() and (not sentence.endswith(".") or sentence.endswith("..")):
         return False  # `"Why?" she asked`, `well... maybe`
+    if _INITIALS.search(sentence[-12:]) and not is_function_word(word.rstrip(",")):
+        return False  # `J.D. Salinger`
     # sentencex knows abbreviations and initials. It sees only the last words, stripped of quotes
     # and emphasis, because its verdict on those changes with text that is yet to come.
     tail = " ".join(re.sub(rf"[{_CLOSERS}(\[“‘]", "", sentence[-80:]).split()[-3:])

@@ -78,13 +78,17 @@ def word_spans(text: str, start: int, end: int) -> list[tuple[int, int]]:
 
 
 class Sources:
-    """A prompt's documents, and the rest of it: the request."""
+    """A prompt's documents, and the rest of it: the request, which holds any earlier `replies`."""
 
-    def __init__(self, documents: Sequence[str], prompt: str) -> None:
+    def __init__(self, documents: Sequence[str], prompt: str, replies: Sequence[str] = ()) -> None:
         self.documents, rest = documents, fold(prompt)
         for document in sorted(map(fold, documents), key=len, reverse=True):
             rest = rest.replace(document, " | ") if document.strip() else rest
         self.request = rest.replace(" | ", " ")
+        self.asked = self.request  # without what the model itself has said
+        for reply in filter(str.strip, map(fold, replies)):
+            self.asked = " ".join(self.asked.rsplit(reply, 1))
+        self.replies = "".join(map(fold, replies))
         # The question mostly follows the documents. If little does, it came before them.
         last = rest.rpartition(" | ")[2]
         question = last if len(content_words(last)) > 1 else self.request

@@ -5,7 +5,6 @@ import shlex
 from groundling.bench.detectors.base import Detector, Values
 from groundling.bench.harness import Harness
 from groundling.bench.texts import Text
-from groundling.engines.identity import Identity
 from groundling.errors import InputError
 from groundling.probe.finding import open_probe, probe_for
 from groundling.text.words import Sources
@@ -23,7 +22,7 @@ class Mind(Detector):
                 f"{name} needs a probe of that recipe. Run `groundling fit {model} "
                 f"--recipe {name} --out {file}`, then pass `--detector {name}={file}`."
             )
-        self._probe = probe_for(Identity.of(harness.model), named)
+        self._probe = probe_for(harness.model, named)
         self.layers = self._probe.features.layers
 
     def score(self, text: Text) -> Values:

@@ -1,15 +1,17 @@
 """Our probe, through the scorer that `ask` and `check` use, without a verifier."""
 
+from typing import Any
+
 from groundling.answer import Answer
 from groundling.bench.detectors.base import PROBE, Detector, Values
 from groundling.bench.harness import Harness
 from groundling.bench.items import SPAN, Piece, overlaps
 from groundling.bench.texts import Text
-from groundling.engines.identity import Identity
 from groundling.engines.replay import replay
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.probe.finding import open_probe, probe_for
 from groundling.probe.heads import answer_risk
+from groundling.scoring.logs import probe_digest
 from groundling.scoring.scorer import Scorer
 from groundling.scoring.setup import Setup
 
@@ -19,9 +21,14 @@ class OurProbe(Detector):
 
     def __init__(self, harness: Harness, name: str, argument: str | None) -> None:
         super().__init__(harness, name, argument or harness.options.probe)
-        probe = probe_for(Identity.of(harness.model), open_probe(self.uses) if self.uses else None)
+        probe = probe_for(harness.model, open_probe(self.uses) if self.uses else None)
         self._setup = Setup(harness.model, probe, None, "auto")
         self.layers = self._layers = probe.risk_layers
+
+    @property
+    def settings(self) -> Any:
+        """The model's own probe changes with the release."""
+        return (*super().settings, *([] if self.uses else [probe_digest(self._setup.probe)]))
 
     def score(self, text: Text) -> Values:
         answer = self._scorer(text).answer(self.harness.model.name)
@@ -35,8 +42,9 @@ class OurProbe(Detector):
             prompt, text.item.case.conversation(), foreign=foreign, grounding=False, live=False
         )
         readings = text.read.at(self._layers)
-        if self._setup.needs_top_logprobs:  # the shared pass doesn't keep them
-            ((_, readings),) = replay(self.harness.model, [(text.prompt, text.ids)], [], top=True)
+        if self._setup.needs_top_logprobs and not readings.top_logprobs:  # of an older run
+            pair = text.prompt, text.ids
+            ((_, readings),) = replay(self.harness.model, [pair], self._layers, top=True)
         for step in readings.steps(text.pieces):
             scorer.push(step)
         scorer.finish()

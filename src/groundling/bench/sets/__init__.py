@@ -23,6 +23,7 @@ SETS: dict[str, Callable[[Selection], Sequence[Item | Question]]] = {
     "triviaqa": questions.triviaqa,
     "nq-open": questions.nq_open,
     "pararel": questions.pararel,
+    "everyday": questions.everyday,
     "xquad": questions.xquad,
     "xquad-wrong": partial(questions.xquad, misled=True),
     "descriptions": descriptions,

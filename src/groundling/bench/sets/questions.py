@@ -1,42 +1,36 @@
-"""Questions with short answers: three sets without a context, and XQuAD with one."""
+"""Questions with short answers: four sets without a context, and XQuAD with one."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from groundling.bench.items import Question
-from groundling.bench.sets.gold import is_name_or_number, matches, short_question
+from groundling.bench.sets.gold import is_name_or_number, short_question
 from groundling.bench.sets.selection import Selection
-from groundling.data.catalogue import fetch_lines
-from groundling.data.pararel import BENCH_RELATIONS, load_questions
+from groundling.data.pararel import BENCH_RELATIONS, FactQuestion, load_questions
+from groundling.data.questions import load_everyday, load_nq_open, load_triviaqa
 from groundling.data.xquad import load_xquad
 from groundling.runs import digest
-
-_NQ = {
-    "dev": ("NQ-open.dev.jsonl", "answer"),
-    "test": ("NQ-open.efficientqa.test.1.1.jsonl", "answer_and_def_correct_predictions"),
-}
+from groundling.text.matching import matches
 
 
 def triviaqa(selection: Selection) -> list[Question]:
-    golds = {
-        row["context"].removeprefix("Question:").removesuffix("Answer:").strip(): row
-        for row in fetch_lines("triviaqa", "triviaqa_sm_sub.jsonl")
-    }
-    found = (
-        short_question(_key(text), text, text, [row["answer"], *map(_bare, row["aliases"])])
-        for text, row in golds.items()
-        if selection.holds(text)
-    )
-    return selection.shuffled(filter(None, found), lambda question: question.source)
+    return _short(load_triviaqa, selection)
 
 
 def nq_open(selection: Selection) -> list[Question]:
-    """The published development and test files are the splits."""
+    return _short(load_nq_open, selection)
+
+
+def everyday(selection: Selection) -> list[Question]:
+    return _short(load_everyday, selection)
+
+
+def _short(load: Callable[[str], list[FactQuestion]], selection: Selection) -> list[Question]:
     found = (
-        short_question(_key(text), text, f"{text[0].upper()}{text[1:].rstrip('?')}?", row[column])
-        for split, (file, column) in _NQ.items()
+        short_question(_key(each.relation), each.relation, each.question, each.answers)
+        for split in ("dev", "test")
         if selection.has(split)
-        for row in fetch_lines("nq-open", file)
-        for text in [row["question"]]
+        for each in load(split)
     )
     return selection.shuffled(filter(None, found), lambda question: question.source)
 
@@ -76,11 +70,6 @@ def xquad(selection: Selection, *, misled: bool = False) -> list[Question]:
             short_question(key, _key(item.paragraph), item.question, [item.answer], context)
         )
     return list({question.source: question for question in found if question}.values())
-
-
-def _bare(alias: str) -> str:
-    """Aliases are titles of articles, such as `Mercury (planet)`."""
-    return alias.partition(" (")[0]
 
 
 def _key(text: str) -> str:

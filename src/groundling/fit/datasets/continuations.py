@@ -45,7 +45,7 @@ def label_continuations(
     """
     prompts = [request(cut.passage.title) for cut in cuts]
     drafts = [
-        Draft(encode_opening(model, prompt, cut.lead), cut.lead)
+        Draft(encode_opening(model.tokenizer, prompt, cut.lead), cut.lead)
         for prompt, cut in zip(prompts, cuts, strict=True)
     ]
     write_drafts(

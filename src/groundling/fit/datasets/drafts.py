@@ -63,7 +63,7 @@ def write_drafts(
 ) -> None:
     """Decode each draft to its sentence's end, or until `is_enough` says so of its index.
 
-    With a seed each, they are sampled. One for which the model's window has no room stays empty.
+    One with a seed is sampled. One for which the model's window has no room stays empty.
     """
     indices = [i for i, draft in enumerate(drafts) if model.fits(len(draft.opening) + max_tokens)]
 
@@ -76,7 +76,8 @@ def write_drafts(
     openings = [drafts[index].opening for index in indices]
     seeds = seeds and [seeds[index] for index in indices]
     scripts = [drafts[index].script for index in indices]
-    for branch in continue_prompts(model, openings, layers, max_tokens, is_done, seeds, scripts):
+    wanted = openings, layers, max_tokens, is_done, seeds, scripts
+    for branch in continue_prompts(model, *wanted, top=bool(layers)):
         draft = drafts[indices[branch.index]]
         draft.cut_off = not (draft.finished or branch.ended)
         draft.close()

@@ -13,11 +13,17 @@ from groundling.data.corpus import Article
 from groundling.data.pararel import FactQuestion
 from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings
-from groundling.fit.datasets import open_book, splices
+from groundling.fit.datasets import agreement, descriptions, open_book, splices
 from groundling.fit.datasets.continuations import label_continuations
 from groundling.fit.datasets.entities import Passage, find_cuts, load_tagger, passages
 from groundling.fit.datasets.examples import Labelled, read_examples, reread, write_shard
-from groundling.fit.datasets.questions import label_questions
+from groundling.fit.datasets.questions import (
+    FOLLOW_UPS,
+    PARAREL,
+    label_follow_ups,
+    label_questions,
+    mixed,
+)
 from groundling.fit.datasets.smalltalk import label_smalltalk
 from groundling.fit.recipes import Recipe
 from groundling.runs import Progress, Run, Workers
@@ -25,7 +31,9 @@ from groundling.runs import Progress, Run, Workers
 T = TypeVar("T")
 
 # About a hundred branches each. Fewer leave the cores idle; more make attention the main cost.
-PASSAGES_A_SHARD, _QUESTIONS_A_SHARD = 16, 128
+PASSAGES_A_SHARD, _QUESTIONS_A_SHARD, _LONG_A_SHARD = 16, 128, 64
+_ASKED_AGAIN = 10  # one question in so many is kept for the follow-ups
+_FOLLOW_UPS, _DESCRIPTIONS = 0.1, 0.08  # examples for each question
 _LARGE_SHARD, _SPARE = 160, 1.1  # a first guess at its examples; a margin on later ones
 
 
@@ -63,16 +71,44 @@ def article_source(
     return LabelSource(recipe.source, target, (partial(label, batch) for batch in batches))
 
 
-def question_source(
+def question_sources(
     model: Engine,
-    questions: Sequence[FactQuestion],
+    facts: Sequence[FactQuestion],
     layers: Sequence[Layer],
+    recipe: Recipe,
     target: int,
     seed: int,
+) -> list[LabelSource]:
+    """ParaRel's alone, or else a mix with later turns and long answers."""
+
+    def source(
+        name: str, label: Callable[..., list[Labelled]], batches: list[list[T]], share: float = 1
+    ) -> LabelSource:
+        makers = (partial(label, model, batch, layers) for batch in batches)
+        return LabelSource(name, round(share * target), makers)
+
+    if not (recipe.mixed and facts):
+        batches = shuffled_batches(facts, _QUESTIONS_A_SHARD, seed)
+        return [source(PARAREL, label_questions, batches)]
+    asked, spared = mixed(facts, seed), _ASKED_AGAIN * model.tokenizer.is_chat
+    again = [each for place, each in enumerate(asked) if spared and place % spared == spared - 1]
+    once = [each for place, each in enumerate(asked) if not spared or place % spared < spared - 1]
+    long = in_batches(descriptions.subjects(facts, seed), _LONG_A_SHARD)
+    return [
+        source(
+            PARAREL, partial(label_questions, varied=True), in_batches(once, _QUESTIONS_A_SHARD)
+        ),
+        source(FOLLOW_UPS, label_follow_ups, in_batches(again, _LONG_A_SHARD), _FOLLOW_UPS),
+        source(descriptions.DESCRIPTIONS, descriptions.label_descriptions, long, _DESCRIPTIONS),
+    ]
+
+
+def own_source(
+    model: Engine, questions: Sequence[FactQuestion], layers: Sequence[Layer], seed: int
 ) -> LabelSource:
-    batches = shuffled_batches(questions, _QUESTIONS_A_SHARD, seed)
-    makers = (partial(label_questions, model, batch, layers) for batch in batches)
-    return LabelSource("questions", target, makers)
+    batches = shuffled_batches(questions, _QUESTIONS_A_SHARD // agreement.SAMPLES, seed)
+    makers = (partial(agreement.label_own, model, batch, layers) for batch in batches)
+    return LabelSource("prompts", len(questions), makers)
 
 
 def open_book_source(
@@ -172,5 +208,8 @@ def _label_ahead(
 
 
 def shuffled_batches(items: Sequence[T], size: int, seed: int) -> list[list[T]]:
-    shuffled = random.Random(seed).sample(items, len(items))
-    return [shuffled[start : start + size] for start in range(0, len(shuffled), size)]
+    return in_batches(random.Random(seed).sample(items, len(items)), size)
+
+
+def in_batches(items: list[T], size: int) -> list[list[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -17,8 +17,8 @@ from groundling.fit.datasets.cloze import Detail
 from groundling.fit.datasets.drafts import Draft, write_drafts
 from groundling.fit.datasets.entities import Passage
 from groundling.fit.datasets.examples import Example, Labelled, encode_opening
-from groundling.fit.datasets.questions import holds_answer
 from groundling.fit.datasets.smalltalk import by_sentence
+from groundling.text.matching import holds_answer
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import DECLINES, content_words
 
@@ -49,7 +49,7 @@ def label_open_book(
     plans = plan(batch, facts, seed)
     drafts = []
     for example in plans:
-        opening = encode_opening(model, example.prompt, "", example.documents)
+        opening = encode_opening(model.tokenizer, example.prompt, "", example.documents)
         text = example.text if model.tokenizer.is_chat else f" {example.text}"
         script = model.tokenizer.encode_answer(text)[0] if example.text else []
         drafts.append(Draft(opening, "", example.source == ANSWERS, script))

@@ -122,7 +122,7 @@ def label_smalltalk(model: Engine, layers: Sequence[Layer]) -> list[Labelled]:
         replies.append(Example("smalltalk", prompt, asked, "", text, [], [], False))
     drafts = [
         Draft(
-            encode_opening(model, reply.prompt, ""),
+            encode_opening(model.tokenizer, reply.prompt, ""),
             "",
             False,
             model.tokenizer.encode_answer(reply.text)[0],

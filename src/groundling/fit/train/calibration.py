@@ -37,18 +37,20 @@ def alarm_levels(
     return float(threshold), levels.tolist()
 
 
-def platt(logits: Floats, wrong: Flags) -> tuple[float, float]:
+def platt(logits: Floats, wrong: Flags, shares: Floats | None = None) -> tuple[float, float]:
     """Logistic regression on one input, with Platt's softened targets so that it stays finite.
 
     The slope is kept positive: a head that knows nothing must not be turned upside down.
     """
     targets = np.where(wrong, (wrong.sum() + 1) / (wrong.sum() + 2), 1 / ((~wrong).sum() + 2))
-    centre, scale = logits.mean(), logits.std() + 1e-9
+    shares = np.full(len(logits), 1 / len(logits)) if shares is None else shares / shares.sum()
+    centre = shares @ logits
+    scale = np.sqrt(shares @ (logits - centre) ** 2) + 1e-9
     inputs = np.stack([(logits - centre) / scale, np.ones_like(logits)], axis=1)
     weights = np.zeros(2)
     for _ in range(500):  # Newton's steps under the curvature's upper bound, which can't overshoot
-        gradient = inputs.T @ (_sigmoid(inputs @ weights) - targets)
-        weights -= 4 * gradient / len(logits)
+        gradient = inputs.T @ (shares * (_sigmoid(inputs @ weights) - targets))
+        weights -= 4 * gradient
         weights[0] = max(weights[0], 1e-3)
     slope = weights[0] / scale
     return float(slope), float(weights[1] - slope * centre)

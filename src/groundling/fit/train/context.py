@@ -1,7 +1,7 @@
 """The context head's table: no states, only signals, so what it learns holds for real questions."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from random import Random
 
@@ -12,7 +12,6 @@ from groundling.fit.train.tables import Table, follow, is_kept
 from groundling.probe.features import Features
 from groundling.probe.features.claims import Claims
 from groundling.probe.features.overlap import Overlap
-from groundling.probe.heads import Network
 from groundling.text.words import Sources, content_words
 
 # Our questions are cut from the passage, and people put theirs in other words. So this share of a
@@ -26,17 +25,20 @@ def context_table(
     labelled: Sequence[Labelled],
     features: Features,
     judged: Sequence[int],
-    head: Network,
+    memory: Callable[[int, int, int], float],
 ) -> Table:
-    """`table` has the same rows, with the features of the closed-book `head`."""
-    memories, rows = iter(head(table.x).tolist()), []
-    for (example, readings), count in zip(labelled, judged, strict=True):
+    """`table` has the same rows.
+
+    `memory` gives the closed-book head's log-odds, by example, token and row.
+    """
+    rows: list[list[float]] = []
+    for index, ((example, readings), count) in enumerate(zip(labelled, judged, strict=True)):
         sources = Sources([_reworded(text) for text in example.documents], example.prompt)
         claims = Claims(sources)
         backing = Overlap(sources, claims)
         for token, signals in enumerate(follow(claims, example, readings)):
             if is_kept(features, claims, token, count, len(example.pieces)):
-                rows.append(signals + backing.signals(next(memories)))
+                rows.append(signals + backing.signals(memory(index, token, len(rows))))
     return replace(table, x=torch.tensor(rows), signals=len(rows[0]))
 
 

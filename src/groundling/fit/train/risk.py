@@ -1,11 +1,13 @@
 """Train a probe's risk heads: the main one, and those for smalltalk, contexts and other writers."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 
+from groundling.engines.base import Engine
 from groundling.engines.identity import Identity
 from groundling.engines.readings import Layer
 from groundling.errors import InputError
@@ -14,13 +16,17 @@ from groundling.fit.datasets.questions import adds_number
 from groundling.fit.recipes import Recipe
 from groundling.fit.train import heads
 from groundling.fit.train.context import context_table
+from groundling.fit.train.shifts import fit_shifts
 from groundling.fit.train.splits import TEST
 from groundling.fit.train.tables import Table, tabulate
+from groundling.fit.train.traffic import Traffic, read_sentence
 from groundling.fit.train.training import Fitted, Trainer
-from groundling.probe.features import CLAIMS, WORDS, Features, claims, overlap
+from groundling.probe.features import CLAIMS, DOUBTS, WORDS, Features, claims, overlap
+from groundling.probe.finding import PORTABLE, open_probe
 from groundling.probe.heads import Head, Network
 from groundling.probe.table import RISK, SMALLTALK, Probe
 from groundling.runs import Progress
+from groundling.stats import auroc
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +34,7 @@ logger = logging.getLogger(__name__)
 class RiskHeads:
     def __init__(
         self,
+        model: Engine,
         labelled: Sequence[Labelled],
         stored: Sequence[Layer],
         recipe: Recipe,
@@ -35,6 +42,7 @@ class RiskHeads:
         name: str,
         rate: float,
     ) -> None:
+        self._model, self._from_portable = model, recipe.pooling == DOUBTS
         usable = [(e, r) for e, r in labelled if e.source != "questions" or not adds_number(e)]
         self._closed = Trainer([pair for pair in usable if not pair[0].documents], recipe, seed)
         linear = replace(recipe, head="linear")
@@ -46,13 +54,29 @@ class RiskHeads:
             name,
             rate,
         )
-        if not self._closed.can_split:
+        if not (self._closed.can_split or self._from_portable):
             raise InputError(
                 "The right and the wrong examples come from too few articles to split them for "
                 "training and validation. Give a larger corpus, or raise --limit."
             )
 
-    def fit(self, model: Identity, choices: Sequence[Features], progress: Progress) -> Probe:
+    def fit(self, choices: Sequence[Features], progress: Progress, alone: bool = False) -> Probe:
+        """`alone`, the portable head is shifted and no other is trained."""
+        if not self._from_portable:
+            return self._from_scratch(choices, progress)
+        progress("heads", 0, 2)
+        blocks, start = [features.layer for features in choices], open_probe(PORTABLE).head
+        traffic = Traffic.of(self._model.tokenizer, self._closed.labelled, self._stored, blocks)
+        main, figures = fit_shifts(traffic, start, blocks, self._name, self._rate)
+        probe = Probe(Identity.of(self._model), main, {}, figures)
+        progress("heads", 1, 2)
+        if not alone:
+            features = Features.of(WORDS, probe.features.layer)
+            probe = self._with_context(self._with_observer(probe), features)
+        progress("heads", 2, 2)
+        return probe
+
+    def _from_scratch(self, choices: Sequence[Features], progress: Progress) -> Probe:
         trials: dict[Features, tuple[float, Network]] = {}
         for features in choices:
             progress("heads", len(trials), len(choices) + 2)
@@ -66,11 +90,11 @@ class RiskHeads:
         progress("heads", len(choices) + 1, len(choices) + 2)
         tried = {f"{f.pooling} {f.layer}": round(score, 4) for f, (score, _) in trials.items()}
         figures = {"sets": main.sets, "candidates": tried}
-        probe = Probe(model, {RISK: main.head(features)}, {}, figures)
+        probe = Probe(Identity.of(self._model), {RISK: main.head(features)}, {}, figures)
         if smalltalk:
             probe = probe.with_heads(smalltalk=Head(features, smalltalk))
         if features.pooling == WORDS:
-            probe = self._with_context(self._with_observer(probe))
+            probe = self._with_context(self._with_observer(probe), features)
         progress("heads", len(choices) + 2, len(choices) + 2)
         return probe
 
@@ -83,12 +107,31 @@ class RiskHeads:
         return heads.train_smalltalk(table, chat[table.owner])
 
     def _with_observer(self, probe: Probe) -> Probe:
+        if not self._observing.can_split:
+            return probe
         features = Features.of(CLAIMS, probe.features.layer)
         fitted = self._fit(self._observing, self._table(self._observing, features), features)
+        if self._is_behind(self._observing, fitted, "other models' text"):
+            return probe
         return probe.with_heads(as_observer=fitted.head(features))
 
-    def _with_context(self, probe: Probe) -> Probe:
-        trainer, features = self._open, probe.features
+    def _is_behind(self, trainer: Trainer, fitted: Fitted, purpose: str) -> bool:
+        """Does the portable head rank the validation examples better? Only `doubts` asks."""
+        if not self._from_portable:
+            return False
+        pairs = zip(trainer.labelled, trainer.folds, strict=True)
+        traffic = Traffic.of(self._model.tokenizer, [pair for pair, fold in pairs if fold != TEST])
+        scores, lead = traffic.scores(open_probe(PORTABLE).head.network).numpy(), 0.0
+        for source in np.unique(traffic.sources):
+            if found := fitted.sets.get(f"validation {source}"):
+                own = traffic.sources == source
+                lead += own.sum() * (found["auroc"] - auroc(scores[own], traffic.wrong[own]))
+        if lead <= 0:
+            logger.info("A head for %s doesn't beat the portable one, and is left out.", purpose)
+        return lead <= 0
+
+    def _with_context(self, probe: Probe, features: Features) -> Probe:
+        trainer = self._open
         if not trainer.can_split:
             if trainer.labelled:
                 logger.warning(
@@ -97,14 +140,26 @@ class RiskHeads:
                 )
             return probe
         judged, table = trainer.judged(features), self._table(trainer, features)
-        table = table.discounted(
-            probe.heads[SMALLTALK].network if SMALLTALK in probe.heads else None
-        )
-        table = context_table(table, trainer.labelled, features, judged, probe.head.network)
+        kept = probe.heads.get(SMALLTALK)
+        smalltalk = kept.network if kept else self._smalltalk(self._table(self._closed, features))
+        memory, table = self._memory(probe.head, table), table.discounted(smalltalk)
+        table = context_table(table, trainer.labelled, features, judged, memory)
         fitted = trainer.fit(table, heads.CONTEXT, judged, self._name, self._rate)
+        if self._is_behind(trainer, fitted, "contexts"):
+            return probe
+        if smalltalk:
+            probe = probe.with_heads(smalltalk=Head(features, smalltalk))
         figures = {**probe.validation, "sets": probe.validation["sets"] | fitted.sets}
         head = fitted.head(Features((claims.NAME, overlap.NAME), features.layer))
         return replace(probe, validation=figures).with_heads(with_context=head)
+
+    def _memory(self, head: Head, table: Table) -> Callable[[int, int, int], float]:
+        if not self._from_portable:
+            rows = head(table.x).tolist()
+            return lambda _, __, row: rows[row]
+        read = (read_sentence(self._model.tokenizer, pair) for pair in self._open.labelled)
+        tokens = [head(sentence.signals).tolist() for sentence in read]
+        return lambda example, token, _: tokens[example][token]
 
     def _table(self, trainer: Trainer, features: Features) -> Table:
         return tabulate(trainer.labelled, self._stored, features, trainer.judged(features))

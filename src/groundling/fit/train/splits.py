@@ -5,12 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from groundling.data.questions import EVERYDAY, SEARCHES, TRIVIA
+from groundling.fit.datasets.agreement import OWN
+from groundling.fit.datasets.descriptions import DESCRIPTIONS
 from groundling.fit.datasets.examples import Example
+from groundling.fit.datasets.questions import FOLLOW_UPS
 from groundling.runs import digest
 
 FOLDS = 3
 VALIDATION, TEST = 0, -1  # fold 0 picks the features; the test articles are scored once, at the end
 ALWAYS_TRAIN = FOLDS
+_WITHOUT_TEST = EVERYDAY, TRIVIA, SEARCHES, FOLLOW_UPS, DESCRIPTIONS, OWN  # the bench has theirs
 
 
 def assign_folds(examples: Sequence[Example]) -> NDArray[np.int_]:
@@ -22,6 +27,8 @@ def assign_folds(examples: Sequence[Example]) -> NDArray[np.int_]:
             folds.append(relations.index(example.group) % FOLDS)
         elif example.source == "smalltalk":
             folds.append(ALWAYS_TRAIN)
+        elif example.source in _WITHOUT_TEST:
+            folds.append(int(digest([example.group]), 16) % FOLDS)
         else:
             folds.append(article_fold(example.group))
     return np.array(folds)

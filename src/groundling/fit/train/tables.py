@@ -118,7 +118,7 @@ def tabulate(
 def follow(cues: Claims | TokenCues, example: Example, readings: Readings) -> Iterator[list[float]]:
     """Each token's signals. `cues` describes that token until the next is asked for."""
     cues.skip(example.lead)
-    if example.source != "continuations" and example.source != "questions":
+    if example.source != "continuations" and example.prompt:
         cues.open_sentence()
     return map(cues.push, example.pieces, *readings.doubt.T.tolist())
 

@@ -14,7 +14,16 @@ from torch import Tensor
 
 from groundling.engines.readings import Layer, Readings
 from groundling.errors import InputError
-from groundling.probe.features import claims, cues, grounding, overlap, pooling, portable, sentence
+from groundling.probe.features import (
+    claim_states,
+    claims,
+    cues,
+    grounding,
+    overlap,
+    pooling,
+    portable,
+    sentence,
+)
 from groundling.probe.features.group import Group
 from groundling.text.words import Sources
 
@@ -26,9 +35,11 @@ GROUPS: dict[str, Group] = {
     grounding.NAME: grounding.GROUP,
     sentence.NAME: sentence.GROUP,
     portable.NAME: portable.GROUP,
+    claim_states.NAME: claim_states.GROUP,
 }
 
 CLAIMS, WORDS = "claims", "words"  # the poolings that judge each token; they differ in signals
+DOUBTS = "doubts"  # the portable head, shifted by the states of several blocks
 # What `fit --pooling` names: the states' parts, and any signals beside them.
 POOLINGS: dict[str, tuple[str, ...]] = {
     **{name: (name,) for name in pooling.PARTS if name != pooling.TOKEN},
@@ -52,7 +63,8 @@ class Features:
     @cached_property
     def pooling(self) -> str:
         """Its name for `fit`, if it has one."""
-        return next((name for name in POOLINGS if self == self.of(name, self.layer)), "")
+        other = DOUBTS if self.names == (portable.NAME,) else ""
+        return next((name for name in POOLINGS if self == self.of(name, self.layer)), other)
 
     @cached_property
     def groups(self) -> dict[str, Group]:

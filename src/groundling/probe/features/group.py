@@ -70,6 +70,9 @@ class FeatureReader:
         values = self._values
         return lambda: head.of_one(np.concatenate([values[key] for key in keys], dtype=np.float32))
 
+    def has_head(self, name: str) -> bool:
+        return name in self._heads
+
     def supposing(self, name: str, instead: Mapping[str, Values]) -> float:
         """A head's log-odds at the last token, had some of its groups given these values."""
         head = self._heads[name]

@@ -10,6 +10,8 @@ from groundling.probe.features.group import FeatureReader, Group
 from groundling.text.places import Field, Places, WordPlaces, kind_of, stem
 from groundling.text.words import Sources, content_words
 
+MEMORY = "memory"  # the head that was `risk` when the context head was fitted, if another is now
+
 
 class _Word(NamedTuple):
     """A word that the context lacks has the first three signals, and one that it has the rest."""
@@ -43,7 +45,8 @@ SIGNALS = len(_NOTHING) + 1
 
 class _OverlapFollower:
     def __init__(self, reader: FeatureReader, _: int) -> None:
-        self._reader, self._memory = reader, reader.head("risk")
+        self._name = MEMORY if reader.has_head(MEMORY) else "risk"
+        self._reader, self._memory = reader, reader.head(self._name)
         self._claims = reader.follower(closed_book.NAME, closed_book.GROUP)
         self._overlap = Overlap(reader.sources, self._claims)
 
@@ -61,7 +64,7 @@ class _OverlapFollower:
         if not self._overlap.is_prefix:
             return None
         doubts = self._claims.if_unexpected()
-        memory = self._reader.supposing("risk", {closed_book.NAME: doubts})
+        memory = self._reader.supposing(self._name, {closed_book.NAME: doubts})
         return [*doubts, *self._overlap.signals(memory, whole=True)]
 
 

@@ -29,13 +29,14 @@ class _Doubt(NamedTuple):
 
 
 _SIZE = 2 * len(_Doubt._fields)
-SIGNALS = len(Role) + 5 + (4 + 5) * _SIZE
+SIGNALS = len(Role) + 9 + (4 + 5) * _SIZE
 NAME, GROUP = "portable@1", Group(lambda reader, _: Doubts(reader.sources), SIGNALS)
 
 
 class Doubts(Claims):
     def __init__(self, sources: Sources) -> None:
         super().__init__(sources)
+        self._request, self._replies = sources.asked, sources.replies
         self._of_words: dict[Claim, _Doubt] = {}
         self._of_tokens: list[_Doubt] = []
 
@@ -56,10 +57,14 @@ class Doubts(Claims):
         is_word, is_detail = self.role in (Role.WORD, Role.OPENING), self.role in DETAILS
         evades = self.role is Role.STOP and self.answers and not new
         shape = self.is_first, self.answers, evades, bool(details), math.log1p(len(new))
+        # Its own earlier reply makes the model sure of a name, whether that was right or not.
+        recalled = any(f" {c.word.folded} " in self._replies for c in self._with(DETAILS))
+        is_answer = self.answers and self.role is Role.OPENING  # as in `Paris.`
+        kind = recalled and self.is_claim, is_answer, self.is_claim * self.answers, len(new) == 1
         so_far = _mean(self._of_tokens), _mean(new), _highest(details), _mean(details[:1])
         return [
             *(float(self.role is role) for role in Role),
-            *map(float, shape),
+            *map(float, (*shape, *kind)),
             *by_role(doubt.scaled(), not self.is_claim, is_word, is_detail, self.is_first),
             *(value * self.is_claim for each in so_far for value in each.scaled()),
             *(value * self.is_claim * self.answers for value in _mean(new).scaled()),

@@ -45,7 +45,7 @@ Answered = tuple[TaskReply, Readings]
 
 def ask(model: Engine, request: str, documents: list[str]) -> tuple[list[int], list[int]]:
     """A request's prompt as `Monitor.ask` lays it out, with the documents and without."""
-    conversation = converse(request_text(model, request), documents)
+    conversation = converse(request_text(model.tokenizer, request), documents)
     prompt = model.tokenizer.encode_prompt(conversation, think=False)
     return prompt.ids, model.tokenizer.encode_prompt(conversation.keeping([]), think=False).ids
 

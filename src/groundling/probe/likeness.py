@@ -1,0 +1,32 @@
+"""Know a quantised copy of a model by what it computes, since its weights tell nothing."""
+
+from collections.abc import Sequence
+
+import torch
+
+from groundling.engines.base import Engine, Query
+
+_TEXT = (
+    "The lighthouse at Porthcawl was built in 1860, of cast iron. Its keeper, Mrs Okonkwo, asked: "
+    "what is 17 times 3? Nobody in Lisbon or Kyoto could say why the tide had turned so early."
+)
+_TOKENS, _COLUMNS = 24, 16
+MOST_DRIFT = 0.1
+
+
+def sample_states(model: Engine, block: int) -> tuple[float, ...]:
+    """A few values of a block's states over a fixed text."""
+    ids = model.tokenizer.encode_answer(_TEXT)[0][: model.window]
+    states = model.forward([Query(ids, min(_TOKENS, len(ids)))], [block]).states[:, 0]
+    chosen = states[:, :: max(model.width // _COLUMNS, 1)]
+    return tuple(float(f"{value:.4g}") for value in chosen.flatten().tolist())
+
+
+def drift(model: Engine, block: int, sample: Sequence[float]) -> float:
+    """How far the model's states lie from the sample's, as a share of their length."""
+    if not (sample and model.shows(block)) or len(own := sample_states(model, block)) != len(
+        sample
+    ):
+        return float("inf")
+    ours, theirs = torch.tensor(own), torch.tensor(sample)
+    return float((ours - theirs).norm() / theirs.norm())
