@@ -111,7 +111,7 @@ def report(monitor: Monitor, name: str, labelled: list[Labelled]) -> None:
 
 def report_everyday(monitor: Monitor) -> None:
     model, layers = monitor._model, monitor._probe.features.layers
-    drafts = [Draft(encode_opening(model, prompt, ""), "", False) for prompt in EVERYDAY]
+    drafts = [Draft(encode_opening(model.tokenizer, prompt, ""), "", False) for prompt in EVERYDAY]
     write_drafts(model, drafts, layers, 96)
     answers = [
         score(

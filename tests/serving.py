@@ -1,25 +1,30 @@
 """Real servers on loopback: in this process around a monitor, or as the command."""
 
+import os
 import re
+import socket
 import subprocess
 import threading
 import time
-from contextlib import contextmanager
+import urllib.request
+from contextlib import contextmanager, suppress
 
+import openai
 import uvicorn
 from helpers import COMMAND
 
 from groundling.serve.app import build_app
-from groundling.serve.running import bind
-from groundling.serve.service import Service
+from groundling.serve.running import bind, service_for
 from groundling.serve.settings import Access, Limits
 
 
 @contextmanager
-def serving(monitor, access=None, search=None, thinking=None, **limits):
-    """Yields its address."""
-    service = Service(monitor._setup, "tiny", Limits(**limits), search, thinking)
-    app = build_app(service, access or Access())
+def serving(
+    monitor, access=None, search=None, thinking=None, log=None, forwards_key=False, **limits
+):
+    """Yields its address. Around a monitor with an upstream, it is a gateway."""
+    service = service_for(monitor, "tiny", Limits(**limits), search, thinking, log, forwards_key)
+    app = build_app(service, access or Access(), lambda: server.should_exit)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
     with bind("127.0.0.1", 0) as bound:
         bound.listen()
@@ -44,6 +49,35 @@ def command(*flags):
             process.kill()
 
 
+def client_of(address, key="unused"):
+    return openai.OpenAI(base_url=f"{address}/v1", api_key=key, max_retries=0)
+
+
+@contextmanager
+def running(arguments, log, **environment):
+    """Another program's server, which takes --host and --port. Yields its URL once it is up."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    arguments = [*map(str, arguments), "--host", "127.0.0.1", "--port", str(port)]
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            arguments, stdout=file, stderr=file, env=os.environ | environment
+        )
+
+    def is_up():
+        assert process.poll() is None, log.read_text()
+        with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health"):
+            return True
+
+    try:
+        assert eventually(is_up, 0.1)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        process.kill()
+        process.wait()
+
+
 @contextmanager
 def paused(monitor):
     """The model waits before each pass, until the block ends."""
@@ -55,9 +89,9 @@ def paused(monitor):
             go.set()
 
 
-def eventually(holds):
+def eventually(holds, pause=0.02):
     for _ in range(3000):
         if holds():
             return True
-        time.sleep(0.02)
+        time.sleep(pause)
     return False

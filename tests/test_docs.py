@@ -48,6 +48,16 @@ def test_the_clients_example_runs(small):
     assert choice.groundling["sentences"][0]["grounding"] > 0.5
 
 
+def test_the_langchain_example_runs(monitor, capsys, monkeypatch):
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    with serving(monitor, new_tokens=4) as address:
+        run_example(
+            "gateway.md",
+            lambda code: code.replace("http://127.0.0.1:8000", address).replace("llama3.2", "tiny"),
+        )
+    assert 0 <= float(capsys.readouterr().out) <= 1
+
+
 @pytest.mark.model
 @pytest.mark.parametrize(
     ("script", "model", "expected"),
@@ -61,6 +71,15 @@ def test_the_example_scripts_run(script, model, expected, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [script, *model])
     runpy.run_path(str(ROOT / "examples" / script))
     assert expected in capsys.readouterr().out
+
+
+def test_the_pytest_example_passes_its_app_and_fails_a_wrong_one(small):
+    names = runpy.run_path(str(ROOT / "examples/test_retrieval_app.py"))
+    gate, (question, _) = names["test_the_documents_bear_out_every_sentence"], names["QUESTIONS"]
+    gate(small, question)
+    gate.__globals__["answer"] = lambda _: ("The deposit is 150 euros.", [*names["NOTES"].values()])
+    with pytest.raises(AssertionError):
+        gate(small, question)
 
 
 @pytest.mark.model

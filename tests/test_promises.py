@@ -367,3 +367,24 @@ def test_the_names_of_support():
     assert (
         all("--verifier" in each for each in flags.values()) and "--fail-flagged" in flags["check"]
     )
+
+
+def test_what_other_servers_added():
+    assert {"upstream", "writer"} <= set(inspect.signature(Monitor.load).parameters)
+    assert "path" in {field.name for field in fields(groundling.Sentence)}
+    commands = typer.main.get_command(app).commands
+    added = {
+        "ask": "upstream writer",
+        "serve": "upstream forward-key patience log",
+        "fit": "prompts renew",
+    }
+    for name, flags in added.items():
+        found = {flag for parameter in commands[name].params for flag in parameter.opts}
+        assert {f"--{flag}" for flag in flags.split()} <= found
+
+
+def test_a_version_1_exchange_log_opens(cli, on_tiny, tmp_path):
+    log = STORED / "log-1.jsonl"
+    assert Answer.from_dict(read_rows(log)[0]).sentences[1].flagged
+    assert cli("check", log, *on_tiny, "--json").rows[0]["id"] == "chat-1"
+    assert cli("label", "export", log, "--log", log, "--out", tmp_path / "sheet.csv").status == 0

@@ -1,18 +1,17 @@
 """Remote models: a real server for the happy path, and a mock for faults."""
 
-import os
 import socket
 import subprocess
 import sys
 import threading
 import time
-import urllib.request
 
 import pytest
 from endpoint import completion, failure, follow_the_passage
 from helpers import SMALL, firms, read_rows, write_rows
+from serving import client_of, running, serving
 
-from groundling import remote
+from groundling import Monitor, remote
 
 KEY = "sk-test-0123456789"
 
@@ -157,6 +156,21 @@ def test_a_passage_too_long_for_the_server_costs_only_its_own_row(cli, quiz, end
     assert [(r["records"], r["excluded"]) for r in done.rows[0]["results"]] == [(5, 1), (5, 1)]
 
 
+@pytest.mark.parametrize("content", [None, "<think>Porto, or"])
+def test_a_reply_that_thinking_used_up_is_not_kept_as_finished(cli, quiz, endpoint, content):
+    choice = {"message": {"content": content, "reasoning": "Hm"}, "finish_reason": "length"}
+    thinking = 200, {"choices": [choice]}
+    endpoint.respond = lambda r: thinking if "Firm 2" in str(r) else follow_the_passage(r)
+    done = cli(*quiz)
+    assert (done.status, "Thinking used up all 100 tokens" in done.err) == (2, True)
+    assert [r["excluded"] for r in done.rows[0]["results"]] == [1, 1]
+
+
+def test_content_may_be_a_list_of_parts(cli, quiz, endpoint):
+    endpoint.respond = lambda _: completion([{"type": "text", "text": "The correct answer is A"}])
+    assert cli(*quiz).rows[0]["results"][0]["chose_a"]["share"] == 1
+
+
 def test_an_empty_reply_is_counted_as_unparsed(cli, quiz, endpoint):
     endpoint.respond = lambda _: completion(None)
     result = cli(*quiz).rows[0]["results"][0]
@@ -187,30 +201,14 @@ def test_a_password_in_the_url_is_refused_and_not_repeated(cli, quiz, endpoint):
 
 @pytest.fixture
 def real_server(tmp_path):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
     command = [sys.executable, "-m", "transformers.cli.transformers", "serve", SMALL]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--dtype", "float32", "--device", "cpu"]
-    log, environment = tmp_path / "server.log", {**os.environ, "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
-    with log.open("w") as file:
-        process = subprocess.Popen(command, stdout=file, stderr=file, env=environment)
-    try:
-        for _ in range(600):
-            assert process.poll() is None, log.read_text()
-            try:
-                urllib.request.urlopen(f"http://127.0.0.1:{port}/health").close()
-                break
-            except OSError:
-                time.sleep(0.5)
-        yield f"http://127.0.0.1:{port}/v1"
-    finally:
-        process.kill()
-        process.wait()
+    command += ["--dtype", "float32", "--device", "cpu"]
+    with running(command, tmp_path / "server.log", HF_HUB_DISABLE_UPDATE_CHECK="1") as url:
+        yield url
 
 
 @pytest.mark.model
-def test_a_real_server_gives_the_replies_of_the_local_model(cli, real_server, tmp_path, out):
+def test_transformers_serve_answers_the_quiz_and_the_gateway(cli, real_server, tmp_path, out):
     facts, local = write_rows(tmp_path / "firms.jsonl", firms(2)), tmp_path / "local.jsonl"
     quiz = ["quiz", facts, "--model", SMALL, "--mode", "options", "--max-new-tokens", 7]
     done = cli(*quiz, "--base-url", real_server, "--out", out, "--concurrency", 1)
@@ -218,3 +216,13 @@ def test_a_real_server_gives_the_replies_of_the_local_model(cli, real_server, tm
     assert cli(*quiz, "--out", local, "--device", "cpu").status == 0
     assert read_rows(out) == read_rows(local)
     assert all(reply["text"] for row in read_rows(out) for reply in row["replies"])
+
+    with serving(Monitor.load(upstream=real_server)) as address:
+        document = "Context: The ferry leaves the harbour at 06:40.\n\nWhen does it leave?"
+        asked = {"model": SMALL, "messages": [{"role": "user", "content": document}]}
+        asked |= {"max_tokens": 12, "temperature": 0}
+        direct = client_of(real_server.removesuffix("/v1")).chat.completions.create(**asked)
+        with client_of(address).chat.completions.stream(**asked) as stream:
+            message = stream.get_final_completion().choices[0].message
+    assert message.content == direct.choices[0].message.content == message.groundling["text"]
+    assert (message.groundling["signals"], message.groundling["tokens"]) == (["verifier"], [])

@@ -72,7 +72,7 @@ class Citation:
 
 @dataclass(frozen=True, slots=True)
 class Sentence:
-    """A sentence, list item or code block, without the white space around it."""
+    """A sentence, list item, code block or JSON value, without the white space around it."""
 
     text: str
     start: int
@@ -83,6 +83,7 @@ class Sentence:
     evidence: tuple[Evidence, ...] | None = None
     support: Support | None = None
     citations: tuple[Citation, ...] = ()
+    path: str | None = None  # of a JSON value, such as `items[0].price` or `tool_calls[0].city`
 
     def moved(self, text: str, start: int) -> "Sentence":
         """The same scores, at a place in another text."""

@@ -15,10 +15,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from groundling.errors import GroundlingError, InputError, missing_extra
+from groundling.text.reasoning import without_reasoning
 
 logger = logging.getLogger(__name__)
 
 KEY_VARIABLE = "OPENAI_API_KEY"
+PLACEHOLDER = 8  # characters; a key no longer than this is none, and may be a word
 RETRIES = 6  # the client backs off between them, for as long as `Retry-After` asks
 # Servers differ in which of these they know, and some refuse those that they don't.
 _NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"}
@@ -47,7 +49,7 @@ class Endpoint:
             import openai
         except ImportError:
             raise missing_extra("the openai package", "lab") from None
-        _require_plain_url(base_url)
+        require_plain_url(base_url, KEY_VARIABLE)
         self.base_url, self.model, self._concurrency = base_url.rstrip("/"), model, concurrency
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         self._client = openai.OpenAI(
@@ -115,6 +117,11 @@ class Endpoint:
                         raise
                     continue
             text, self._answered = self._content(response.text, name), True
+            if _is_all_thinking(response.text, text):
+                return InputError(
+                    f"Thinking used up all {max_tokens} tokens, so there is no answer. "
+                    "Raise --max-new-tokens, or use a model that thinks less."
+                )
             return EndpointReply(text, _first_tokens(response.text))
 
     def _do_without(self, sent: dict[str, Any], complaint: str) -> bool:
@@ -132,9 +139,9 @@ class Endpoint:
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             message = json.loads(body)["choices"][0]["message"]
             # There is no content where the model refuses, or spends every token on thinking.
-            text = message.get("content") or message.get("refusal") or ""
-            if isinstance(text, str):
-                return self._without_key(text)
+            text = text_of(message.get("content") or message.get("refusal") or "")
+            if text is not None:
+                return without_key(text, self._key)
         raise GroundlingError(
             f"{self.base_url} answered the request for {name} with no chat completion: "
             f"{self._quote(body)!r}. Check --base-url; it usually ends in /v1."
@@ -159,11 +166,26 @@ class Endpoint:
             ) from None
 
     def _quote(self, text: str) -> str:
-        return self._without_key(text).strip().partition("\n")[0][:300]
+        return without_key(text, self._key).strip().partition("\n")[0][:300]
 
-    def _without_key(self, text: str) -> str:
-        """Servers quote a key that they reject. A short one is a placeholder, and may be a word."""
-        return text.replace(self._key, "[key]") if len(self._key) > 8 else text
+
+def without_key(text: str, key: str) -> str:
+    """Servers quote a key that they reject."""
+    return text.replace(key, "[key]") if len(key) > PLACEHOLDER else text
+
+
+def text_of(content: object) -> str | None:
+    """A message's content is text, or a list of parts. None for anything else."""
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else None
+    texts = (part.get("text") for part in content if isinstance(part, dict))
+    return "\n".join(text for text in texts if isinstance(text, str))
+
+
+def _is_all_thinking(body: str, text: str) -> bool:
+    """Did the limit of tokens come before any answer?"""
+    is_cut_off = json.loads(body)["choices"][0].get("finish_reason") == "length"
+    return is_cut_off and not without_reasoning(text).strip()
 
 
 def _first_tokens(body: str) -> dict[str, float]:
@@ -173,7 +195,7 @@ def _first_tokens(body: str) -> dict[str, float]:
     return {}
 
 
-def _require_plain_url(url: str) -> None:
+def require_plain_url(url: str, key_variable: str) -> None:
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -183,8 +205,8 @@ def _require_plain_url(url: str) -> None:
         raise InputError("An endpoint's URL looks like http://localhost:8080/v1.")
     if "@" in parts.netloc or parts.query:
         raise InputError(
-            f"An endpoint's URL is stored, so it can't hold a password or a query. "
-            f"Put the key in {KEY_VARIABLE}."
+            "An endpoint's URL is shown and stored, so it can't hold a password or a query. "
+            f"Put the key in {key_variable}."
         )
 
 

@@ -1,12 +1,15 @@
 """Who may ask the server, for how much, and what happens when clients misbehave."""
 
 import json
+import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import httpx2 as httpx
 import pytest
 import tiny
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from serving import eventually, paused, serving
@@ -104,6 +107,7 @@ VALUES = st.recursive(
 ROUTES = {
     CHAT: (requests.Chat, BODY),
     "/v1/completions": (requests.Completion, {"prompt": "Hi"}),
+    "/v1/responses": (requests.Responses, {"input": "Hi"}),
     "/v1/check": (requests.Check, {"prompt": "Hi", "answer": "Ho."}),
     "/v1/trace": (requests.Tracing, {"query": "Hi?", "subject": "Hi"}),
 }
@@ -116,6 +120,87 @@ def test_no_body_is_the_servers_fault(web, route, data):
     shape, valid = ROUTES[route]
     changes = data.draw(st.dictionaries(st.sampled_from([*shape.model_fields]), VALUES, max_size=2))
     assert web.post(route, json=valid | changes).status_code in (200, 400, 404)
+
+
+def test_a_request_for_many_choices_keeps_no_short_one_out(monitor):
+    with web_for(monitor, slots=8) as web, ThreadPoolExecutor() as pool:
+        with paused(monitor):
+            taken = []
+            for count, state in (2, (1, 0)), (8, (1, 1)), (1, (1, 2)):
+                taken.append(pool.submit(web.post, CHAT, json={**BODY, "n": count}))
+                assert eventually(lambda state=state: has(web, *state))
+        assert [len(each.result().json()["choices"]) for each in taken] == [2, 8, 1]
+
+
+def test_a_prompt_that_runs_out_of_memory_fails_alone(monitor):
+    greedy = monitor.tokenizer.convert_tokens_to_ids("~")
+
+    def choke(_, __, inputs):
+        if (inputs["input_ids"] == greedy).any():
+            raise torch.OutOfMemoryError
+
+    bodies = [{**BODY, "messages": [{"role": "user", "content": text}]} for text in "ab~c"]
+    with web_for(monitor) as web, ThreadPoolExecutor() as pool:
+        alone = web.post(CHAT, json=bodies[1]).json()["choices"]
+        with monitor.model.register_forward_pre_hook(choke, with_kwargs=True):
+            with paused(monitor):
+                taken = [pool.submit(web.post, CHAT, json=bodies[0])]
+                assert eventually(lambda: has(web, 1, 0))
+                taken += [pool.submit(web.post, CHAT, json=body) for body in bodies[1:]]
+                assert eventually(lambda: has(web, 1, 3))
+            replies = [each.result() for each in taken]
+    assert [each.status_code for each in replies] == [200, 200, 500, 200]
+    assert replies[1].json()["choices"][0]["message"] == alone[0]["message"]
+
+
+def test_a_check_whose_client_has_left_ends_and_holds_up_no_other(monitor):
+    context = " ".join(f"It is {n}." for n in range(12))
+    long = {"prompt": "Hi", "answer": "It is 3.", "context": context, "evidence": True}
+    go, threads = threading.Event(), []
+
+    def wait_once(*_):
+        threads.append(threading.get_ident())
+        if len(threads) == 1:
+            go.wait()
+
+    with web_for(monitor) as web, monitor.model.register_forward_pre_hook(wait_once):
+        with pytest.raises(httpx.ReadTimeout):
+            web.post("/v1/check", json=long, timeout=1)
+        assert web.post("/v1/check", json={"prompt": "Hi", "answer": "Ho."}).status_code == 200
+        assert eventually(lambda: 'status="499"' in web.get("/metrics").text)
+        go.set()
+    assert threads.count(threads[0]) == 1
+
+
+@pytest.mark.parametrize("route", [CHAT, "/v1/check"])
+def test_a_huge_prompt_is_refused_without_being_tokenised(monitor, monkeypatch, route):
+    tokenizer, sizes = monitor._model.tokenizer, []
+    tokenise = tokenizer._tokenise
+    monkeypatch.setattr(
+        tokenizer, "_tokenise", lambda text, **how: sizes.append(len(text)) or tokenise(text, **how)
+    )
+    huge = [{"role": "user", "content": "It is long. " * 300_000}]
+    with web_for(monitor) as web:
+        body = {"messages": huge} if route == CHAT else {"prompt": huge, "answer": "Ho."}
+        assert web.post(route, json=body).json()["error"]["code"] == "context_length_exceeded"
+    assert sum(sizes) < 20_000
+
+
+def test_a_half_sent_upload_holds_up_no_shutdown(monitor):
+    with socket.socket() as upload:
+        with serving(monitor) as address:
+            upload.connect(("127.0.0.1", int(address.rpartition(":")[2])))
+            head = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n"
+            upload.sendall(f"{head}Content-Type: application/json\r\n\r\n{{".encode())
+            assert httpx.get(f"{address}/health").status_code == 200
+        assert upload.recv(99).startswith(b"HTTP/1.1 503")
+
+
+def test_on_windows_the_port_is_taken_exclusively(monkeypatch):
+    monkeypatch.setattr(socket, "SO_EXCLUSIVEADDRUSE", socket.SO_KEEPALIVE, raising=False)
+    with bind("127.0.0.1", 0) as bound:
+        options = socket.SO_REUSEADDR, socket.SO_KEEPALIVE
+        assert [bool(bound.getsockopt(socket.SOL_SOCKET, o)) for o in options] == [False, True]
 
 
 def test_a_key_and_named_hosts_and_origins(monitor):

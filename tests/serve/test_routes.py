@@ -8,12 +8,13 @@ import openai
 import pytest
 import tiny
 from helpers import SMALL, assert_same, assert_tiles
-from serving import command, serving
+from serving import client_of, command, serving
 from storyteller import storyteller
 
 from groundling import Answer, Guard
 
 HI = [{"role": "user", "content": "Hi"}]
+NO_SCHEMA = {"name": "odd", "schema": {"type": "colour"}}
 
 
 @pytest.fixture(scope="module")
@@ -27,10 +28,6 @@ def chatty(tmp_path_factory):
 def client(chatty):
     with serving(chatty, new_tokens=64) as address:
         yield client_of(address)
-
-
-def client_of(address, key="unused"):
-    return openai.OpenAI(base_url=f"{address}/v1", api_key=key, max_retries=0)
 
 
 def chat(client, messages=HI, **options):
@@ -85,6 +82,10 @@ def test_the_clients_own_stream_helper_works(tmp_path):
     ):
         (choice,) = stream.get_final_completion().choices
     assert (choice.message.content, choice.finish_reason) == ("It is long. It is old.", "stop")
+    assert [each["text"] for each in choice.message.groundling["sentences"]] == [
+        "It is long.",
+        "It is old.",
+    ]
 
 
 def test_completions_go_on_from_plain_text(client, chatty):
@@ -170,14 +171,16 @@ def test_the_routes_that_tell_about_the_server(client):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "`tools`"),
-        ({"response_format": {"type": "json_object"}}, "`response_format`"),
-        ({"reasoning_effort": "low"}, "`reasoning_effort`"),
+        ({"tools": [{"type": "web_search"}]}, "`tools.0.type`"),
+        ({"tool_choice": "required"}, "`tool_choice` asks"),
+        ({"response_format": {"type": "json_schema"}}, "needs a `schema`"),
+        ({"response_format": {"type": "json_schema", "json_schema": NO_SCHEMA}}, "be followed"),
+        ({"extra_body": {"chat_template_kwargs": {"chat_template": "x"}}}, "can't set"),
+        ({"verbosity": "low"}, "`verbosity`"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "isn't text"),
         ({"messages": [{"role": "user", "content": " "}]}, "empty"),
         ({"messages": [{"role": "user", "content": "xyz" * 99}]}, "256"),
         ({"n": 9}, "limit is 8"),
-        ({"max_tokens": 65}, "limit is 64"),
         ({"temperature": -1}, "`temperature`"),
         ({"logit_bias": {"99999": 1}}, "99999"),
         ({"stop": ""}, "`stop`"),
@@ -198,6 +201,8 @@ def test_what_does_not_work_is_refused(client, options, cause):
 
 def test_parameters_that_ask_for_nothing_pass(client):
     assert chat(client, tools=[], store=False, stop=None, user="me", top_p=0).choices
+    labels = {"metadata": {"a": "b"}, "prompt_cache_key": "k", "safety_identifier": "s"}
+    assert chat(client, store=True, max_tokens=9999, **labels).usage.completion_tokens == 64
 
 
 def test_no_other_model_can_be_named(client):

@@ -19,6 +19,7 @@ from groundling.report.outputs import require_writable
 from groundling.report.terminal import AnswerView
 from groundling.saving import write_lines
 from groundling.text.conversation import Prompt, converse, parse_prompt, valid_text
+from groundling.text.inlined import find_documents
 
 _SAMPLING = "Sampling (by default, as the model's generation config says)"
 _GUARDS = "Guards (they act on flagged sentences, before those are shown)"
@@ -36,7 +37,11 @@ def ask(
         ),
     ] = None,
     system: Annotated[str | None, typer.Option(help="A system message.")] = None,
-    model: shared.Model = defaults.MODEL,
+    model: shared.ModelOrObserver = None,
+    upstream: shared.UpstreamUrl = None,
+    writer: Annotated[
+        str | None, typer.Option(help="Its model that answers.", rich_help_panel=shared.UPSTREAM)
+    ] = None,
     probe: shared.ProbeName = None,
     device: shared.Device = "auto",
     dtype: shared.Dtype = "auto",
@@ -98,6 +103,12 @@ def ask(
     messages = _read_prompt(prompt)
     texts = [read_document(path) for path in context or ()]
     conversation = converse(messages, texts, system)  # bad input fails before the model loads
+    if upstream and not writer:
+        raise InputError("Name the upstream's model that is to write, with --writer.")
+    if upstream and not texts:  # as the monitor will find them
+        turns = conversation.messages
+        found = [turns[n]["content"][start:end] for n, start, end in find_documents(turns)]
+        conversation = converse(turns, found)
     search, notice = documents and Index.of(documents), valid_text(notice, "The notice")
     chosen = (
         Guard(",".join(guard), candidates, search, searches, strength, notice) if guard else None
@@ -115,6 +126,8 @@ def ask(
         verifier=verifier,
         device=device,
         dtype=dtype,
+        upstream=upstream,
+        writer=writer,
     )
     stream = monitor.stream(
         messages,

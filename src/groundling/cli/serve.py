@@ -1,5 +1,6 @@
 """`groundling serve`"""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -10,13 +11,33 @@ from groundling import defaults
 from groundling.cli import shared
 from groundling.data.search import Index
 from groundling.errors import InputError
+from groundling.report.outputs import require_writable
+from groundling.serve.log import ExchangeLog
 from groundling.serve.settings import Access, Limits
 
 _ACCESS, _LIMITS = "Access", "Limits"
 
 
 def serve(
-    model: shared.Model = defaults.MODEL,
+    model: shared.ModelOrObserver = None,
+    upstream: shared.UpstreamUrl = None,
+    forward_key: Annotated[
+        bool,
+        typer.Option(
+            "--forward-key", help="Send each client's own key on.", rich_help_panel=shared.UPSTREAM
+        ),
+    ] = False,
+    patience: Annotated[
+        float,
+        typer.Option(
+            min=0,
+            help="Seconds that a reply's end waits for its last verdict.",
+            rich_help_panel=shared.UPSTREAM,
+        ),
+    ] = Limits.patience,
+    log: Annotated[
+        Path | None, typer.Option(help="Append each scored exchange here, as JSON Lines.")
+    ] = None,
     probe: shared.ProbeName = None,
     name: Annotated[
         str | None, typer.Option(help="What clients call the model. Without it, its own name.")
@@ -72,7 +93,7 @@ def serve(
         int, typer.Option(min=1, help="Of a request.", rich_help_panel=_LIMITS)
     ] = Limits.body_bytes,
 ) -> None:
-    """Serve a model to OpenAI's clients, with scores on every reply, and a page to try it."""
+    """Serve a model, or stand in front of another server, with scores on every reply."""
     origins = [origin.rstrip("/") for origin in allow_origin or ()]
     access = Access(host, (api_key or "").strip() or None, allow_host or (), origins)
     if not (access.is_local or access.key or no_auth):
@@ -80,11 +101,17 @@ def serve(
             f"Others could reach {host or 'every address'}. Set GROUNDLING_API_KEY or --api-key, "
             "or accept anyone with --no-auth."
         )
-    limits = Limits(
-        max_body_bytes, max_prompt_tokens, max_new_tokens, max_choices, slots=slots, queue=queue
-    )
+    if forward_key and not upstream:
+        raise InputError("--forward-key needs --upstream.")
+    if upstream and (name or thinking):
+        raise InputError("Requests go to the upstream unchanged. Leave out --name and --thinking.")
+    sizes = max_body_bytes, max_prompt_tokens, max_new_tokens, max_choices
+    limits = Limits(*sizes, slots=slots, queue=queue, patience=patience)
+    require_writable(log, documents, flag="--log")
+    keys = access.key, os.environ.get(defaults.UPSTREAM_KEY, "").strip()
+    kept = ExchangeLog(log, keys) if log else None
 
-    from groundling.serve.running import bind, serve_on
+    from groundling.serve.running import bind, serve_on, service_for
 
     with bind(host, port) as bound:
         search = Index.of(documents) if documents else None
@@ -96,5 +123,9 @@ def serve(
             verifier=verifier,
             device=device,
             dtype=dtype,
+            upstream=upstream,
         )
-        serve_on(bound, monitor, name, access, limits, search, shared.SWITCH[thinking])
+        switch = shared.SWITCH[thinking]
+        serve_on(
+            bound, service_for(monitor, name, limits, search, switch, kept, forward_key), access
+        )

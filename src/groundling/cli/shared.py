@@ -29,6 +29,22 @@ def _map_columns(context: typer.Context, pairs: list[str] | None) -> list[str] |
 
 
 Model = Annotated[str, typer.Option(help="A hub name, a folder, or a GGUF file.")]
+ModelOrObserver = Annotated[
+    str | None,
+    typer.Option(
+        help=f"A hub name, a folder, or a GGUF file; by default, {defaults.MODEL}. "
+        "With --upstream, it only observes, and without it none is loaded."
+    ),
+]
+UPSTREAM = f"Another server (the key comes from {defaults.UPSTREAM_KEY})"
+UpstreamUrl = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL",
+        help="Score the answers of this OpenAI-compatible server; it usually ends in /v1.",
+        rich_help_panel=UPSTREAM,
+    ),
+]
 ProbeName = Annotated[
     str | None,
     typer.Option(help="A probe file or hub name. Without it, the model's own, or `portable`."),

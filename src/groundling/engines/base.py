@@ -6,6 +6,7 @@ Writing, checking and serving are all built on `forward`.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -109,6 +110,10 @@ class Engine(ABC):
         """The model and tokenizer that a user would give to `Monitor`."""
         return self, None
 
+    @cached_property
+    def grammar_vocabulary(self) -> Any:
+        return self.tokenizer.for_grammars(self.vocabulary)
+
     def logits_processors(
         self, prompt: list[int], max_new_tokens: int, options: dict[str, Any]
     ) -> tuple[Any, bool]:
@@ -158,6 +163,18 @@ class Engine(ABC):
             raise InputError("The model's tokenizer finds no token in the answer.")
         self.require_room(len(prompt), len(ids))
         return ids, pieces
+
+    def refuse_huge(
+        self, texts: Sequence[str], most: int | None = None, any_window: bool = False
+    ) -> None:
+        """Refuse what is far too long, without tokenising it whole. `most` may be a lower limit."""
+        limit = min(filter(None, [most, None if any_window else self.window]), default=0)
+        if limit and self.tokenizer.exceeds(texts, limit):
+            raise WindowError(
+                f"The prompt has {sum(map(len, texts)):,} characters, which is more than the "
+                f"{limit} tokens that {self.name} reads at most here. "
+                "Shorten the prompt or its context, or use a model with a longer window."
+            )
 
     def require_room(self, prompt: int, answer: int = 0) -> None:
         """Refuse text that the model can't read whole. A prompt needs room for one more token."""

@@ -1,25 +1,30 @@
 """Text to tokens and back. Users' text never becomes a control token."""
 
 import logging
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from jinja2 import TemplateError
 
 from groundling.errors import InputError, first_line
 from groundling.text import reasoning
-from groundling.text.conversation import Conversation, Message
+from groundling.text.calls import HERMES, CallFormat, with_tools_as_text
+from groundling.text.conversation import Conversation, Message, converse
 from groundling.text.pieces import Detokenizer, tile
+from groundling.text.words import Sources
 
 logger = logging.getLogger(__name__)
 
 # A Unicode noncharacter, put inside a control token's name to carry it through a template as text.
 _BREAK = "\ufdd0"
 _LONGEST_TAG = 12  # tokens
+_SLICE = 2**13  # characters that are counted at a time
 _MARKER = re.compile(r"<[^>]+>|\[[^]]+]")  # the parts of a tag that may be control tokens
 
 
@@ -27,6 +32,7 @@ _MARKER = re.compile(r"<[^>]+>|\[[^]]+]")  # the parts of a tag that may be cont
 class EncodedPrompt:
     ids: list[int]
     thinking: reasoning.Tags | None = None  # of a block that the template has opened
+    calls: CallFormat | None = None  # how the model is to write a tool call, if it has tools
 
 
 class Tokenizer(ABC):
@@ -56,6 +62,10 @@ class Tokenizer(ABC):
     @abstractmethod
     def _apply_template(self, messages: list[Message], options: dict[str, Any]) -> str: ...
 
+    @abstractmethod
+    def for_grammars(self, size: int) -> Any:
+        """As llguidance takes it, for so many logits."""
+
     def detokenizer(self, prompt: Sequence[int]) -> Detokenizer:
         return Detokenizer(self.decode, prompt)
 
@@ -81,19 +91,81 @@ class Tokenizer(ABC):
         if conversation.plain or not self.is_chat:
             # A prompt that was nothing but its context leaves no token to go on from.
             return EncodedPrompt(self.encode(conversation.for_completion()) or self.encode("\n"))
-        messages = _map_text(self._shield, conversation.for_chat())
-        wanted = think and conversation.thinking
-        text = self._render(messages, {} if wanted is None else {"enable_thinking": wanted})
+        messages, options = conversation.for_chat(), dict(conversation.template)
+        calls = (self._own_calls or HERMES) if conversation.tools else None
+        if calls and self._own_calls:
+            options["tools"] = list(conversation.tools)
+        elif calls:
+            messages = with_tools_as_text(messages, conversation.tools)
+        if (wanted := think and conversation.thinking) is not None:
+            options["enable_thinking"] = wanted
+        text = self._render(*_map_text(self._shield, [messages, options]))
         ids = self._encode_rendered(text)
         if wanted is False:
-            return EncodedPrompt(ids + self.encode_answer(reasoning.skipping(text))[0])
-        return EncodedPrompt(ids, reasoning.opened_by(text))
+            return EncodedPrompt(ids + self.encode_answer(reasoning.skipping(text))[0], None, calls)
+        return EncodedPrompt(ids, reasoning.opened_by(text), calls)
+
+    @cached_property
+    def _own_calls(self) -> CallFormat | None:
+        """What the template writes around a call, if it lists tools and has arguments in JSON."""
+        takes = {"type": "object", "properties": {"akey": {"type": "string", "description": "It."}}}
+        function = {"name": "fname", "description": "It.", "parameters": takes}
+        made = {"name": "fname", "arguments": {"akey": "avalue"}}
+        call = {"id": "call00001", "type": "function", "function": made}
+        turns: list[Message] = [
+            {"role": "user", "content": "Hi"},
+            {"role": "assistant", "content": "", "tool_calls": [call]},
+            {"role": "tool", "content": "Ho", "tool_call_id": "call00001", "name": "fname"},
+        ]
+        options = {"tools": [{"type": "function", "function": function}]}
+        try:
+            prompt, whole = (self._apply_template(each, options) for each in (turns[:1], turns))
+        except (TemplateError, TypeError, ValueError):
+            return None
+        shared = re.sub(r"<[^>]*\Z", "", os.path.commonprefix([prompt, whole]))  # noqa: RUF071
+        reply = reasoning.without_reasoning(whole[len(shared) :]).lstrip()
+        found = re.match(r'([<\[{].*?)fname(.+?)\{\s*"akey":\s*"avalue"\s*}', reply, re.DOTALL)
+        is_usable = found and "fname" in prompt and "call00001" not in found[0]
+        return CallFormat(*found.groups()) if found and is_usable else None
+
+    def encode_marked(self, text: str) -> list[int]:
+        """Text of our own that follows other text, with control tokens for their names."""
+        parts = enumerate(self._control_names.split(text))
+        found = ([self._control[p]] if n % 2 else self._continuation(p)[0] for n, p in parts if p)
+        return [token for tokens in found for token in tokens]
+
+    def exceeds(self, texts: Sequence[str], tokens: int) -> bool:
+        """Have they far more tokens than this? It reads only what it must, a little at a time."""
+        if sum(map(len, texts)) <= max(_SLICE, 2 * tokens):
+            return False
+        slices = (text[at : at + _SLICE] for text in texts for at in range(0, len(text), _SLICE))
+        counts = accumulate(len(self._plain(each)[0]) - 2 for each in slices)
+        return any(count > 1.1 * tokens for count in counts)
+
+    def replies_in(self, prompt: Sequence[int]) -> list[str]:
+        """What the model said in a prompt's earlier turns."""
+        return self._reply.findall(self.decode(prompt))
+
+    @cached_property
+    def _reply(self) -> re.Pattern[str]:
+        """A reply stands between what the template writes before one and after one."""
+        turns = zip(("user", "assistant", "user"), "123", strict=True)
+        marked = converse([{"role": role, "content": f"turn{n}turn"} for role, n in turns])
+        try:
+            text = self.decode(self.encode_prompt(marked).ids)
+        except InputError:
+            text = ""
+        found = re.search("turn1turn(.+)turn2turn(.+)turn3turn", text, re.DOTALL)
+        opening, closing = map(re.escape, found.groups()) if found else ("(?!)", "")
+        return re.compile(f"{opening}(.*?){closing}", re.DOTALL)
+
+    def sources(self, prompt: Sequence[int], documents: Sequence[str] = ()) -> Sources:
+        return Sources(documents, self.plain(prompt), self.replies_in(prompt))
 
     def close_thinking(self, prompt: EncodedPrompt) -> EncodedPrompt:
         """For an answer that comes without the thinking that went before it."""
-        return EncodedPrompt(
-            prompt.ids + self.encode_answer(reasoning.skipping(self._end(prompt.ids)))[0]
-        )
+        closing = self.encode_answer(reasoning.skipping(self._end(prompt.ids)))[0]
+        return EncodedPrompt(prompt.ids + closing, None, prompt.calls)
 
     def thinking_after(self, prompt: Sequence[int]) -> reasoning.Tags | None:
         """The block inside which a prompt that the caller has tokenised ends."""

@@ -9,11 +9,13 @@ from enum import Enum, auto
 from groundling.answer import Sentence, Token
 from groundling.engines.base import KVCache
 from groundling.engines.readings import Step, top_logprobs, top_tokens
+from groundling.generation.grammar import Guide
 from groundling.generation.request import Emitted, Request
 from groundling.generation.sampler import Sampler, contrasted
 from groundling.generation.sequence import NextToken, TokenSequence
 from groundling.guard import GROUND
 from groundling.text.stops import before_stop
+from groundling.text.words import DECLINES
 
 
 class Ending(Enum):
@@ -32,6 +34,19 @@ class Segment:
     @property
     def text(self) -> str:
         return "".join(token.text for token, _ in self.tokens)
+
+    @property
+    def is_prose(self) -> bool:
+        """Guards leave JSON values alone: a notice in their place would break the whole."""
+        return bool(self.sentence and not self.sentence.path)
+
+    @property
+    def is_doubtful(self) -> bool:
+        return bool(self.is_prose and self.sentence and self.sentence.flagged)
+
+    @property
+    def declines(self) -> bool:
+        return self.is_prose and bool(DECLINES.search(self.text.replace("\u2019", "'")))
 
 
 class Candidate(TokenSequence):
@@ -53,6 +68,8 @@ class Candidate(TokenSequence):
         self.events: deque[Emitted] = deque()
         self.ending: Ending | None = None
         self._scored = len(kept)  # the later steps may be the start of a stop string
+        self._guide = request.grammar and Guide(setup.model, request.grammar, request.prompt)
+        self._guided = 0  # steps
         self._replay(kept)
 
     def rewound(
@@ -68,8 +85,15 @@ class Candidate(TokenSequence):
         logits = scores = self.reads[0].logits
         if self._strength:
             scores = contrasted(logits, self.reads[1].logits, self._strength)
+        if self._guide:
+            for step in self.steps[self._guided :]:
+                self._guide.push(step.token, step.text)
+            self._guided = len(self.steps)
+            if self._guide.is_done:
+                return self._end(Ending.NATURAL)
+            scores = self._guide.masked(scores)
         token = likeliest
-        if self._strength or self._explores or not self._sampler.is_greedy:
+        if scores is not logits or self._explores or not self._sampler.is_greedy:
             token = self._sampler(self.prompts[0], self.written, scores, self._explores)
         if token in self.model.end_tokens:
             return self._end(Ending.NATURAL)

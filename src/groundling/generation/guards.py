@@ -14,7 +14,7 @@ from groundling.generation.transcript import Transcript
 from groundling.guard import ABSTAIN, BEST_OF, GROUND, RETRIEVE, STOP, Guard
 from groundling.text.conversation import as_documents
 from groundling.text.novelty import new_words, says_as_much, without_details
-from groundling.text.words import DECLINES, content_words
+from groundling.text.words import content_words
 
 Writing = Iterator[list[Read] | Emitted]
 
@@ -166,16 +166,15 @@ class Generation:
 
     @property
     def _is_doubtful(self) -> bool:
-        return bool(self._segment.sentence and self._segment.sentence.flagged)
+        return self._segment.is_doubtful
 
     @property
     def _declines(self) -> bool:
-        sentence = self._segment.sentence
-        return bool(sentence and DECLINES.search(sentence.text.replace("\u2019", "'")))
+        return self._segment.declines
 
     @property
     def _repeats_withheld(self) -> bool:
-        words = new_words(self._segment.text, ()) if self._segment.sentence else []
+        words = new_words(self._segment.text, ()) if self._segment.is_prose else []
         return any(word.is_detail and word.folded in self._withheld for word in words)
 
     @property

@@ -9,6 +9,7 @@ from groundling.engines.base import Engine
 from groundling.engines.readings import Step
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import InputError
+from groundling.generation.grammar import Grammar
 from groundling.generation.sampler import Penalties, Sampling
 from groundling.guard import GROUND, RETRIEVE, Guard
 from groundling.text.conversation import Conversation
@@ -19,7 +20,13 @@ class Emitted(NamedTuple):
     step: Step | None = None  # behind a token that the model wrote
 
 
-class AnswerScorer(Protocol):
+class Verdicts(Protocol):
+    def verdict(self, risks: Sequence[float]) -> tuple[float, bool]: ...
+
+    def answer(self, model: str) -> Answer: ...
+
+
+class AnswerScorer(Verdicts, Protocol):
     """Steps in, tokens and sentences out."""
 
     def push(self, step: Step) -> list[Emitted]: ...
@@ -27,10 +34,6 @@ class AnswerScorer(Protocol):
     def finish(self) -> list[Emitted]: ...
 
     def seal(self) -> None: ...
-
-    def verdict(self, risks: Sequence[float]) -> tuple[float, bool]: ...
-
-    def answer(self, model: str) -> Answer: ...
 
 
 class ScoredModel(Protocol):
@@ -57,6 +60,7 @@ class Request:
     stops: Sequence[str] = ()
     alternatives: int = 0  # of the likeliest tokens, to be recorded at each step
     longest_prompt: int | None = None  # tokens, with what a guard adds
+    grammar: Grammar | None = None
 
     def __post_init__(self) -> None:
         model = self.setup.model

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
+from traceback import clear_frames
 from weakref import WeakKeyDictionary
 
 from groundling.engines.base import Engine, Query
@@ -26,6 +27,7 @@ class Job:
     ) -> None:
         self.size, self.fail, self.cancelled = sum(map(len, requests)), fail, False
         self.reads: list[Read] = []
+        self.behind: set[Job] | None = None  # those that ran when it came to be next
         self.work = _write(requests, receive)
 
 
@@ -71,19 +73,43 @@ class Scheduler:
 
     def step(self) -> None:
         self.running = [job for job in self.running if not job.cancelled]
-        while self.waiting and (self.waiting[0].cancelled or self._has_room(self.waiting[0])):
-            self.running.append(self.waiting.popleft())
+        self._admit()
         self.running = [job for job in self.running if not job.cancelled and _resume(job)]
+        ends = self._share([read for job in self.running for read in job.reads if not read.done])
+        if not (error := self._read(ends)):
+            return
+        # One prompt that runs out of memory is to fail alone, so each job gets a pass of its own.
+        for job in (jobs := [*self.running]):
+            own = {read: ends[read] for read in job.reads if read in ends}
+            if failure := self._read(own) if len(jobs) > 1 else error:
+                job.fail(failure)
+                self.running.remove(job)
+
+    def _read(self, ends: dict[Read, int]) -> Exception | None:
         try:
-            if ends := self._share([r for job in self.running for r in job.reads if not r.done]):
+            if ends:
                 fill(self._model, self._layers, list(ends), list(ends.values()))
-        except Exception as error:  # such as running out of memory; later jobs may fare better
-            for job in self.running:
-                job.fail(error)
-            self.running = []
+        except Exception as error:
+            clear_frames(error.__traceback__)  # they hold the pass's tensors
+            return error
+        return None
+
+    def _admit(self) -> None:
+        """Smaller jobs may pass one that lacks room. It then waits only for those before it."""
+        for job in self.waiting.copy():
+            first = job is self.waiting[0]
+            overdue = first and job.behind is not None and job.behind.isdisjoint(self.running)
+            if job.cancelled or self._has_room(job) or (overdue and job.size > 1):
+                self.waiting.remove(job)
+                self.running += [job] * (not job.cancelled)
+                job.behind = None
+            elif first and job.behind is None:
+                job.behind = set(self.running)
 
     def _has_room(self, job: Job) -> bool:
-        return not self.running or sum(each.size for each in [*self.running, job]) <= self._slots
+        """No job counts as all the slots, so none keeps every other out."""
+        sizes = (min(each.size, max(self._slots - 1, 1)) for each in [*self.running, job])
+        return not self.running or sum(sizes) <= self._slots
 
     def _share(self, reads: list[Read]) -> dict[Read, int]:
         """How far each gets: to its end if it lacks one token. The others take turns at a chunk."""

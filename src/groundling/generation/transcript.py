@@ -6,7 +6,7 @@ from dataclasses import replace
 from groundling.answer import Action, Answer, Event, Reasoning, Sentence, Token
 from groundling.engines.readings import Step
 from groundling.generation.candidate import Segment
-from groundling.generation.request import AnswerScorer, Emitted
+from groundling.generation.request import Emitted, Verdicts
 from groundling.text.sentences import trimmed
 
 _AROUND = re.compile(r"(\s*).*?(\s*)", re.DOTALL)
@@ -60,7 +60,7 @@ class Transcript:
         token = self._append(Token(before + notice + after, 0, 0, 0.0), None)
         return [*token, *self._close(Sentence("", 0, 0, 0.0, False), len(self.text))]
 
-    def answer(self, scorer: AnswerScorer, model: str) -> Answer:
+    def answer(self, scorer: Verdicts, model: str) -> Answer:
         risk, flagged = scorer.verdict(self._risks)
         return replace(
             scorer.answer(model),
@@ -81,6 +81,7 @@ class Transcript:
 
     def _close(self, sentence: Sentence, end: int) -> list[Emitted]:
         start = self.sentences[-1].end if self.sentences else 0
+        start = end - len(sentence.text) if sentence.path else start  # past its key
         start, end = trimmed(self.text, start, max(start, end))
         if start >= end:
             return []

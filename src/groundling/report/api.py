@@ -52,7 +52,7 @@ def _kind(schema: Row) -> str:
         return f'<a href="#{name}">{name}</a>'
     if "anyOf" in schema:
         return " or ".join(_kind(each) for each in schema["anyOf"] if each.get("type") != "null")
-    kind = f"list of {_kind(schema['items'])}" if "items" in schema else schema["type"]
+    kind = f"list of {_kind(schema['items'])}" if "items" in schema else schema.get("type", "any")
     bounds = " ".join(f"{word} {schema[key]:g}" for key, word in _BOUNDS.items() if key in schema)
     return f"{kind} ({bounds})" if bounds else kind
 

@@ -1,7 +1,7 @@
 """Score answers that exist already, many to a pass."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from groundling.answer import VERIFIER, Answer, Sentence
 from groundling.data.cases import Case
@@ -13,6 +13,7 @@ from groundling.scoring.evidence import with_evidence
 from groundling.scoring.scorer import answer_verdict
 from groundling.scoring.setup import Setup
 from groundling.text import reasoning
+from groundling.text.calls import HERMES
 from groundling.text.conversation import Conversation, valid_text
 from groundling.text.sentences import sentence_spans
 
@@ -56,8 +57,11 @@ def check_cases(
 
 def _encode(setup: Setup, case: Case) -> _Encoded:
     model, conversation = setup.model, case.conversation()
+    model.refuse_huge([*conversation.texts, valid_text(case.text, "The answer")])
     prompt, bare = model.tokenizer.encode_prompt(conversation), setup.bare(conversation)
-    if not valid_text(case.text, "The answer").strip():
+    if HERMES.trigger in case.text:
+        prompt = replace(prompt, calls=HERMES)
+    if not case.text.strip():
         raise InputError("The answer is empty, so there is nothing to score.")
     if not reasoning.without_reasoning(case.text):
         raise InputError("The answer is all thinking, so there is nothing to score.")

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Protocol, TypedDict, Unpack
 
 from groundling import defaults
 from groundling.answer import Action, Answer, Event
@@ -17,7 +17,6 @@ from groundling.data.records import records_of
 from groundling.data.search import Index
 from groundling.engines.helpers.entailment import require_entailment_model
 from groundling.engines.hf import watching
-from groundling.engines.identity import Identity
 from groundling.engines.loading import load_model, wrap
 from groundling.errors import GroundlingError, InputError
 from groundling.generation.candidate import Ending
@@ -33,7 +32,7 @@ from groundling.scoring.logs import Checker
 from groundling.scoring.setup import Setup, require_method
 from groundling.scoring.support.judge import NONE, Verification
 from groundling.scoring.watch import WatchedRows
-from groundling.text.conversation import Context, Prompt, converse, listed_documents
+from groundling.text.conversation import Context, Conversation, Prompt, converse, listed_documents
 from groundling.trace.jobs import trace_prompt
 from groundling.trace.result import Trace
 from groundling.trace.settings import Mask, TraceOptions
@@ -102,6 +101,18 @@ class Watched:
         return list(self._rows.answers)
 
 
+def require_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"The threshold is a risk, from 0 to 1, not {threshold}.")
+
+
+class _Levels(Protocol):
+    @property
+    def verification(self) -> Verification | None: ...
+
+    def level(self, has_context: bool = False) -> float: ...
+
+
 class Monitor:
     """Scores what a model writes, from the model's own states.
 
@@ -122,11 +133,10 @@ class Monitor:
         grounding: str = "auto",
         verifier: str | Path | None = None,
     ) -> None:
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise InputError(f"The threshold is a risk, from 0 to 1, not {threshold}.")
+        require_threshold(threshold)
         self._model = wrap(model, tokenizer)
         named = None if probe is None else open_probe(probe)
-        self._probe = probe_for(Identity.of(self._model), named)
+        self._probe = probe_for(self._model, named)
         verification = None
         if verifier != NONE and (verifier or not (named and named.own_risk)):
             name = str(verifier) if verifier else None
@@ -140,7 +150,7 @@ class Monitor:
     @classmethod
     def load(
         cls,
-        model: str | Path = defaults.MODEL,
+        model: str | Path | None = None,
         *,
         probe: str | Path | None = None,
         threshold: float | None = None,
@@ -148,15 +158,32 @@ class Monitor:
         device: str = "auto",
         dtype: str = "auto",
         verifier: str | Path | None = None,
-    ) -> Self:
-        """Load a model by its hub name, from a folder, or from a GGUF file."""
+        upstream: str | None = None,
+        writer: str | None = None,
+    ) -> "Monitor":
+        """Load a model by its hub name, from a folder, or from a GGUF file; or else the default.
+
+        With `upstream`, the URL of an OpenAI-compatible server, its model `writer` answers. A
+        `model` is then only an observer, and without one none is loaded.
+        """
+        if upstream is not None:
+            from groundling.engines.upstream.client import Upstream
+            from groundling.scoring.upstream.monitor import UpstreamMonitor
+
+            server = Upstream(upstream)
+            options: dict[str, Any] = {"probe": probe, "threshold": threshold, "verifier": verifier}
+            local = {"grounding": grounding, "device": device, "dtype": dtype, **options}
+            observer = None if model is None else cls.load(model, **local)
+            return UpstreamMonitor(server, writer, observer, device=device, **options)
+        if writer is not None:
+            raise InputError("A writer is a model of an upstream. Add --upstream, or use --model.")
         require_method(grounding)
         if probe is not None:
             open_probe(probe)  # fail now, rather than after a long download
         if verifier and verifier != NONE:
             require_entailment_model(str(verifier))
         return cls(
-            load_model(model, device, dtype),
+            load_model(defaults.MODEL if model is None else model, device, dtype),
             None,
             probe=probe,
             threshold=threshold,
@@ -167,18 +194,22 @@ class Monitor:
     @property
     def threshold(self) -> float:
         """The risk above which a sentence is flagged, where there is no context."""
-        return self._setup.level()
+        return self._levels.level()
 
     @property
     def context_threshold(self) -> float:
         """The same, with a context."""
-        return self._setup.level(has_context=True)
+        return self._levels.level(has_context=True)
 
     @property
     def verifier(self) -> str | None:
         """The model that judges support; None without one, or once it has failed to load."""
-        found = self._setup.verification
+        found = self._levels.verification
         return found.name if found and not found.has_failed else None
+
+    @property
+    def _levels(self) -> _Levels:
+        return self._setup
 
     def ask(
         self,
@@ -225,13 +256,10 @@ class Monitor:
         Evidence is found at the end, so only the stream's `answer` has it.
         """
         conversation = replace(converse(prompt, context, system), thinking=thinking)
-        encoded = self._model.tokenizer.encode_prompt(conversation)
         if (guard := as_guard(guard)) and isinstance(guard.search, str | Path):
             guard = replace(guard, search=self._index(Path(guard.search).absolute()))
-        request = Request(
-            self._setup, conversation, encoded, Sampling(max_new_tokens, **sampling), guard
-        )
-        return Stream(self._write(request, evidence))
+        chosen = Sampling(max_new_tokens, **sampling)
+        return Stream(self._events(conversation, context, chosen, guard, evidence))
 
     async def aask(
         self,
@@ -273,12 +301,7 @@ class Monitor:
         evidence: bool = False,
     ) -> Answer:
         """Score text that exists already. `writer` names the model that wrote it, if known."""
-        (result,) = check_cases(
-            self._setup, [Case(prompt, text, context, system, writer)], evidence
-        )
-        if isinstance(result, GroundlingError):
-            raise result
-        return result
+        return self._check(Case(prompt, text, context, system, writer), evidence)
 
     async def acheck(
         self,
@@ -336,6 +359,23 @@ class Monitor:
         with watching.watch(self._model.hookable("watch"), self._probe.layers, rows):
             yield Watched(rows)
         rows.raise_failure()
+
+    def _check(self, case: Case, evidence: bool) -> Answer:
+        (result,) = check_cases(self._setup, [case], evidence)
+        if isinstance(result, GroundlingError):
+            raise result
+        return result
+
+    def _events(
+        self,
+        conversation: Conversation,
+        context: Context,
+        sampling: Sampling,
+        guard: Guard | None,
+        evidence: bool,
+    ) -> Events:
+        encoded = self._model.tokenizer.encode_prompt(conversation)
+        return self._write(Request(self._setup, conversation, encoded, sampling, guard), evidence)
 
     def _write(self, request: Request, evidence: bool) -> Events:
         generation = Generation(request)

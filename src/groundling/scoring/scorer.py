@@ -22,10 +22,13 @@ from groundling.probe.heads import Calibration, answer_risk
 from groundling.scoring.grounding import GroundingScorer
 from groundling.scoring.risk import RiskScorer
 from groundling.scoring.support.judge import SupportJudge
+from groundling.text.calls import CallFormat
 from groundling.text.reasoning import ReasoningFilter, Tags
-from groundling.text.sentences import SentenceSplitter, trimmed
+from groundling.text.sentences import trimmed
+from groundling.text.values import AnswerSplitter, JsonValue
 
 _CERTAIN = 0.995  # a risk that reads 1.00
+_IS = [(" is", 0.0)]
 
 
 def answer_verdict(
@@ -58,11 +61,13 @@ class Scorer:
         grounder: GroundingScorer | None = None,
         judge: SupportJudge | None = None,
         at_the_end: bool = False,
+        calls: CallFormat | None = None,
     ) -> None:
         self._judge, self._at_the_end = judge, at_the_end
         self._rater, self._threshold, self._grounder = rater, threshold, grounder
         self._filter = ReasoningFilter[Step](thinking)
-        self._splitter = SentenceSplitter()
+        self._splitter, self._calls = AnswerSplitter(0, calls), calls
+        self._values: dict[int, JsonValue] = {}  # by their sentence's start
         self._waiting: deque[Step] = deque()
         self._boundaries: deque[int] = deque()
         self._text = ""  # of the tokens given out
@@ -80,13 +85,13 @@ class Scorer:
         events = self._advance(*self._filter.finish(), final=True)
         events += self._close_sentence(len(self._text))
         if self._judge and self._at_the_end:
-            self._sentences = self._judge(self._sentences, self.unsupported)
+            self._sentences = self._judge(self._sentences, self.unsupported, self._values)
         return events
 
     def seal(self) -> None:
         """End the sentence here, whatever comes next."""
         self.finish()
-        self._splitter = SentenceSplitter(len(self._text))
+        self._splitter = AnswerSplitter(len(self._text), self._calls)
 
     def verdict(self, risks: Sequence[float]) -> tuple[float, bool]:
         if not self._text.strip() and "".join(self._thoughts).strip():
@@ -140,12 +145,37 @@ class Scorer:
 
     def _score_token(self, step: Step) -> Emitted:
         start, self._text, self._last = len(self._text), self._text + step.text, step
-        risk = self._read(step)
+        risk = self._read(step, start)
         grounding = round(self._grounder.push(step), DIGITS) if self._grounder else None
         self._tokens.append(Token(step.text, start, len(self._text), risk, grounding))
         return Emitted(self._tokens[-1], step)
 
-    def _read(self, step: Step) -> float:
+    def _read(self, step: Step, start: int) -> float:
+        if self._splitter.is_data(max(start, self._start)):
+            return self._read_data(step, start)
+        return self._rate(step)
+
+    def _read_data(self, step: Step, start: int) -> float:
+        """Keys and marks claim nothing, so the rater sees only what lies in a value."""
+        if not (value := self._value_before(start + len(step.text))):
+            return 0.0
+        end = None if value.end < 0 else max(value.end - start, 0)
+        if not (text := step.text[max(value.start - start, 0) : end]):
+            return 0.0
+        if value.start >= start:  # it is no sentence's first word, whose capital says nothing
+            self._rater.push(replace(step, text=" is", surprisal=0, entropy=0, top_logprobs=_IS))
+            text = f" {text}"
+        top = [(text if each == step.text else each, log_p) for each, log_p in step.top_logprobs]
+        return self._rate(replace(step, text=text, top_logprobs=top))
+
+    def _value_before(self, end: int) -> JsonValue | None:
+        """That of the open sentence."""
+        value = self._splitter.value_before(
+            min(end, self._boundaries[0]) if self._boundaries else end
+        )
+        return value if value and value.start >= self._start else None
+
+    def _rate(self, step: Step) -> float:
         token, sentence = self._rater.push(step)
         if step.text.strip():  # white space after a sentence doesn't change its risk
             self._risk = round(sentence, DIGITS)
@@ -155,11 +185,16 @@ class Scorer:
         self._start, self._risk = start, 0.0
         self._rater.open_sentence()
         if start < len(self._text):  # the last token reaches into this sentence too
-            self._read(replace(self._last, text=f" {self._text[start:]}"))
+            self._read(replace(self._last, text=f" {self._text[start:]}"), start - 1)
 
     def _close_sentence(self, boundary: int) -> list[Emitted]:
         start, end = trimmed(self._text, self._start, boundary)
-        risk = self._risk
+        risk, path = self._risk, None
+        if value := self._value_before(boundary):
+            (start, end), path = trimmed(self._text, value.start, boundary), value.path
+            self._values[start] = value
+        elif self._splitter.is_data(start):
+            end = start
         if start < end:
             self.unsupported.append(self._rater.unsupported())
         self._open_sentence(boundary)
@@ -170,8 +205,8 @@ class Scorer:
         )
         text = self._text[start:end]
         grounding = round(self._grounder.close(), DIGITS) if self._grounder else None
-        found = [Sentence(text, start, end, risk, risk > threshold, grounding)]
+        found = [Sentence(text, start, end, risk, risk > threshold, grounding, path=path)]
         if self._judge and not self._at_the_end:
-            found = self._judge(found, self.unsupported[-1:])
+            found = self._judge(found, self.unsupported[-1:], self._values)
         self._sentences += found
         return [Emitted(self._sentences[-1])]

@@ -1,6 +1,7 @@
 """What every way of scoring shares: the model, its probe, and the user's choices."""
 
 import logging
+from copy import copy
 
 from groundling.engines.base import Engine
 from groundling.engines.tokenizer import EncodedPrompt
@@ -40,7 +41,7 @@ class Setup:
         require_method(grounding)
         model.require_layers(probe.layers)
         self.model, self.probe, self.threshold = model, probe, threshold
-        self.needs_top_logprobs = probe.is_portable
+        self.needs_top_logprobs = probe.reads_top_logprobs
         if grounding == HEAD and not probe.grounding:
             raise ProbeError(self._no_head)
         self.method = probe.grounding if grounding == "auto" else grounding
@@ -53,6 +54,12 @@ class Setup:
         if has_context and self.verification and not self.verification.has_failed:
             return self.verification.calibration.threshold
         return self.probe.heads[self.probe.risk_head(has_context, foreign)].calibrated.threshold
+
+    def at(self, threshold: float | None) -> "Setup":
+        """The same, with this threshold if there is one."""
+        setup = copy(self)
+        setup.threshold = self.threshold if threshold is None else threshold
+        return setup
 
     def bare(self, conversation: Conversation, always: bool = False) -> EncodedPrompt | None:
         """The prompt without its documents, where the contrast needs it."""
@@ -81,11 +88,13 @@ class Setup:
         if conversation.hides_documents:
             self._notice(_UNNAMED)
         documents = conversation.documents
-        sources = Sources(documents, self.model.tokenizer.plain(prompt.ids))
+        sources = self.model.tokenizer.sources(prompt.ids, documents)
         judge = self.judge(conversation)
         rater = RiskScorer(self.probe, sources, foreign)
         grounder = self._grounder(sources, one_row) if documents and grounding else None
-        return Scorer(rater, self.threshold, prompt.thinking, grounder, judge, not live)
+        return Scorer(
+            rater, self.threshold, prompt.thinking, grounder, judge, not live, prompt.calls
+        )
 
     def _grounder(self, sources: Sources, one_row: bool) -> GroundingScorer | None:
         method = self.method

@@ -1,6 +1,9 @@
 """What a request must pass before any route sees it: its host, origin, key and size."""
 
+import asyncio
 import socket
+from collections.abc import Callable
+from contextlib import suppress
 from secrets import compare_digest
 from urllib.parse import urlsplit
 
@@ -8,14 +11,18 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from groundling.serve.refusals import Refusal
-from groundling.serve.settings import Access, is_address, is_loopback
+from groundling.serve.settings import Access, Limits, is_address, is_loopback
 
 _PUBLIC = ("/", "/health", "/docs", "/openapi.json")
+_SILENCE, _GLANCE = 30, 0.25  # seconds that an upload may pause for, and between looks at it
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, access: Access, body_bytes: int) -> None:
-        self._app, self._access, self._body_bytes = app, access, body_bytes
+    def __init__(
+        self, app: ASGIApp, access: Access, limits: Limits, is_stopping: Callable[[], bool]
+    ) -> None:
+        self._app, self._access, self._body_bytes = app, access, limits.body_bytes
+        self._is_stopping = is_stopping
         own = [access.host, *([] if access.is_local else [socket.gethostname()])]
         self._hosts = {name.lower() for name in (*own, *map(_hostname, access.hosts))}
 
@@ -56,12 +63,24 @@ class Gate:
         body, more = bytearray(), True
         announced = int(headers.get("content-length", 0))
         while more and max(announced, len(body)) <= self._body_bytes:
-            message = await receive()
+            message = await self._next(receive)
             body += message.get("body", b"")
             more = message.get("more_body", False)
         if max(announced, len(body)) > self._body_bytes:
             raise Refusal(f"The body is over the limit of {self._body_bytes} bytes.", 413)
         return {"type": "http.request", "body": bytes(body), "more_body": False}
+
+    async def _next(self, receive: Receive) -> Message:
+        """An upload that isn't whole has nothing to lose, so it holds up no shutdown."""
+        for _ in range(round(_SILENCE / _GLANCE)):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_GLANCE):
+                    message = await receive()
+                if not (message.get("more_body") and self._is_stopping()):
+                    return message
+            if self._is_stopping():
+                raise Refusal("The server is shutting down.", 503)
+        raise Refusal(f"No more of the body came for {_SILENCE} seconds.", 408)
 
 
 def _hostname(host: str) -> str:

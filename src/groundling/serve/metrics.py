@@ -12,7 +12,7 @@ _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 180)
 
 
 class Metrics:
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -23,6 +23,7 @@ class Metrics:
         self.prompt_tokens = counter("prompt_tokens", "Tokens of prompts.")
         self._tokens = counter("completion_tokens", "Tokens of finished answers.")
         self._answers = counter("answers", "Finished answers.", "flagged")
+        self.unscored = counter("unscored", "An upstream's answers that went out without scores.")
         self._actions = counter("guard_actions", "What the guards did.", "guard", "outcome")
         self.seconds = Histogram(
             "groundling_request_seconds",
@@ -37,6 +38,9 @@ class Metrics:
             registry=registry,
             buckets=[tenths / 10 for tenths in range(1, 11)],
         )
+
+    def follow(self, scheduler: Scheduler) -> None:
+        registry = self.registry
         running = Gauge("groundling_running", "Requests being written.", registry=registry)
         waiting = Gauge("groundling_waiting", "Requests waiting for a slot.", registry=registry)
         running.set_function(lambda: len(scheduler.running))

@@ -7,10 +7,12 @@ from typing import Any
 
 from starlette.responses import Response
 
-from groundling.errors import GroundlingError, InputError
+from groundling.engines.upstream.client import UpstreamError
+from groundling.errors import GroundlingError, InputError, WindowError
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_HEADERS |= dict.fromkeys([408, 503], {"Connection": "close"})  # noqa: RUF024
 
 
 @dataclass(eq=False)
@@ -24,6 +26,10 @@ class Refusal(Exception):
     def of(cls, error: Exception) -> "Refusal":
         if isinstance(error, Refusal):
             return error
+        if isinstance(error, UpstreamError):
+            return cls(str(error), error.status, code="upstream_failed")
+        if isinstance(error, WindowError):
+            return cls(str(error), code="context_length_exceeded")
         if isinstance(error, GroundlingError):
             return cls(str(error), 400 if isinstance(error, InputError) else 500)
         return cls(f"The server failed ({type(error).__name__}). Its log says more.", 500)

@@ -1,6 +1,5 @@
 """Answers in the shapes of OpenAI's two routes, whole or as a stream of chunks."""
 
-import json
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
@@ -8,13 +7,14 @@ from uuid import uuid4
 
 from groundling.answer import Action, Reasoning, Sentence, Token, plain
 from groundling.engines.readings import Step
-from groundling.errors import GroundlingError
 from groundling.generation.request import Request
 from groundling.runs import Row
 from groundling.serve.exchange import Update
 from groundling.serve.metrics import Metrics
-from groundling.serve.refusals import Refusal
+from groundling.serve.relay import repeat_in_delta
 from groundling.serve.requests import Chat, Completion
+from groundling.serve.service import Service
+from groundling.text.calls import CallFilter
 
 _UNLIKELY = -9999.0  # OpenAI's stand-in for a log-probability that can't be given
 _KINDS = {"tokens": Token, "sentences": Sentence, "actions": Action}
@@ -25,15 +25,23 @@ class Responder:
         self,
         body: Chat | Completion,
         requests: Sequence[Sequence[Request]],
-        name: str,
+        service: Service,
         metrics: Metrics,
     ) -> None:
         self._body, self._is_chat, self._metrics = body, isinstance(body, Chat), metrics
         self._tokenizer = requests[0][0].setup.model.tokenizer
         self._prompt_tokens, self._written = sum(len(alike[0].prompt.ids) for alike in requests), 0
         self._begun: set[int] = set()
+        self._log, self._filters = service.log, dict[int, CallFilter]()
+        if isinstance(body, Chat) and (calls := requests[0][0].prompt.calls):
+            names = {each.name for each in body.callable}
+            self._filters = {index: CallFilter(calls, names) for index in range(body.n)}
         prefix = "chatcmpl" if self._is_chat else "cmpl"
-        self._head = {"id": f"{prefix}-{uuid4().hex}", "created": int(time.time()), "model": name}
+        self._head = {
+            "id": f"{prefix}-{uuid4().hex}",
+            "created": int(time.time()),
+            "model": service.name,
+        }
         metrics.prompt_tokens.inc(self._prompt_tokens)
 
     async def whole(self, updates: AsyncIterator[Update]) -> Row:
@@ -46,19 +54,14 @@ class Responder:
                 choices[update.index] = self._choice(update, "message")
         return self._envelope([choices[index] for index in sorted(choices)], usage=self._usage)
 
-    async def chunks(self, updates: AsyncIterator[Update]) -> AsyncIterator[str]:
-        """Server-sent events. The status has gone out already, so an error is one of them."""
+    async def chunks(self, updates: AsyncIterator[Update]) -> AsyncIterator[Row]:
         counts = bool(self._body.stream_options and self._body.stream_options.include_usage)
-        try:
-            async for update in updates:
-                usage = {"usage": None} if counts else {}
-                yield _event(self._envelope([self._choice(update, "delta")], **usage))
-        except (Refusal, GroundlingError) as error:
-            yield _event(Refusal.of(error).body())
-            return
+        async for update in updates:
+            usage = {"usage": None} if counts else {}
+            chunk = self._envelope([self._choice(update, "delta")], **usage)
+            yield repeat_in_delta(chunk, update.index) if update.answer else chunk
         if counts:
-            yield _event(self._envelope([], usage=self._usage))
-        yield "data: [DONE]\n\n"
+            yield self._envelope([], usage=self._usage)
 
     @property
     def _usage(self) -> Row:
@@ -79,6 +82,8 @@ class Responder:
         if update.answer:
             self._written += update.written
             self._metrics.count(update.answer, update.written)
+            if self._log and update.conversation:
+                self._log.add(update.answer, update.conversation, self._head["id"])
             scores = update.answer.to_dict()
         else:
             scores = {
@@ -91,11 +96,29 @@ class Responder:
             choice["logprobs"] = describe(list(zip(tokens, update.steps, strict=True)))
         if not self._is_chat:
             return {**choice, "text": text, "groundling": scores}
-        message = {} if update.index in self._begun else {"role": "assistant"}
+        message: Row = {} if update.index in self._begun else {"role": "assistant"}
         self._begun.add(update.index)
         if thought := "".join(e.text for e in update.events if isinstance(e, Reasoning)):
             message["reasoning_content"] = thought
-        return {**choice, key: {**message, "content": text}, "groundling": scores}
+        message |= self._said(update, text)
+        if "tool_calls" in message and update.finish == "stop":
+            choice["finish_reason"] = "tool_calls"
+        return {**choice, key: message, "groundling": scores}
+
+    def _said(self, update: Update, text: str) -> Row:
+        """Tool calls come whole, at the end."""
+        if not (held := self._filters.get(update.index)):
+            return {"content": text}
+        text = held.push(text)
+        rest, found = held.finish() if update.answer else ("", [])
+        if not found:
+            return {"content": text + rest}
+        calls = [
+            {"id": uuid4().hex[:9], "type": "function", "function": call._asdict()}
+            | ({"index": index} if self._body.stream else {})
+            for index, call in enumerate(found)
+        ]
+        return {"content": text or None, "tool_calls": calls}
 
     def _chat_logprobs(self, tokens: list[tuple[Token, Step | None]]) -> Row:
         def entry(text: str, logprob: float) -> Row:
@@ -128,7 +151,3 @@ class Responder:
 
 def _logprob(step: Step | None) -> float:
     return max(-step.surprisal, _UNLIKELY) if step else _UNLIKELY
-
-
-def _event(record: Row) -> str:
-    return f"data: {json.dumps(record, separators=(',', ':'))}\n\n"

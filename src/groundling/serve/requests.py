@@ -1,7 +1,8 @@
 """The bodies that the routes take. A field that would have no effect is refused, not ignored."""
 
 import json
-from typing import Annotated, Any
+import re
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
@@ -19,20 +20,21 @@ _LONGEST_STOP = 256
 
 # OpenAI's parameters that work here only with a value that asks for nothing.
 _NEUTRAL: dict[str, list[Any]] = {
-    "tools": [[]],
     "functions": [[]],
-    "tool_choice": ["none", "auto"],
     "function_call": ["none", "auto"],
-    "parallel_tool_calls": [False, True],
-    "response_format": [{"type": "text"}],
     "modalities": [["text"]],
     "service_tier": ["auto", "default"],
-    "store": [False],
-    "metadata": [{}],
+    "background": [False],
+    "truncation": ["disabled"],
     "echo": [False],
     "suffix": [""],
     "best_of": [1],
 }
+# They would be arguments of transformers' own, and not variables of the template.
+_RESERVED = re.compile(
+    r"chat_template|conversations?|messages|tools|documents|tokenize\w*|padding|truncation|self"
+    r"|max_length|return_\w+|add_generation_prompt|continue_final_message|(?:bos|eos)_token"
+)
 
 
 class Body(BaseModel):
@@ -80,7 +82,62 @@ class StreamOptions(Body):
     include_usage: bool = False
 
 
-class GenerationBody(Body):
+class Function(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    name: str = Field(pattern=r"^[\w.-]{1,64}$")
+    description: str | None = None
+    parameters: dict[str, Any] | None = Field(None, description="A JSON schema.")
+
+
+class Tool(Body):
+    type: Literal["function"]
+    function: Function
+
+
+class Format(Body):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: dict[str, Any] = Field({}, description="With the `schema` itself in it.")
+
+    @model_validator(mode="after")
+    def _has_schema(self) -> "Format":
+        if self.type == "json_schema" and not isinstance(self.json_schema.get("schema"), dict):
+            raise ValueError("`json_schema` needs a `schema`")
+        return self
+
+    @property
+    def wanted(self) -> dict[str, Any] | None:
+        return {"text": None, "json_object": {"type": "object"}}.get(
+            self.type, self.json_schema.get("schema")
+        )
+
+
+class Labelled(Body):
+    """Fields for the caller's own books. They change nothing, and aren't kept."""
+
+    user: str | None = None
+    metadata: dict[str, Any] = {}
+    store: bool = False
+    prompt_cache_key: str | None = None
+    prompt_cache_retention: str | None = None
+    safety_identifier: str | None = None
+
+
+class Templated(Body):
+    parallel_tool_calls: bool = True
+    chat_template_kwargs: dict[str, str | bool | int | float] = Field(
+        {}, max_length=16, description="Variables for the chat template, such as `enable_thinking`."
+    )
+
+    @model_validator(mode="after")
+    def _names_only_variables(self) -> "Templated":
+        for name in self.chat_template_kwargs:
+            if not name.isidentifier() or _RESERVED.fullmatch(name):
+                raise ValueError(f"`chat_template_kwargs` can't set {name!r:.40}")
+        return self
+
+
+class GenerationBody(Labelled):
     model: str | None = Field(None, description="The model that is served, if given.")
     groundling: Options = Options.model_validate({})
     max_tokens: Annotated[int, Field(ge=1)] | None = None
@@ -98,7 +155,6 @@ class GenerationBody(Body):
     ] = Field({}, max_length=1024)
     stream: bool = False
     stream_options: StreamOptions | None = None
-    user: str | None = Field(None, description="The caller's own label. It isn't kept.")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "GenerationBody":
@@ -109,17 +165,54 @@ class GenerationBody(Body):
         return self
 
 
-class Chat(GenerationBody):
+class Chat(GenerationBody, Templated):
     messages: list[dict[str, Any]] = Field(min_length=1, max_length=4096)
     max_completion_tokens: Annotated[int, Field(ge=1)] | None = None
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
+    tools: list[Tool] = Field([], max_length=128)
+    tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    response_format: Format | None = None
+    reasoning_effort: str | None = Field(
+        None, max_length=16, description="`none` or `minimal` switches thinking off."
+    )
 
     @model_validator(mode="after")
     def _has_logprobs(self) -> "Chat":
         if self.top_logprobs and not self.logprobs:
             raise ValueError("`top_logprobs` needs `logprobs`")
         return self
+
+    @model_validator(mode="after")
+    def _has_its_tool(self) -> "Chat":
+        if self.tool_choice not in ("none", "auto") and not self.callable:
+            raise ValueError("`tool_choice` asks for a tool that `tools` doesn't have")
+        return self
+
+    @property
+    def callable(self) -> list[Function]:
+        """The tools that this answer may call."""
+        choice, functions = self.tool_choice, [tool.function for tool in self.tools]
+        if isinstance(choice, Tool):
+            return [each for each in functions if each.name == choice.function.name]
+        return [] if choice == "none" else functions
+
+
+class Responses(Labelled, Templated):
+    model: str | None = Field(None, description="The model that is served, if given.")
+    groundling: Options = Options.model_validate({})
+    input: str | list[dict[str, Any]] = Field(description="Text, or the whole conversation.")
+    instructions: str | None = None
+    max_output_tokens: Annotated[int, Field(ge=1)] | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    tools: list[dict[str, Any]] = Field([], description="Functions only.")
+    tool_choice: str | dict[str, Any] = "auto"
+    text: dict[str, Any] = Field({}, description="Its `format` may ask for JSON.")
+    reasoning: dict[str, Any] = Field({}, description="Its `effort` counts.")
+    include: list[Literal["message.output_text.logprobs", "reasoning.encrypted_content"]] = []
+    top_logprobs: int = Field(0, ge=0, le=20)
+    stream: bool = False
 
 
 class Completion(GenerationBody):

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 
 from groundling.errors import InputError, missing_extra
 from groundling.guard import Search
+from groundling.serve.log import ExchangeLog
 from groundling.serve.settings import Access, Limits
 
 if TYPE_CHECKING:
     from groundling.scoring import Monitor
+    from groundling.serve.gateway import Gateway
+    from groundling.serve.service import Service
 
 try:
     import fastapi  # noqa: F401
@@ -26,7 +29,9 @@ logger = logging.getLogger(__name__)
 def bind(host: str, port: int) -> socket.socket:
     """Take the port before the model loads. Connections are refused until it listens."""
     bound = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    # On Windows, SO_REUSEADDR would let a second server take the same port.
+    reuse = getattr(socket, "SO_EXCLUSIVEADDRUSE", socket.SO_REUSEADDR)
+    bound.setsockopt(socket.SOL_SOCKET, reuse, 1)
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     try:
         bound.bind((host, port))
@@ -38,25 +43,35 @@ def bind(host: str, port: int) -> socket.socket:
     return bound
 
 
-def serve_on(
-    bound: socket.socket,
+def service_for(
     monitor: "Monitor",
     name: str | None,
-    access: Access,
     limits: Limits,
     search: Search | None,
     thinking: bool | None,
-) -> None:
-    """SIGTERM or Ctrl-C lets what is running finish. A second Ctrl-C doesn't wait."""
-    from groundling.serve.app import build_app
+    log: ExchangeLog | None,
+    forwards_key: bool,
+) -> "Service | Gateway":
+    from groundling.scoring.upstream.monitor import UpstreamMonitor
+    from groundling.serve.gateway import Gateway
     from groundling.serve.service import Service
 
-    service = Service(monitor._setup, name or monitor._model.name, limits, search, thinking)
-    app, host = build_app(service, access), access.host
+    if not isinstance(monitor, UpstreamMonitor):
+        return Service(monitor._setup, name or monitor._model.name, limits, search, thinking, log)
+    if verification := monitor._remote.verification:
+        verification.load()  # now, or the first reply would go out without its scores
+    return Gateway(monitor._remote, limits, search, log, forwards_key)
+
+
+def serve_on(bound: socket.socket, service: "Service | Gateway", access: Access) -> None:
+    """SIGTERM or Ctrl-C lets what is running finish. A second Ctrl-C doesn't wait."""
+    from groundling.serve.app import build_app
+
+    app, host = build_app(service, access, lambda: server.should_exit), access.host
     bound.listen()
     address = f"http://{f'[{host}]' if ':' in host else host}:{bound.getsockname()[1]}"
     logger.info("Serving %s. The page is at %s, the API at %s/v1", service.name, address, address)
-    server = uvicorn.Server(
+    server: uvicorn.Server = uvicorn.Server(
         uvicorn.Config(app, log_level="warning", server_header=False, ws="none")
     )
     # uvicorn raises the signal again when it is done, which would hide a clean exit.

@@ -1,18 +1,20 @@
 """The model as it is served: from a request to the work that it asks for, within the limits."""
 
-from collections.abc import Callable
-from copy import copy
+import json
+from collections.abc import Callable, Sized
 from dataclasses import asdict, dataclass, replace
 
 from groundling.data.cases import Case
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.errors import GroundlingError, InputError, WindowError
+from groundling.errors import GroundlingError
+from groundling.generation.grammar import Grammar
 from groundling.generation.request import Request
 from groundling.generation.sampler import Penalties, Sampling
 from groundling.guard import KINDS, RETRIEVE, Guard, Search
 from groundling.runs import Row
 from groundling.scoring.check import check_cases
 from groundling.scoring.setup import Setup
+from groundling.serve.log import ExchangeLog
 from groundling.serve.refusals import Refusal
 from groundling.serve.requests import Chat, Check, Completion, GenerationBody, GuardOptions, Tracing
 from groundling.serve.settings import Limits
@@ -32,12 +34,14 @@ class Service:
     limits: Limits
     search: Search | None = None
     thinking: bool | None = None
+    log: ExchangeLog | None = None
 
     def describe(self) -> Row:
         return {
             "thresholds": {"plain": self.setup.level(), "with_context": self.setup.level(True)},
             "guards": [kind for kind in KINDS if kind != RETRIEVE or self.search],
             "limits": asdict(self.limits) | {"window": self.setup.model.window},
+            "evidence": True,
         }
 
     def require_served(self, name: str | None) -> None:
@@ -50,27 +54,27 @@ class Service:
         self.require_served(body.model)
         options, prompts = body.groundling, 1 if isinstance(body, Chat) else len(body.prompt)
         _within(prompts * body.n, self.limits.choices, "n", "choices")
-        _within(len(options.context), _MOST_DOCUMENTS, "groundling.context", "documents")
+        within_documents(options.context, "groundling.context")
+        grammar = self._grammar(body) if isinstance(body, Chat) else None
         if isinstance(body, Chat):
-            conversations = [
-                replace(converse(body.messages, options.context), thinking=self.thinking)
-            ]
+            conversations = [self._conversation(body, grammar)]
             asked = [count for count in (body.max_tokens, body.max_completion_tokens) if count]
             tokens, top = min(asked, default=self.limits.new_tokens), body.top_logprobs
         else:
             conversations = [replace(converse(p, options.context), plain=True) for p in body.prompt]
-            tokens = body.max_tokens or min(_COMPLETION_TOKENS, self.limits.new_tokens)
+            tokens = body.max_tokens or _COMPLETION_TOKENS
             top = body.logprobs or 0
-        _within(tokens, self.limits.new_tokens, "max_tokens", "new tokens")
+        tokens = min(tokens, self.limits.new_tokens)
         bias = {int(token): value for token, value in body.logit_bias.items()}
         rest = (
-            self._guard(options.guard),
+            guard_of(options.guard, self.limits, self.search),
             Penalties(body.presence_penalty, body.frequency_penalty, bias),
             body.stop,
             top,
             self.limits.prompt_tokens,
+            grammar,
         )
-        setup, encoded = self._at(options.threshold), list(map(self._encode, conversations))
+        setup, encoded = self.setup.at(options.threshold), list(map(self._encode, conversations))
         return [
             [Request(setup, asked, ids, _sampling(body, tokens, n), *rest) for n in range(body.n)]
             for asked, ids in zip(conversations, encoded, strict=True)
@@ -78,21 +82,20 @@ class Service:
 
     def check(self, body: Check) -> Callable[[], Row]:
         self.require_served(body.model)
-        _within(len(body.context), _MOST_DOCUMENTS, "context", "documents")
+        within_documents(body.context, "context")
         writer = self.setup.model.name if body.writer == self.name else body.writer
         case = Case(body.prompt, body.answer, body.context, body.system, writer, body.id)
-        conversation, tokenizer = case.conversation(), self.setup.model.tokenizer
-        size = len(
-            tokenizer.encode_prompt(conversation).ids + tokenizer.encode_answer(body.answer)[0]
-        )
-        self._require_short(
-            size, any_window=bool(conversation.documents and self.setup.verification)
-        )
+        conversation, model = case.conversation(), self.setup.model
+        any_window = bool(conversation.documents and self.setup.verification)
+        if self.limits.prompt_tokens or not any_window:
+            self._refuse_huge([*conversation.texts, body.answer], any_window)
+            ids = model.tokenizer.encode_prompt(conversation).ids
+            self._require_short(
+                len(ids + model.tokenizer.encode_answer(body.answer)[0]), any_window
+            )
 
         def work() -> Row:
-            (found,) = check_cases(self._at(body.threshold), [case], body.evidence)
-            if isinstance(found, WindowError):
-                raise Refusal(str(found), code="context_length_exceeded")
+            (found,) = check_cases(self.setup.at(body.threshold), [case], body.evidence)
             if isinstance(found, GroundlingError):
                 raise found
             return replace(found, model=self.name).to_dict()
@@ -102,6 +105,7 @@ class Service:
     def trace(self, body: Tracing) -> Callable[[], Row]:
         self.require_served(body.model)
         model, context = self.setup.model, "\n\n".join(text.strip() for text in body.context)
+        self._refuse_huge([context, body.query, body.lead])
         prompt = lay_out(
             model, context, body.query, body.subject, body.chat, body.lead, body.as_prompt
         )
@@ -115,34 +119,60 @@ class Service:
 
         return work
 
-    def _at(self, threshold: float | None) -> Setup:
-        if threshold is None:
-            return self.setup
-        setup = copy(self.setup)
-        setup.threshold = threshold
-        return setup
+    def _grammar(self, body: Chat) -> Grammar | None:
+        schema = body.response_format.wanted if body.response_format else None
+        tools = {each.name: each.parameters or {} for each in body.callable}
+        if tools and not self.setup.model.tokenizer.is_chat:
+            raise Refusal("Tools need a chat model, and this has no chat template.", param="tools")
+        if schema is None and not tools:
+            return None
+        must_call = bool(tools) and body.tool_choice != "auto"
+        return Grammar.of(self.setup.model, schema, tools, must_call, not body.parallel_tool_calls)
+
+    def _conversation(self, body: Chat, grammar: Grammar | None) -> Conversation:
+        """An answer that is held to a shape comes without thinking, unless that is asked for."""
+        template: Row = dict(body.chat_template_kwargs)
+        thinking = self.thinking
+        if thinking is None and grammar and (grammar.answer or grammar.must_call):
+            thinking = False
+        if effort := body.reasoning_effort:
+            thinking = effort not in ("none", "minimal")
+            template |= {"reasoning_effort": effort} if thinking else {}
+        if "enable_thinking" in template:
+            thinking = bool(template.pop("enable_thinking"))
+        functions = [each.model_dump(exclude_none=True) for each in body.callable]
+        tools = [{"type": "function", "function": each} for each in functions]
+        conversation = converse(body.messages, body.groundling.context)
+        return replace(conversation, thinking=thinking, tools=tools, template=template)
+
+    def _refuse_huge(self, texts: list[str], any_window: bool = False) -> None:
+        self.setup.model.refuse_huge(texts, self.limits.prompt_tokens, any_window)
 
     def _encode(self, conversation: Conversation) -> EncodedPrompt:
+        calls = [each.get("tool_calls") for each in conversation.messages]
+        more = json.dumps([conversation.tools, conversation.template, *filter(None, calls)])
+        self._refuse_huge([*conversation.texts, more])
         prompt = self.setup.model.tokenizer.encode_prompt(conversation)
         self._require_short(len(prompt.ids))
         return prompt
 
     def _require_short(self, tokens: int, any_window: bool = False) -> None:
-        try:
-            self.setup.model.require_room(0 if any_window else tokens)
-        except InputError as error:
-            raise Refusal(str(error), code="context_length_exceeded") from None
+        self.setup.model.require_room(0 if any_window else tokens)
         if (most := self.limits.prompt_tokens) and tokens > most:
             message = f"The prompt has {tokens} tokens, and this server's limit is {most}."
             raise Refusal(message, code="context_length_exceeded")
 
-    def _guard(self, options: GuardOptions | None) -> Guard | None:
-        if options is None:
-            return None
-        for name in "candidates", "searches":
-            limit = getattr(self.limits, name)
-            _within(getattr(options, name), limit, f"groundling.guard.{name}", name)
-        return Guard(**options.model_dump(), search=self.search)
+
+def guard_of(options: GuardOptions | None, limits: Limits, search: Search | None) -> Guard | None:
+    if options is None:
+        return None
+    for name in "candidates", "searches":
+        _within(getattr(options, name), getattr(limits, name), f"groundling.guard.{name}", name)
+    return Guard(**options.model_dump(), search=search)
+
+
+def within_documents(context: Sized, param: str) -> None:
+    _within(len(context), _MOST_DOCUMENTS, param, "documents")
 
 
 def _sampling(body: GenerationBody, tokens: int, choice: int) -> Sampling:

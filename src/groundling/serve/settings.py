@@ -16,6 +16,7 @@ class Limits:
     traced_tokens: int = 64  # from the subject on; a trace's work grows with their square
     slots: int = 8  # answers that are written at once
     queue: int = 64  # answers that wait for a slot
+    patience: float = 10.0  # seconds that an upstream's reply waits for its last verdict
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
-"""The threads that run the model: one for all answers, and one for checks, evidence and traces.
+"""The threads that run the model: one for all answers, and a few for checks, evidence and traces.
 
 Hooks act only on passes of the thread that set them, so a trace never touches an answer.
 """
 
-import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from groundling.engines.interruption import interruptibly
 from groundling.generation.scheduler import Job, Scheduler
 from groundling.scoring.setup import Setup
 from groundling.serve.refusals import Refusal
@@ -17,6 +17,7 @@ from groundling.serve.settings import Limits
 T = TypeVar("T")
 
 _CHUNKS_A_BUDGET = 8  # on a CPU, a chunk of prompt then takes about as long as a few steps
+_SIDE_THREADS = 3  # so that a long check holds up no short one
 
 
 class Worker:
@@ -26,7 +27,7 @@ class Worker:
         chunk = setup.model.budget // _CHUNKS_A_BUDGET
         self.scheduler = Scheduler(setup.model, setup.probe.layers, limits.slots, chunk)
         self._limits, self._asides = limits, 0
-        self._side = ThreadPoolExecutor(1, "groundling-side")
+        self._side = ThreadPoolExecutor(_SIDE_THREADS, "groundling-side")
         self._wake, self._closed = threading.Event(), False
         self._thread = threading.Thread(target=self._run, name="groundling-answers", daemon=True)
         self._thread.start()
@@ -42,12 +43,12 @@ class Worker:
         self._wake.set()
 
     async def aside(self, work: Callable[[], T], *, admitted: bool = False) -> T:
-        """Work that hasn't begun is dropped when this is cancelled."""
+        """When this is cancelled, the work ends at the model's next pass."""
         if self._asides > self._limits.queue and not admitted:
             raise _busy()
         self._asides += 1
         try:
-            return await asyncio.wrap_future(self._side.submit(work))
+            return await interruptibly(self._side, work)
         finally:
             self._asides -= 1
 

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from groundling.answer import Evidence
@@ -49,10 +49,17 @@ class Conversation:
     numbers: Sequence[int] = ()  # each document's place in the caller's list, blank ones counted
     plain: bool = False  # it is text to go on from, outside any chat template
     thinking: bool | None = None  # may the model think first? None leaves that to its template
+    tools: Sequence[Mapping[str, Any]] = ()  # in OpenAI's shape
+    template: Mapping[str, Any] = field(default_factory=dict)  # further variables for it
 
     @property
     def numbered(self) -> dict[int, str]:
         return dict(zip(self.numbers, self.documents, strict=True))
+
+    @property
+    def texts(self) -> list[str]:
+        """All that the model is to read."""
+        return [*(message["content"] for message in self.messages), *self.unplaced]
 
     @property
     def question(self) -> str:
@@ -84,7 +91,7 @@ class Conversation:
         """The messages, with the unplaced documents before the last user message."""
         if not self.unplaced:
             return self.messages
-        block = self._context_block()
+        block = context_block(self.unplaced)
         users = [i for i, message in enumerate(self.messages) if message["role"] == "user"]
         if not users:
             return [*self.messages, {"role": "user", "content": block}]
@@ -97,7 +104,7 @@ class Conversation:
         turns = [message for message in self.messages if message["role"] != "system"]
         parts = [message["content"] for message in self.messages if message["role"] == "system"]
         if self.unplaced:
-            parts.append(self._context_block())
+            parts.append(context_block(self.unplaced))
         if len(turns) == 1 and turns[0]["role"] == "user":
             parts.append(turns[0]["content"])
         else:
@@ -122,8 +129,27 @@ class Conversation:
         documents = list(filter(None, kept.values()))
         return replace(self, messages=messages, documents=documents, unplaced=unplaced, numbers=())
 
-    def _context_block(self) -> str:
-        return "Context:\n" + "\n\n".join(map(tidied, self.unplaced))
+
+def context_block(documents: Sequence[str]) -> str:
+    return "Context:\n" + "\n\n".join(map(tidied, documents))
+
+
+def as_sent(messages: Sequence[Message]) -> list[Message]:
+    """In OpenAI's format again, where a call's arguments are a JSON string."""
+
+    def sent(call: Any) -> Any:
+        with suppress(KeyError, TypeError):
+            if not isinstance(arguments := call["function"]["arguments"], str):
+                return {
+                    **call,
+                    "function": {**call["function"], "arguments": json.dumps(arguments)},
+                }
+        return call
+
+    calls = [
+        {"tool_calls": [*map(sent, m["tool_calls"])]} if "tool_calls" in m else {} for m in messages
+    ]
+    return [message | each for message, each in zip(messages, calls, strict=True)]
 
 
 def tidied(document: str) -> str:

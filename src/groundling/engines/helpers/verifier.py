@@ -10,6 +10,7 @@ from torch import Tensor
 from groundling.engines.helpers.deberta import speed_up
 from groundling.engines.helpers.embedding import WITH_OFFSETS, word_means
 from groundling.engines.helpers.entailment import Entailment, Pairs
+from groundling.engines.interruption import checkpoint
 
 _TOKENS_A_BATCH = 768
 _MULTILINGUAL = 200_000  # entries of a vocabulary
@@ -80,6 +81,7 @@ class Verifier(Entailment):
 
     @torch.no_grad()
     def _read(self, pairs: Pairs) -> list[Inference]:
+        checkpoint()
         inputs, claims = self.encode(pairs)
         output = self.model(**inputs.to(self.model.device), output_hidden_states=True)
         hidden = output.get("hidden_states") or output.decoder_hidden_states

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from groundling.engines.interruption import checkpoint
 from groundling.engines.readings import Layer
 from groundling.errors import ModelError
 
@@ -119,6 +120,7 @@ def forward_at(
     Only the wanted positions reach the output head. They are chosen by a hook, since calling the
     head by hand would skip the soft caps and scales that some families apply after it.
     """
+    checkpoint()
     device, head = model.device, model.module.get_output_embeddings()
     rows, columns = wanted.nonzero().T.to(device)
 

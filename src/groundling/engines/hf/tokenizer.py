@@ -43,6 +43,12 @@ class TransformersTokenizer(Tokenizer):
             messages, tokenize=False, add_generation_prompt=True, **options
         )
 
+    def for_grammars(self, size: int) -> Any:
+        from llguidance.hf import from_tokenizer
+
+        with self._lock:
+            return from_tokenizer(self._tokenizer, max(size, len(self._tokenizer)))
+
     def _tokenise(self, text: str, **options: bool) -> Any:
         with self._lock:  # transformers keeps a call's options in the tokenizer
             return self._tokenizer(text, verbose=False, **options)

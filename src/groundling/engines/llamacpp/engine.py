@@ -9,6 +9,7 @@ import llama_cpp as llama
 
 from groundling.engines.base import Engine, Output, Query, joined
 from groundling.engines.identity import GGUF
+from groundling.engines.interruption import checkpoint
 from groundling.engines.llamacpp.sequences import Sequences
 from groundling.engines.llamacpp.tokenizer import LlamaTokenizer
 from groundling.engines.llamacpp.weights import Weights
@@ -84,6 +85,7 @@ class LlamaEngine(Engine):
         return super().logits_processors(prompt, max_new_tokens, self._sampling | options)
 
     def forward(self, queries: Sequence[Query], layers: Sequence[Layer]) -> Output:
+        checkpoint()
         self.require_layers(layers)
         groups = (queries[at : at + self._rows] for at in range(0, len(queries), self._rows))
         with self._lock:

@@ -60,6 +60,11 @@ class LlamaTokenizer(Tokenizer):
         )[0]
         return texts[0]
 
+    def for_grammars(self, size: int) -> Any:
+        from llguidance.llamacpp import lltokenizer_from_vocab
+
+        return lltokenizer_from_vocab(self._vocab, size)
+
     def _tokenise(self, raw: bytes, whole: bool, marked: bool) -> list[int]:
         room = len(raw) + 8
         while True:

@@ -23,7 +23,7 @@ async function ask(signal) {
   const question = byId("question").value.trim();
   const context = [byId("document").value].filter((text) => text.trim());
   const guard = guards.filter((box) => box.checked).map((box) => box.value).join() || null;
-  const { thresholds, limits } = await connect();
+  const { thresholds, limits, evidence } = await connect();
   const sofar = { tokens: [], sentences: [], actions: [] };
   const found = () => sofar.actions.flatMap((action) => action.documents);
   const level = (index) => {
@@ -36,7 +36,7 @@ async function ask(signal) {
     messages: [{ role: "user", content: question }],
     max_tokens: Math.min(MOST_TOKENS, limits.new_tokens),
     stream: true,
-    groundling: { context, guard, evidence: true },
+    groundling: { context, guard, evidence },
   };
   let ending = "";
   for await (const choice of choicesOf(await call("v1/chat/completions", request, signal))) {

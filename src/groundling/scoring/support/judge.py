@@ -3,7 +3,7 @@
 import logging
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -30,7 +30,9 @@ from groundling.scoring.support.heads import Odds, SupportHeads, load_heads
 from groundling.text.claims import Statement
 from groundling.text.conversation import Conversation
 from groundling.text.quantities import find_quantities
-from groundling.text.words import is_function_word, word_spans
+from groundling.text.questions import last_question
+from groundling.text.values import JsonValue
+from groundling.text.words import fold, is_function_word, word_spans
 
 logger = logging.getLogger(__name__)
 
@@ -71,13 +73,13 @@ class Verification:
 
     def judge(self, conversation: Conversation, threshold: float | None) -> "SupportJudge | None":
         """None where there is no context, no verifier, or a language that it doesn't know."""
-        if not conversation.documents or not (examiner := self._load()):
+        if not conversation.documents or not (examiner := self.load()):
             return None
         if examiner.is_foreign(conversation.documents):
             return None
         return SupportJudge(examiner, conversation, self.calibration, threshold, self._joint)
 
-    def _load(self) -> Examiner | None:
+    def load(self) -> Examiner | None:
         with self._lock:
             try:
                 if not (self._examiner or self.has_failed):
@@ -116,13 +118,20 @@ class SupportJudge:
         self._index = examiner.index(self._documents)
         self._reader = examiner.reader(question, self._documents, self._heads.form)
         self._asked_in_english = examiner.understands(question, self._index) is not False
+        self._question = question
         self._last: Statement | None = None
 
     def __call__(
-        self, sentences: Sequence[Sentence], states: Sequence[float | None] = ()
+        self,
+        sentences: Sequence[Sentence],
+        states: Sequence[float | None] = (),
+        values: Mapping[int, JsonValue] | None = None,
     ) -> list[Sentence]:
-        """The answer's next sentences, and the support head's log-odds for each, if any."""
-        read = [self._reader.read(s.text) if self._can_judge(s.text) else None for s in sentences]
+        """The answer's next sentences, and the support head's log-odds for each, if any.
+
+        `values` has those that are JSON values, by their start.
+        """
+        read = [self._read(each.text, (values or {}).get(each.start)) for each in sentences]
         claims = {
             at: Inquiry(each, self._index) for at, each in enumerate(read) if each and each.text
         }
@@ -131,6 +140,17 @@ class SupportJudge:
             self._judged(sentence, each, next(rulings) if each.text else None) if each else sentence
             for sentence, each in zip(sentences, read, strict=True)
         ]
+
+    def _read(self, text: str, value: JsonValue | None) -> Statement | None:
+        """An argument that the user gave is no claim about the documents."""
+        if not self._can_judge(text):
+            return None
+        if not value:
+            return self._reader.read(text)
+        if value.is_argument and fold(text) in fold(self._question):
+            return Statement("", [])
+        claim = value.claim(text)
+        return Statement(claim, [], last_question(self._question), claim != text)
 
     def _can_judge(self, text: str) -> bool:
         known = self._examiner.understands(text, self._index)

@@ -1,0 +1,1 @@
+"""Another server writes the answer: Ollama, vLLM, llama-server or a hosted API."""

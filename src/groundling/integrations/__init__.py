@@ -1,0 +1,1 @@
+"""Adapters for frameworks. Each is a module here, and an extra of the same name."""

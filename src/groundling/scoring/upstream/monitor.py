@@ -1,0 +1,155 @@
+"""What `Monitor.load(upstream=...)` gives: the same methods, over another server's answers."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from groundling.answer import Answer
+from groundling.data.cases import COLUMNS, Case, read_case
+from groundling.data.records import records_of
+from groundling.data.search import Index
+from groundling.engines.upstream.client import Upstream
+from groundling.errors import GroundlingError, InputError
+from groundling.generation.request import Emitted
+from groundling.generation.sampler import Sampling
+from groundling.guard import Guard
+from groundling.probe.finding import open_probe
+from groundling.runs import Row
+from groundling.scoring.monitor import Events, Monitor, require_threshold
+from groundling.scoring.support.judge import NONE, Verification
+from groundling.scoring.upstream.answering import check_case
+from groundling.scoring.upstream.guards import GuardedAsking
+from groundling.scoring.upstream.setup import Asked, UpstreamSetup
+from groundling.text.conversation import Context, Conversation, as_sent
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """In a thread of its own, since the caller's may be running already, as in a notebook."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="groundling-upstream", daemon=True).start()
+    return loop
+
+
+def _wait(work: Coroutine[Any, Any, T]) -> T:
+    future = asyncio.run_coroutine_threadsafe(work, _loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+class UpstreamMonitor(Monitor):
+    def __init__(
+        self,
+        upstream: Upstream,
+        writer: str | None,
+        observer: Monitor | None,
+        probe: str | Path | None,
+        threshold: float | None,
+        verifier: str | Path | None,
+        device: str,
+    ) -> None:
+        require_threshold(threshold)
+        self._writer, self._observer, self._index = writer, observer, cache(Index.of)
+        self.model, self.tokenizer = (
+            (observer.model, observer.tokenizer) if observer else (None, None)
+        )
+        if observer:
+            self._model, self._probe, self._setup = (
+                observer._model,
+                observer._probe,
+                observer._setup,
+            )
+            self._remote = UpstreamSetup(upstream, self._setup.verification, self._setup, threshold)
+            return
+        named = open_probe(probe) if probe else None
+        if named and not named.serves_any_model:
+            raise InputError(
+                "That probe reads a model's states. Name that model too, as the observer."
+            )
+        name, scale = str(verifier) if verifier else None, named.support if named else None
+        verification = None if verifier == NONE else Verification(name, device, scale)
+        self._remote = UpstreamSetup(upstream, verification, None, threshold)
+        self._remote = replace(self._remote, probe=named or self._remote.probe)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in ("_model", "_setup", "_probe"):
+            raise InputError("This needs a local model. Name one beside the upstream, to observe.")
+        raise AttributeError(name)
+
+    @property
+    def _levels(self) -> UpstreamSetup:
+        return self._remote
+
+    def _events(
+        self,
+        conversation: Conversation,
+        context: Context,
+        sampling: Sampling,
+        guard: Guard | None,
+        evidence: bool,
+    ) -> Events:
+        if not self._writer:
+            raise InputError("Name the upstream's model that is to write, with --writer.")
+        self._require_observer(evidence)
+        body: Row = {"model": self._writer, "messages": as_sent(conversation.for_chat())}
+        body |= {"stream": True, "max_tokens": sampling.max_new_tokens}
+        for name in "temperature", "top_k", "top_p", "repetition_penalty", "seed":
+            body |= {} if (value := getattr(sampling, name)) is None else {name: value}
+        if conversation.thinking is not None:
+            body["chat_template_kwargs"] = {"enable_thinking": conversation.thinking}
+            body |= {} if conversation.thinking else {"reasoning_effort": "none"}
+        asked = partial(Asked.of, conversation.messages, context)
+        return self._ask(GuardedAsking(self._remote, body, asked, guard, evidence))
+
+    def _ask(self, asking: GuardedAsking) -> Events:
+        async def events() -> AsyncIterator[Emitted]:
+            async for each in asking.events(await asking.start()):
+                yield each
+
+        async def following(source: AsyncIterator[Emitted] = events()) -> Emitted | None:  # noqa: B008
+            return await anext(source, None)
+
+        try:
+            while emitted := _wait(following()):
+                yield emitted.event
+        finally:
+            _loop().call_soon_threadsafe(asking.close)
+        deltas = (d for r in asking.chosen.records for d in asking.chosen.dialect.deltas(r))
+        if any(delta.finish == "length" for delta in deltas):
+            logger.info("The answer stopped at its limit; --max-new-tokens allows more.")
+        return asking.answer
+
+    def _check(self, case: Case, evidence: bool) -> Answer:
+        self._require_observer(evidence)
+        return check_case(self._remote, replace(case, writer=case.writer or self._writer), evidence)
+
+    def check_many(
+        self,
+        rows: Iterable[Mapping[str, Any]],
+        *,
+        writer: str | None = None,
+        evidence: bool = False,
+    ) -> Iterator[Answer | GroundlingError]:
+        if self._observer:
+            yield from super().check_many(rows, writer=writer or self._writer, evidence=evidence)
+            return
+        for record in records_of(rows, COLUMNS):
+            try:
+                yield self._check(read_case(record, writer), evidence)
+            except GroundlingError as error:
+                yield error
+
+    def _require_observer(self, evidence: bool) -> None:
+        if evidence and not self._observer:
+            raise InputError("Evidence takes a local model. Name one with --model, to observe.")

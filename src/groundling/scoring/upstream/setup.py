@@ -1,0 +1,59 @@
+"""An upstream, and all that there is to score its answers with."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from groundling.engines.upstream.client import Upstream
+from groundling.probe.finding import PORTABLE, open_probe
+from groundling.probe.table import Probe
+from groundling.runs import Row
+from groundling.scoring.setup import Setup
+from groundling.scoring.support.judge import Verification
+from groundling.text.conversation import Context, Conversation, as_documents, converse
+from groundling.text.inlined import Inlined, find_documents
+
+_THREADS = 4  # of each pool, so that one long piece of work holds up no other
+
+
+class Asked(NamedTuple):
+    """What the writer was given."""
+
+    conversation: Conversation
+    context: Context  # as it was named, or else found
+    inlined: Sequence[Inlined] = ()  # where it was found
+
+    @classmethod
+    def of(cls, messages: list[Row], context: Context = None) -> "Asked":
+        if as_documents(context):
+            return cls(converse(messages, context), context)
+        found = find_documents(messages := converse(messages).messages)
+        texts = [messages[number]["content"][start:end] for number, start, end in found]
+        return cls(converse(messages, texts), texts, found)
+
+
+@dataclass(frozen=True)
+class UpstreamSetup:
+    upstream: Upstream
+    verification: Verification | None
+    observer: Setup | None = None  # a local model that reads each answer
+    threshold: float | None = None
+    probe: Probe = field(default_factory=lambda: open_probe(PORTABLE))
+    # Work without a model never waits behind work with one.
+    light: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(_THREADS))
+    heavy: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(_THREADS))
+
+    def at(self, threshold: float | None) -> "UpstreamSetup":
+        if threshold is None:
+            return self
+        return replace(
+            self, threshold=threshold, observer=self.observer and self.observer.at(threshold)
+        )
+
+    def level(self, has_context: bool = False) -> float:
+        if self.threshold is not None:
+            return self.threshold
+        if has_context and self.verification and not self.verification.has_failed:
+            return self.verification.calibration.threshold
+        return self.probe.calibration.threshold

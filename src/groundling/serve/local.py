@@ -1,0 +1,80 @@
+"""The routes of a model that runs here."""
+
+import time
+from contextlib import AsyncExitStack, closing
+
+from fastapi import FastAPI, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import Response
+
+from groundling.runs import Row
+from groundling.serve.connection import EventStream, chat_events, while_connected
+from groundling.serve.exchange import Exchange
+from groundling.serve.metrics import Metrics
+from groundling.serve.replies import Responder
+from groundling.serve.requests import Chat, Check, Completion, Responses, Tracing
+from groundling.serve.responses import ResponseWriter, as_chat
+from groundling.serve.service import Service
+from groundling.serve.worker import Worker
+
+
+def add_routes(service: Service, app: FastAPI, metrics: Metrics, cleanup: AsyncExitStack) -> None:
+    worker = cleanup.enter_context(closing(Worker(service.setup, service.limits)))
+    metrics.follow(worker.scheduler)
+    card = {"id": service.name, "object": "model", "created": int(time.time())}
+    card |= {"owned_by": "groundling", "groundling": service.describe()}
+
+    async def start(body: Chat | Completion) -> tuple[Exchange, Responder]:
+        requests = await run_in_threadpool(service.requests, body)
+        exchange = Exchange(worker, requests, service.name, body.groundling.evidence)
+        return exchange, Responder(body, requests, service, metrics)
+
+    async def generate(body: Chat | Completion, request: Request) -> Response:
+        exchange, reply = await start(body)
+        if body.stream:
+            return EventStream(chat_events(reply.chunks(exchange.updates())), exchange.close)
+        with closing(exchange):
+            return await while_connected(request, reply.whole(exchange.updates()))
+
+    @app.post("/v1/chat/completions")
+    async def chat(body: Chat, request: Request) -> Response:
+        """Answer chat messages. Each choice has its scores in `groundling`."""
+        return await generate(body, request)
+
+    @app.post("/v1/completions")
+    async def complete(body: Completion, request: Request) -> Response:
+        """Go on from a text, without the chat template."""
+        return await generate(body, request)
+
+    @app.post("/v1/responses")
+    async def respond(body: Responses, request: Request) -> Response:
+        """The same as chat, in that route's shape. The response has its scores in `groundling`."""
+        exchange, reply = await start(as_chat(body))
+        writer, chunks = ResponseWriter(body), reply.chunks(exchange.updates())
+        if body.stream:
+            return EventStream(writer.stream(chunks), exchange.close)
+        with closing(exchange):
+            return await while_connected(request, writer.whole(chunks))
+
+    @app.post("/v1/check")
+    async def check(body: Check, request: Request) -> Response:
+        """Score an answer that exists already."""
+        work = await run_in_threadpool(service.check, body)
+        return await while_connected(request, worker.aside(work))
+
+    @app.post("/v1/trace")
+    async def trace(body: Tracing, request: Request) -> Response:
+        """Find which states decide the next token."""
+        work = await run_in_threadpool(service.trace, body)
+        return await while_connected(request, worker.aside(work))
+
+    @app.get("/v1/models")
+    async def models() -> Row:
+        """The one model, with its thresholds, guards and limits in `groundling`."""
+        return {"object": "list", "data": [card]}
+
+    @app.get("/v1/models/{name:path}")
+    async def model(name: str) -> Row:
+        """The same, by name."""
+        service.require_served(name)
+        return card

@@ -1,0 +1,114 @@
+"""Tool calls as a model writes them: some markup, the tool's name, and its arguments in JSON."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from groundling.errors import InputError
+
+_INSTRUCTION = """You can call these tools:
+{tools}
+
+To call one, write nothing but this:
+{example}"""
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: str  # JSON
+
+
+class CallFormat(NamedTuple):
+    before: str  # the name
+    between: str  # the name and the arguments
+    after: str = ""
+
+    @property
+    def trigger(self) -> str:
+        """By which a call is known: its first tag, or else all that comes before the name."""
+        tag = re.match(r"<[^>]+>|\[\w+]", self.before)
+        return tag[0] if tag else self.before
+
+    @property
+    def head(self) -> re.Pattern[str]:
+        """Up to the arguments, however it is spaced. Its group is the name."""
+        before, between = (
+            r"\s*".join(map(re.escape, re.findall(r"\w+|\S", part)))
+            for part in (self.before, self.between)
+        )
+        return re.compile(rf"{before}\s*([\w.-]+)\s*{between}")
+
+    def free(self, text: str) -> int:
+        """How much of a text comes before a call, and before what may begin one."""
+        trigger = self.trigger
+        if trigger in text:
+            return text.index(trigger)
+        return len(text) - max(
+            size for size in range(len(trigger)) if text.endswith(trigger[:size])
+        )
+
+    def written(self, call: ToolCall) -> str:
+        return f"{self.before}{call.name}{self.between}{call.arguments}{self.after}"
+
+
+# For a model whose template has no such format, and for calls that reach us parsed.
+HERMES = CallFormat('<tool_call>\n{"name": "', '", "arguments": ', "}\n</tool_call>")
+
+
+def with_tools_as_text(
+    messages: Sequence[dict[str, Any]], tools: Sequence[Any]
+) -> list[dict[str, Any]]:
+    """For a template that knows no tools: they go in the system message, and calls in the text."""
+
+    def plain(message: dict[str, Any]) -> dict[str, Any]:
+        try:
+            functions = [call["function"] for call in message.get("tool_calls", ())]
+            calls = [ToolCall(each["name"], _json(each["arguments"])) for each in functions]
+        except (KeyError, TypeError):
+            raise InputError(
+                "A tool call needs a `function` with `name` and `arguments`."
+            ) from None
+        text = "\n".join(filter(None, [message["content"], *map(HERMES.written, calls)]))
+        return {"role": message["role"], "content": text}
+
+    instruction = _INSTRUCTION.format(
+        tools="\n".join(_json(tool["function"]) for tool in tools),
+        example=HERMES.written(ToolCall("NAME", '{"ARGUMENT": "VALUE"}')),
+    )
+    first, *rest = map(plain, messages)
+    if first["role"] == "system":
+        return [{**first, "content": f"{first['content']}\n\n{instruction}"}, *rest]
+    return [{"role": "system", "content": instruction}, first, *rest]
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+class CallFilter:
+    """Lets a reply's text through as it comes, up to its first call."""
+
+    def __init__(self, written_as: CallFormat, names: Collection[str] | None = None) -> None:
+        self._format, self._names, self._held = written_as, names, ""
+
+    def push(self, text: str) -> str:
+        self._held += text
+        free = self._held[: self._format.free(self._held)].rstrip()
+        self._held = self._held[len(free) :]
+        return free
+
+    def finish(self) -> tuple[str, list[ToolCall]]:
+        """The calls; or if there is no whole one of a known tool, the text that was held."""
+        calls, end = [], 0
+        for head in self._format.head.finditer(self._held):
+            rest = self._held[head.end() :].lstrip()
+            try:
+                arguments, size = json.JSONDecoder().raw_decode(rest)
+            except (ValueError, RecursionError):
+                continue
+            is_known = self._names is None or head[1] in self._names
+            if is_known and isinstance(arguments, dict) and head.start() >= end:
+                calls.append(ToolCall(head[1], rest[:size]))
+                end = len(self._held) - len(rest) + size
+        return "" if calls else self._held, calls
