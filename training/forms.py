@@ -32,7 +32,7 @@ def clauses(statements: Sequence[str], draw: Random) -> Iterator[tuple[str, Form
     """Each with its form and its group. `statements` are sentences that claim something."""
     for name, form in _FILES.items():
         for line in Path(__file__).with_name(f"{name}.txt").read_text().splitlines()[2:]:
-            for text in dict.fromkeys(_filled(line, draw) for _ in range(60)):
+            for text in dict.fromkeys(filled(line, draw) for _ in range(60)):
                 yield text, form, line
     for text in statements:
         yield text, Form.STATEMENT, text
@@ -47,7 +47,7 @@ def clauses(statements: Sequence[str], draw: Random) -> Iterator[tuple[str, Form
                 yield draw.choice(attribute.value(draw).spellings), Form.FRAGMENT, attribute.key
 
 
-def _filled(line: str, draw: Random) -> str:
+def filled(line: str, draw: Random) -> str:
     text = _CHOICE.sub(lambda found: draw.choice(found[1].split("|")), line)
     for slot, value in ("SOURCE", SOURCES), ("TOPIC", TOPICS):
         text = text.replace(slot, draw.choice(re.split(r"[|\n]", value)))

@@ -19,7 +19,6 @@ from groundling.report.outputs import require_writable
 from groundling.report.terminal import AnswerView
 from groundling.saving import write_lines
 from groundling.text.conversation import Prompt, converse, parse_prompt, valid_text
-from groundling.text.inlined import find_documents
 
 _SAMPLING = "Sampling (by default, as the model's generation config says)"
 _GUARDS = "Guards (they act on flagged sentences, before those are shown)"
@@ -105,10 +104,6 @@ def ask(
     conversation = converse(messages, texts, system)  # bad input fails before the model loads
     if upstream and not writer:
         raise InputError("Name the upstream's model that is to write, with --writer.")
-    if upstream and not texts:  # as the monitor will find them
-        turns = conversation.messages
-        found = [turns[n]["content"][start:end] for n, start, end in find_documents(turns)]
-        conversation = converse(turns, found)
     search, notice = documents and Index.of(documents), valid_text(notice, "The notice")
     chosen = (
         Guard(",".join(guard), candidates, search, searches, strength, notice) if guard else None
@@ -129,6 +124,9 @@ def ask(
         upstream=upstream,
         writer=writer,
     )
+    if upstream and not texts:  # it looks for documents in the messages
+        found = list(monitor.documents(messages, system=system).values())
+        conversation = converse(messages, found, system)
     stream = monitor.stream(
         messages,
         context=texts,

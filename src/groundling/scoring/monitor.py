@@ -211,6 +211,15 @@ class Monitor:
     def _levels(self) -> _Levels:
         return self._setup
 
+    def documents(
+        self, prompt: Prompt, *, context: Context = None, system: str | None = None
+    ) -> dict[int, str]:
+        """Those that an answer to this prompt is judged against, by the numbers in its spans."""
+        return self._given(converse(prompt, context, system), context).numbered
+
+    def _given(self, conversation: Conversation, context: Context) -> Conversation:
+        return conversation
+
     def ask(
         self,
         prompt: Prompt,

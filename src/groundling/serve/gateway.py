@@ -111,7 +111,7 @@ class Gateway:
         keep = partial(self._keep, metrics, [_key(request.headers.get(name)) for name in _KEYS])
 
         def asked(choice: int = 0) -> Asked:
-            return Asked.of(dialect.messages(choice), options.context)
+            return setup.asked(dialect.messages(choice), options.context)
 
         if guard := guard_of(options.guard, self.limits, self.search):
             if kind is not ChatDialect or body.get("n") not in (None, 1):

@@ -5,22 +5,23 @@ instructs the assistant, asks it something, or tells of the user's own affairs.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from groundling.text.sentences import sentence_spans, trimmed
 from groundling.text.words import split_words
 
 Span = tuple[int, int]
+Instructs = Callable[[str], bool]  # is a sentence an instruction, a request, or about the user?
 
 _NAMES = (
     r"contexts?|documents?|docs?|passages?|sources?|excerpts?|snippets?|chunks?|articles?|extracts?"
-    r"|knowledge(?:[ _]base)?|search[ _]results?|references?|transcript|faq|facts"
+    r"|knowledge(?:[ _]base)?|search[ _]results?|references?|transcript|faq|facts|retrieved"
 )
 _TAGGED = re.compile(rf"<((?:\w+_)?(?:{_NAMES}|text))\b[^<>]{{0,300}}>", re.I)
 _LABEL = re.compile(
-    rf"(?:^|(?<=[.!] ))[#*\[=\- ]{{0,6}}(?:[\w']+ ){{0,3}}(?:{_NAMES})(?: information)?"
+    rf"(?:^|(?<=[.!] ))[#*\[=\- ]{{0,6}}(?:[\w']+ ){{0,5}}(?:{_NAMES})(?: information)?"
     r"(?: is| are)?(?: below)?(?: ?\[?\d{1,3}]?)?(?:[*\] ]{0,3}:|[*\]=\-. ]{0,6}$)",
     re.I | re.M,
 )
@@ -30,33 +31,16 @@ _ENDING = re.compile(
     r"\**(?::|\s*$)",
     re.I | re.M,
 )
-_VERBS = """
-act adapt address adopt aim always analyse analyze answer ask assist assume avoid base be
-begin break check cite classify compare consider continue convert create decline describe do don't
-draft encourage end ensure explain extract feel fix focus follow format generate give greet guide
-help highlight identify ignore imagine include keep limit list maintain make match mention never
-note offer only output please prefer present pretend prioritise prioritize provide put read
-recommend redirect refer refuse remain remember reply respond return review rewrite say share show
-speak start state stay stick suggest summarise summarize take talk tell think translate treat try
-use using write"""
-_COMMAND = rf"(?:{'|'.join(_VERBS.split())})\b(?![:-])"
-_INSTRUCTS = re.compile(
-    rf"^[\W\d]*(?:(?:if|when|before|after|for|where|unless|given|based)\b[^,]*, ?)?"
-    rf"(?:just )?{_COMMAND}"
-    r"|\byou(?: are|'re| should| must| will)\b(?! (?:be )?(?:\w+ed|able|eligible|receive)\b)"
-    r"|\byour (?:job|role|task|goal|name|purpose|tone|style|answers?|responses?|replies|knowledge)"
-    r"|\b(?:the|a) (?:user|assistant)\b|^\W*(?:answers|responses|replies|tone|style|language)\b"
-    r"|\b(?:current|today's) (?:date|time)\b|\bknowledge cut-?off\b|^today is\b|[?？]\W*$|:\W*$",
-    re.I,
-)
-_PERSONAL = re.compile(r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur)\b")
 _REFERS = re.compile(
     r"\b(?:summari[sz]e|according to|based on|tl;?dr|(?:this|the|following|above) "
     r"(?:text|passage|document|article|e-?mail|report|contract|policy|note|table|review))\b",
     re.I,
 )
+_PERSONAL = re.compile(r"\b(?:I|[Mm]y|me)\b")
+_PARAGRAPH_END = re.compile(r"\n[ \t\r=-]*\n")
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.S)
 _LABELLED, _STATED, _UNASKED = 4, 18, 50  # words that make a document
+_MOST_LABELS, _MOST_SENTENCES = 4, 100  # that are looked at
 
 
 class Inlined(NamedTuple):
@@ -65,29 +49,64 @@ class Inlined(NamedTuple):
     end: int
 
 
-def find_documents(messages: Sequence[dict[str, Any]]) -> list[Inlined]:
-    """Of the user's messages, only the last that has any counts: earlier ones were for its past."""
-    found, own = list[Inlined](), list[Inlined]()
-    for number, message in enumerate(messages):
-        if message["role"] in ("system", "user"):
-            is_user = message["role"] == "user"
-            spans = [Inlined(number, *span) for span in _documents(message["content"], is_user)]
-            found, own = (found, spans or own) if is_user else (found + spans, own)
-    return found + own
+def find_documents(
+    messages: Sequence[dict[str, Any]], instructs: Instructs | None = None
+) -> list[Inlined]:
+    """Of the user's messages, only the last that has any counts: earlier ones were for its past.
+
+    Without `instructs`, only what a label or a tag introduces is found.
+    """
+    found, has_users = list[Inlined](), False
+    for number, message in reversed(list(enumerate(messages))):
+        is_user = message["role"] == "user"
+        if message["role"] == "system" or (is_user and not has_users):
+            spans = _documents(message["content"], is_user, instructs)
+            found, has_users = (
+                [Inlined(number, *s) for s in spans] + found,
+                has_users or (is_user and bool(spans)),
+            )
+    return found
 
 
-def _documents(text: str, is_user: bool) -> list[Span]:
+def _documents(text: str, is_user: bool, instructs: Instructs | None) -> list[Span]:
     if tagged := list(_tagged(text)):
         return [part for span in tagged for part in _items(text, span)]
-    for label in _LABEL.finditer(text):
-        ending = _ENDING.search(text, label.end())
-        start = label.start() if _ITEM.match(text, label.start()) else label.end()
-        span, words = _statements(text, start, ending.start() if ending else len(text), False)
-        if words >= _LABELLED:
-            return _items(text, span)
     is_asked_about = not is_user or bool(_REFERS.search(text))
-    span, words = _statements(text, 0, len(text), not is_asked_about)
-    return _items(text, span) if words >= (_STATED if is_asked_about else _UNASKED) else []
+
+    def is_statement(span: Span) -> bool:
+        if _asks(sentence := text[slice(*span)]):
+            return False
+        return sentence.count("|") > 1 or not (instructs and instructs(sentence))
+
+    for label in islice(_LABEL.finditer(text), _MOST_LABELS):
+        if span := _labelled(text, label, is_statement):
+            return _items(text, span)
+    prose = text if is_asked_about else _CODE.sub(lambda code: " " * len(code[0]), text)
+    sentences = [
+        span
+        for span in _sentences(prose, 0, len(text))
+        if is_asked_about or not _PERSONAL.search(text, *span)
+    ]
+    words = _STATED if is_asked_about else _UNASKED
+    span = instructs and _stated(text, sentences, is_statement, words)
+    return _items(text, span) if span else []
+
+
+def _asks(sentence: str) -> bool:
+    return not any(map(str.isalnum, sentence)) or sentence.endswith(("?", "？", ":"))
+
+
+def _labelled(text: str, label: re.Match[str], is_statement: Callable[[Span], bool]) -> Span | None:
+    """Up to the last paragraph that states anything: a document may give orders too."""
+    ending = _ENDING.search(text, label.end())
+    start = label.start() if _ITEM.match(text, label.start()) else label.end()
+    sentences = _sentences(text, start, ending.start() if ending else len(text))
+    if not (stated := _stated(text, sentences, is_statement, _LABELLED)):
+        return None
+    gap = _PARAGRAPH_END.search(text, stated[1])
+    kept = [(a, b) for a, b in sentences if not gap or b <= gap.start()]
+    start = next(a for a, b in kept if any(map(str.isalnum, text[a:b])))
+    return start, max(b for a, b in kept if not _asks(text[a:b]))
 
 
 def _tagged(text: str) -> Iterator[Span]:
@@ -99,19 +118,22 @@ def _tagged(text: str) -> Iterator[Span]:
             yield tag.end(), end
 
 
-def _statements(text: str, start: int, end: int, impersonal: bool) -> tuple[Span, int]:
-    """From the first plain statement to the last, and the words of those."""
-    part = _CODE.sub(lambda code: " " * len(code[0]), text[start:end]) if impersonal else None
-    part = part or text[start:end]
-    stated = [
-        (start + a, start + b)
-        for a, b in sentence_spans(part)
-        if any(map(str.isalnum, sentence := part[a:b]))
-        and not _INSTRUCTS.search(sentence[:400])
-        and not (impersonal and _PERSONAL.search(sentence))
-    ]
-    words = sum(len(split_words(text[a:b])) for a, b in stated)
-    return (stated[0][0], stated[-1][1]) if stated else (start, start), words
+def _sentences(text: str, start: int, end: int) -> list[Span]:
+    return [(start + a, start + b) for a, b in sentence_spans(text[start:end])]
+
+
+def _stated(
+    text: str, sentences: list[Span], is_statement: Callable[[Span], bool], words: int
+) -> Span | None:
+    """From the first statement to the last, if they have so many words. Few need be looked at."""
+    sizes = {span: len(split_words(text[slice(*span)])) for span in sentences[:_MOST_SENTENCES]}
+    found: list[Span] = []
+    for span in filter(is_statement, sizes if sum(sizes.values()) >= words else ()):
+        found, words = [*found, span], words - sizes[span]
+        if words <= 0:
+            latest = filter(is_statement, sentences[:-_MOST_SENTENCES:-1])
+            return found[0][0], next(latest, span)[1]
+    return None
 
 
 def _items(text: str, span: Span) -> list[Span]:

@@ -24,7 +24,7 @@ from groundling.scoring.monitor import Events, Monitor, require_threshold
 from groundling.scoring.support.judge import NONE, Verification
 from groundling.scoring.upstream.answering import check_case
 from groundling.scoring.upstream.guards import GuardedAsking
-from groundling.scoring.upstream.setup import Asked, UpstreamSetup
+from groundling.scoring.upstream.setup import UpstreamSetup
 from groundling.text.conversation import Context, Conversation, as_sent
 
 logger = logging.getLogger(__name__)
@@ -91,6 +91,9 @@ class UpstreamMonitor(Monitor):
     def _levels(self) -> UpstreamSetup:
         return self._remote
 
+    def _given(self, conversation: Conversation, context: Context) -> Conversation:
+        return self._remote.asked(conversation.messages, context).conversation
+
     def _events(
         self,
         conversation: Conversation,
@@ -109,7 +112,7 @@ class UpstreamMonitor(Monitor):
         if conversation.thinking is not None:
             body["chat_template_kwargs"] = {"enable_thinking": conversation.thinking}
             body |= {} if conversation.thinking else {"reasoning_effort": "none"}
-        asked = partial(Asked.of, conversation.messages, context)
+        asked = partial(self._remote.asked, conversation.messages, context)
         return self._ask(GuardedAsking(self._remote, body, asked, guard, evidence))
 
     def _ask(self, asking: GuardedAsking) -> Events:

@@ -11,6 +11,7 @@ from groundling.probe.table import Probe
 from groundling.runs import Row
 from groundling.scoring.setup import Setup
 from groundling.scoring.support.judge import Verification
+from groundling.scoring.upstream.documents import instructs_by
 from groundling.text.conversation import Context, Conversation, as_documents, converse
 from groundling.text.inlined import Inlined, find_documents
 
@@ -23,14 +24,6 @@ class Asked(NamedTuple):
     conversation: Conversation
     context: Context  # as it was named, or else found
     inlined: Sequence[Inlined] = ()  # where it was found
-
-    @classmethod
-    def of(cls, messages: list[Row], context: Context = None) -> "Asked":
-        if as_documents(context):
-            return cls(converse(messages, context), context)
-        found = find_documents(messages := converse(messages).messages)
-        texts = [messages[number]["content"][start:end] for number, start, end in found]
-        return cls(converse(messages, texts), texts, found)
 
 
 @dataclass(frozen=True)
@@ -50,6 +43,15 @@ class UpstreamSetup:
         return replace(
             self, threshold=threshold, observer=self.observer and self.observer.at(threshold)
         )
+
+    def asked(self, messages: list[Row], context: Context = None) -> Asked:
+        if as_documents(context):
+            return Asked(converse(messages, context), context)
+        examiner = self.verification.load() if self.verification else None
+        instructs = instructs_by(examiner.encoder) if examiner else None
+        found = find_documents(messages := converse(messages).messages, instructs)
+        texts = [messages[number]["content"][start:end] for number, start, end in found]
+        return Asked(converse(messages, texts), texts, found)
 
     def level(self, has_context: bool = False) -> float:
         if self.threshold is not None:

@@ -1,8 +1,15 @@
 """Documents in messages, as frameworks and people put them there."""
 
+from functools import cache
+
 import pytest
 
+from groundling import defaults
+from groundling.engines.helpers.embedding import SentenceEncoder
+from groundling.scoring.upstream.documents import instructs_by
 from groundling.text.inlined import find_documents
+
+pytestmark = pytest.mark.model
 
 A = "The deposit is 90 euros, and is returned within ten days. You can pay it by card or in cash."
 B = "The ferry leaves the old harbour at 06:40. It doesn't run on Sundays or on public holidays."
@@ -10,9 +17,16 @@ C = "渡轮每天早上六点四十分从老港口出发。"
 RULE = "---------------------"
 
 
+@cache
+def instructs():
+    return instructs_by(SentenceEncoder(defaults.ENCODER, "cpu"))
+
+
 def found(*turns):
     messages = [{"role": role, "content": text} for role, text in turns]
-    return [messages[n]["content"][start:end] for n, start, end in find_documents(messages)]
+    return [
+        messages[n]["content"][start:end] for n, start, end in find_documents(messages, instructs())
+    ]
 
 
 @pytest.mark.parametrize(
