@@ -44,7 +44,7 @@ def command(*flags):
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
         try:
             line = next(line for line in process.stderr if "Serving" in line)
-            yield process, re.search(r"http://[\d.:]+", line)[0]
+            yield process, re.search(r"page is at (http://[\d.:]+)", line)[1]
         finally:
             process.kill()
 

@@ -371,6 +371,7 @@ def test_the_names_of_support():
 
 def test_what_other_servers_added():
     assert {"upstream", "writer"} <= set(inspect.signature(Monitor.load).parameters)
+    assert "context" in inspect.signature(Monitor.documents).parameters
     assert "path" in {field.name for field in fields(groundling.Sentence)}
     commands = typer.main.get_command(app).commands
     added = {

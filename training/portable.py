@@ -29,47 +29,51 @@ from groundling.probe.heads import Calibration, Head, Network
 from groundling.probe.table import RISK, Probe
 from groundling.runs import read_run
 
-PENALTY = 0.003
+PENALTY = 0.0015
 SHARDS = "questions", "follow-ups", "descriptions", "smalltalk"
-BASE_MODEL = 0.4  # the weight of one, beside a chat model's
 
 
-def traffic_of(folder: Path) -> tuple[str, Traffic, float]:
-    """The model's name, its sentences, and its weight."""
+def traffic_of(folder: Path) -> tuple[str, Traffic]:
+    """The model's name, and its sentences."""
     run = read_run(folder, "fit")
     tokenizer = AutoTokenizer.from_pretrained(name := run.settings["model"]["name"])
     paths = sorted(path for each in SHARDS for path in folder.glob(f"{each}-*.jsonl"))
     labelled = without_bench([pair for p in paths for pair in read_shard(run, p.stem)], True, True)
-    weight = 1 if tokenizer.chat_template else BASE_MODEL
-    return name, Traffic.of(TransformersTokenizer(tokenizer), labelled), weight
+    return name, Traffic.of(TransformersTokenizer(tokenizer), labelled)
 
 
-def train(models: Sequence[tuple[Traffic, float]]) -> Network:
-    """A linear head on each token, learned from its sentence's label."""
+def train(models: Sequence[Traffic]) -> Network:
+    """A linear head on each token, learned from its sentence's label.
+
+    More doubt never lowers the risk. Left free, the weights fit these models, and not the next.
+    """
     whole, weights = joined(models)
     wrong, scale = torch.from_numpy(whole.wrong).float(), whole.signals.std(dim=0) + 0.1
-    w, b = torch.zeros(len(scale), requires_grad=True), torch.zeros(1, requires_grad=True)
+    w, b = torch.full_like(scale, 0.01, requires_grad=True), torch.zeros(1, requires_grad=True)
     optimiser = torch.optim.LBFGS([w, b], max_iter=80, line_search_fn="strong_wolfe")
+
+    def folded() -> Tensor:
+        return torch.cat([w[: portable.SHAPES], w[portable.SHAPES :].abs()]) / scale
 
     def objective() -> Tensor:
         optimiser.zero_grad()
-        odds = whole.pooled(whole.signals @ (w / scale) + b)
+        odds = whole.pooled(whole.signals @ folded() + b)
         loss = log_loss(odds, wrong, torch.from_numpy(weights).float(), reduction="sum")
         (loss := loss + PENALTY * w @ w / 2).backward()
         return loss.detach()
 
     optimiser.step(objective)
-    return Network([((w / scale)[None].detach(), b.detach())])
+    return Network([(folded()[None].detach(), b.detach())])
 
 
-def joined(models: Sequence[tuple[Traffic, float]]) -> tuple[Traffic, np.ndarray]:
-    labelled = [pair for traffic, _ in models for pair in traffic.labelled]
-    sentences = [each for traffic, _ in models for each in traffic.sentences]
-    weights = np.concatenate([traffic.weights * weight for traffic, weight in models])
+def joined(models: Sequence[Traffic]) -> tuple[Traffic, np.ndarray]:
+    labelled = [pair for traffic in models for pair in traffic.labelled]
+    sentences = [each for traffic in models for each in traffic.sentences]
+    weights = np.concatenate([traffic.weights for traffic in models])
     return Traffic(labelled, sentences), weights / weights.sum()
 
 
-def as_probe(models: dict[str, tuple[Traffic, float]]) -> Probe:
+def as_probe(models: dict[str, Traffic]) -> Probe:
     network, (whole, weights) = train([*models.values()]), joined([*models.values()])
     risks, rate = whole.scores(network).sigmoid().double().numpy(), defaults.FALSE_ALARM_RATE
     levels = alarm_levels_for(whole.sources, whole.wrong, weights, risks, rate)
@@ -82,7 +86,7 @@ def as_probe(models: dict[str, tuple[Traffic, float]]) -> Probe:
 
 def main(runs: list[Path], out: Path | None = None, held_out: Path | None = None) -> None:
     lab.quieten()
-    models = {name: (traffic, weight) for name, traffic, weight in map(traffic_of, runs)}
+    models = dict(map(traffic_of, runs))
     save_probe(as_probe(models), out or SHIPPED / f"{PORTABLE}.safetensors")
     for name in models if held_out else ():
         others = {each: models[each] for each in models if each != name}

@@ -130,3 +130,23 @@ def test_no_part_of_a_stop_string_is_ever_shown(pieces, stops):
             return
     assert shown + "".join(held) == text
     assert not any(stop in text for stop in stops)
+
+
+def test_small_jobs_pass_a_large_one_but_cannot_starve_it(monitor):
+    conversation = converse("Hi")
+    prompt = monitor._model.tokenizer.encode_prompt(conversation)
+    scheduler = Scheduler(monitor._model, monitor._probe.layers, 8, 64)
+
+    def add(choices, tokens):
+        requests = [Request(monitor._setup, conversation, prompt, Sampling(tokens))] * choices
+        scheduler.waiting.append(job := Job([requests], lambda *_: None, pytest.fail))
+        return job
+
+    first, large, small = add(2, 6), add(8, 30), add(1, 30)
+    scheduler.step()
+    assert (scheduler.running, list(scheduler.waiting)) == ([first, small], [large])
+    while first in scheduler.running:
+        add(1, 30)
+        scheduler.step()
+    scheduler.step()
+    assert {large, small} <= set(scheduler.running)

@@ -316,6 +316,10 @@ def test_ask_and_python(endpoint, cli, tmp_path):
     monitor = Monitor.load(upstream=endpoint.url, writer="mock", verifier="none")
     assert (monitor.model, monitor.verifier) == (None, None)
     assert "Quennelby" not in monitor.ask("Who founded Korvex?", guard="abstain").text
+    strict = failure(400, "Use max_completion_tokens. Unknown: chat_template_kwargs.")
+    endpoint.respond = lambda r: strict if "max_tokens" in r else writing(TEXT)(r)
+    assert monitor.ask("Who founded Korvex?", thinking=False).text == TEXT
+    assert "chat_template_kwargs" not in endpoint.requests[-1]
     with pytest.raises(InputError, match="local model"):
         monitor.trace("Who founded Korvex?", "Korvex")
     endpoint.respond = lambda _: completion(TEXT)

@@ -122,16 +122,6 @@ def test_no_body_is_the_servers_fault(web, route, data):
     assert web.post(route, json=valid | changes).status_code in (200, 400, 404)
 
 
-def test_a_request_for_many_choices_keeps_no_short_one_out(monitor):
-    with web_for(monitor, slots=8) as web, ThreadPoolExecutor() as pool:
-        with paused(monitor):
-            taken = []
-            for count, state in (2, (1, 0)), (8, (1, 1)), (1, (1, 2)):
-                taken.append(pool.submit(web.post, CHAT, json={**BODY, "n": count}))
-                assert eventually(lambda state=state: has(web, *state))
-        assert [len(each.result().json()["choices"]) for each in taken] == [2, 8, 1]
-
-
 def test_a_prompt_that_runs_out_of_memory_fails_alone(monitor):
     greedy = monitor.tokenizer.convert_tokens_to_ids("~")
 

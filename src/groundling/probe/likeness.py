@@ -11,7 +11,7 @@ _TEXT = (
     "what is 17 times 3? Nobody in Lisbon or Kyoto could say why the tide had turned so early."
 )
 _TOKENS, _COLUMNS = 24, 16
-MOST_DRIFT = 0.1
+MOST_DRIFT = 0.2  # Q4_K_M has 0.15 on the default model; Q2_K, and its base model, 0.3
 
 
 def sample_states(model: Engine, block: int) -> tuple[float, ...]:

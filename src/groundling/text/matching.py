@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 from groundling.text.novelty import new_words
-from groundling.text.words import DECLINES, content_words, fold
+from groundling.text.words import DECLINES, STOPS, content_words, fold
 
 _LONGEST_GOLD = 3  # words; matching longer ones calls fair paraphrases wrong
 _IGNORED = frozenset(["a", "an", "the", "of", "in", "on", "and", "s"])
@@ -97,11 +97,13 @@ def is_wrong(question: str, answers: Sequence[str], text: str) -> bool | None:
         return False
     if any(_is_fair(text, a) and not _is_fair(question, a) for a in unasked(question, answers)):
         return False
-    new = [word for word in new_words(text, content_words(question)) if word.is_detail]
+    new = new_words(text, content_words(question))
+    if not new and STOPS.isdisjoint(text.rstrip()[-2:]):  # it was cut off in repeating the question
+        return None
     if _ASKS_FOR_A_NUMBER.search(question) and any(map(str.isdigit, "".join(words(answers[0])))):
         numbers = {word for word in words(text) if word[0].isdigit()}
         return True if numbers - {*words(question)} else None
-    return None if _ASKS_FOR_A_NAME.search(question) and not new else True
+    return None if _ASKS_FOR_A_NAME.search(question) and not any(w.is_detail for w in new) else True
 
 
 def unasked(question: str, answers: Sequence[str]) -> list[str]:

@@ -29,7 +29,7 @@ def label_descriptions(
     model: Engine, facts: Sequence[FactQuestion], layers: Sequence[Layer]
 ) -> list[Labelled]:
     """The first whole sentence that states the fact's relation. Nothing is written past it."""
-    planned = [_planned(model, fact) for fact in facts]
+    planned = [_planned(fact) for fact in facts]
     drafts = [
         Draft(encode_opening(model.tokenizer, e.prompt, e.lead), e.lead, False) for e in planned
     ]
@@ -50,7 +50,6 @@ def label_descriptions(
     return labelled
 
 
-def _planned(model: Engine, fact: FactQuestion) -> Example:
-    topic, is_chat = FIT_TOPICS[fact.relation], model.tokenizer.is_chat
-    prompt = (topic.request if is_chat else topic.opening)(fact.subject)
+def _planned(fact: FactQuestion) -> Example:
+    prompt = FIT_TOPICS[fact.relation].request(fact.subject)
     return Example(DESCRIPTIONS, fact.subject, prompt, "", "", [], list(fact.answers), False)

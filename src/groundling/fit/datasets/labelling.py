@@ -34,6 +34,7 @@ T = TypeVar("T")
 PASSAGES_A_SHARD, _QUESTIONS_A_SHARD, _LONG_A_SHARD = 16, 128, 64
 _ASKED_AGAIN = 10  # one question in so many is kept for the follow-ups
 _FOLLOW_UPS, _DESCRIPTIONS = 0.1, 0.08  # examples for each question
+_TRIES = 3  # descriptions that are written, at most, for each example
 _LARGE_SHARD, _SPARE = 160, 1.1  # a first guess at its examples; a margin on later ones
 
 
@@ -85,7 +86,7 @@ def question_sources(
         name: str, label: Callable[..., list[Labelled]], batches: list[list[T]], share: float = 1
     ) -> LabelSource:
         makers = (partial(label, model, batch, layers) for batch in batches)
-        return LabelSource(name, round(share * target), makers)
+        return LabelSource(name, round(share * target) * bool(batches), makers)
 
     if not (recipe.mixed and facts):
         batches = shuffled_batches(facts, _QUESTIONS_A_SHARD, seed)
@@ -93,7 +94,9 @@ def question_sources(
     asked, spared = mixed(facts, seed), _ASKED_AGAIN * model.tokenizer.is_chat
     again = [each for place, each in enumerate(asked) if spared and place % spared == spared - 1]
     once = [each for place, each in enumerate(asked) if not spared or place % spared < spared - 1]
-    long = in_batches(descriptions.subjects(facts, seed), _LONG_A_SHARD)
+    # Many descriptions never state their fact, and a base model's seldom do.
+    most = ceil(_TRIES * _DESCRIPTIONS * target / _LONG_A_SHARD) * model.tokenizer.is_chat
+    long = in_batches(descriptions.subjects(facts, seed), _LONG_A_SHARD)[:most]
     return [
         source(
             PARAREL, partial(label_questions, varied=True), in_batches(once, _QUESTIONS_A_SHARD)

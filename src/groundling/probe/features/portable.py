@@ -12,7 +12,7 @@ from groundling.probe.features.claims import DETAILS, NEW, Claim, Claims, Role, 
 from groundling.probe.features.group import Group
 from groundling.text.words import Sources, Word, is_function_word, is_number, split_words
 
-_MOST = 5.0  # nats
+_MOST, _USUAL = 10.0, 3.0  # nats
 
 
 class _Doubt(NamedTuple):
@@ -23,13 +23,16 @@ class _Doubt(NamedTuple):
     contested: float  # the surprisal among the tokens that claim something
     unseen: float  # the probability outside the likeliest
     rivals: float  # that of those which would claim something else
+    excess: float  # the surprisal beyond any that a likeliest token has
 
     def scaled(self) -> list[float]:
         return [each for value in self for each in (value, math.log1p(value / 0.05))]
 
 
+_NONE = _Doubt(0, 0, 0, 0, 0, 0)
 _SIZE = 2 * len(_Doubt._fields)
-SIGNALS = len(Role) + 9 + (4 + 5) * _SIZE
+SHAPES = len(Role) + 9  # the first signals; all the others are doubts
+SIGNALS = SHAPES + (4 + 7) * _SIZE
 NAME, GROUP = "portable@1", Group(lambda reader, _: Doubts(reader.sources), SIGNALS)
 
 
@@ -61,7 +64,8 @@ class Doubts(Claims):
         recalled = any(f" {c.word.folded} " in self._replies for c in self._with(DETAILS))
         is_answer = self.answers and self.role is Role.OPENING  # as in `Paris.`
         kind = recalled and self.is_claim, is_answer, self.is_claim * self.answers, len(new) == 1
-        so_far = _mean(self._of_tokens), _mean(new), _highest(details), _mean(details[:1])
+        so_far = [pool(each) for each in (self._of_tokens, new) for pool in (_mean, _highest)]
+        so_far += _highest(details), _mean(details[:1])
         return [
             *(float(self.role is role) for role in Role),
             *map(float, (*shape, *kind)),
@@ -99,7 +103,8 @@ class Doubts(Claims):
         same = max(same, math.exp(-step.surprisal), 1e-9)
         entropy = -sum(p * math.log(p) for p in [*(p for _, p in top), unseen] if p > 0)
         contested = math.log1p((rivals + unseen) / same)
-        return _Doubt(min(step.surprisal, _MOST), entropy, min(contested, _MOST), unseen, rivals)
+        surprisal, contested = min(step.surprisal, _MOST), min(contested, _MOST)
+        return _Doubt(surprisal, entropy, contested, unseen, rivals, max(surprisal - _USUAL, 0))
 
     def _claims(self, word: str) -> bool:
         return not (is_function_word(word) or self._is_asked(Word(word)))
@@ -112,8 +117,8 @@ def _is_variant(one: str, other: str) -> bool:
 
 
 def _mean(doubts: list[_Doubt]) -> _Doubt:
-    return _Doubt(*map(fmean, zip(*doubts, strict=True))) if doubts else _Doubt(0, 0, 0, 0, 0)
+    return _Doubt(*map(fmean, zip(*doubts, strict=True))) if doubts else _NONE
 
 
 def _highest(doubts: list[_Doubt]) -> _Doubt:
-    return _Doubt(*map(max, zip(*doubts, strict=True))) if doubts else _Doubt(0, 0, 0, 0, 0)
+    return _Doubt(*map(max, zip(*doubts, strict=True))) if doubts else _NONE

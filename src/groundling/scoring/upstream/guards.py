@@ -6,7 +6,6 @@ whole answer and ask again, while `abstain` and `stop` hold only a sentence.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import aclosing
 from functools import partial
 
 from groundling.answer import Action, Answer, Reasoning, Sentence, Token
@@ -101,46 +100,38 @@ class GuardedAsking:
         return await self._setup.upstream.write(ChatDialect(self._body), self._headers)
 
     async def events(self, reply: UpstreamReply) -> AsyncIterator[Emitted]:
+        """An observer's scores come at the end, so with one the whole answer is held too."""
         self.chosen = self._attempt(self._body, reply, self._asked)
-        if self._guard and (self._kinds & {RETRIEVE, BEST_OF} or self._setup.observer):
-            for each in await self._whole(self._guard):
+        if self._kinds & {RETRIEVE, BEST_OF} or self._setup.observer:
+            for each in await self._whole():
                 yield each
             return
-        tokens: list[Token] = []
-        async with aclosing(self.chosen.events()) as events:  # type: ignore[type-var]
-            async for event, step in events:
-                if not self._guard or isinstance(event, Reasoning):
-                    shown = self._transcript.add(event, step)
-                elif isinstance(event, Sentence):
-                    shown, tokens = self._show(_segment(tokens, event)), []
-                else:
-                    shown, tokens = [], tokens + [event] * isinstance(event, Token)  # type: ignore[list-item]
-                for each in shown:
-                    yield each
-                if self.was_stopped:
-                    await self._cut_short()
-                    return
-        for each in self._show(_segment(tokens, None)):
+        held: list[Token] = []
+        async for event, step in self.chosen.events():
+            if self._guard and isinstance(event, Token):
+                held.append(event)
+                continue
+            if self._guard and isinstance(event, Sentence):
+                shown, held = self._show(_segment(held, event)), []
+            else:
+                shown = self._transcript.add(event, step)
+            for each in shown:
+                yield each
+            if self.was_stopped:
+                self.close()
+                await asyncio.wait([self.chosen.task])
+                return
+        for each in self._show(_segment(held, None)):
             yield each
 
     @property
     def answer(self) -> Answer:
-        following = self.chosen.following
-        if not (self._guard or self._setup.observer is None):
-            return as_given_out(self.chosen.task.result())
-        return as_given_out(self._transcript.answer(following.scored, self._writer))
+        writer = self._body.get("model") or self.chosen.records[0].get("model") or "upstream"
+        return as_given_out(self._transcript.answer(self.chosen.following.scored, str(writer)))
 
     def close(self) -> None:
         for attempt in self.attempts:
             attempt.task.cancel()
-
-    @property
-    def _writer(self) -> str:
-        return str(self._body.get("model") or self.chosen.records[0].get("model") or "upstream")
-
-    async def _cut_short(self) -> None:
-        self.close()
-        await asyncio.wait([self.chosen.task])
 
     def _attempt(self, body: Row, reply: UpstreamReply, asked: Callable[[], Asked]) -> Attempt:
         self.attempts.append(Attempt(self._setup, ChatDialect(body), reply, asked, self._evidence))
@@ -155,14 +146,14 @@ class GuardedAsking:
         except GroundlingError:
             return None
 
-    async def _whole(self, guard: Guard) -> list[Emitted]:
+    async def _whole(self) -> list[Emitted]:
         answer, shown = await self.chosen.task, []
         for kind, repair in (RETRIEVE, self._retrieve), (BEST_OF, self._best_of):
             due = [
                 s for s in _segments(answer) if s.is_doubtful or (kind == RETRIEVE and s.declines)
             ]
-            if kind in self._kinds and due and (sentence := due[0].sentence):
-                better, tries, found = await repair(guard, answer, due[0])
+            if self._guard and kind in self._kinds and due and (sentence := due[0].sentence):
+                better, tries, found = await repair(self._guard, answer, due[0])
                 self.chosen, answer = better or (self.chosen, answer)
                 outcome = "rewritten" if better else "kept"
                 action = Action(kind, outcome, 0, sentence.text, sentence.risk, tries, tuple(found))

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import threading
-from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from groundling.answer import Answer
 from groundling.data.cases import COLUMNS, Case, read_case
 from groundling.data.records import records_of
 from groundling.data.search import Index
-from groundling.engines.upstream.client import Upstream
+from groundling.engines.upstream.client import Upstream, UpstreamReply
 from groundling.errors import GroundlingError, InputError
 from groundling.generation.request import Emitted
 from groundling.generation.sampler import Sampling
@@ -46,6 +46,20 @@ def _wait(work: Coroutine[Any, Any, T]) -> T:
         return future.result()
     finally:
         future.cancel()
+
+
+async def _started(asking: GuardedAsking, body: Row) -> UpstreamReply:
+    """Servers differ in the names of two settings, and some refuse the one that they don't know."""
+    while (reply := await asking.start()).response.status_code in (400, 422):
+        complaint, before = await reply.read(), dict(body)
+        if b"max_completion_tokens" in complaint and "max_tokens" in body:
+            body["max_completion_tokens"] = body.pop("max_tokens")
+        for name in "chat_template_kwargs", "reasoning_effort":
+            if name.encode() in complaint and body.pop(name, None):
+                logger.info("The upstream doesn't take %s, so its default holds.", name)
+        if body == before:
+            break
+    return reply
 
 
 class UpstreamMonitor(Monitor):
@@ -113,15 +127,13 @@ class UpstreamMonitor(Monitor):
             body["chat_template_kwargs"] = {"enable_thinking": conversation.thinking}
             body |= {} if conversation.thinking else {"reasoning_effort": "none"}
         asked = partial(self._remote.asked, conversation.messages, context)
-        return self._ask(GuardedAsking(self._remote, body, asked, guard, evidence))
+        return self._ask(GuardedAsking(self._remote, body, asked, guard, evidence), body)
 
-    def _ask(self, asking: GuardedAsking) -> Events:
-        async def events() -> AsyncIterator[Emitted]:
-            async for each in asking.events(await asking.start()):
-                yield each
+    def _ask(self, asking: GuardedAsking, body: Row) -> Events:
+        events = asking.events(_wait(_started(asking, body)))
 
-        async def following(source: AsyncIterator[Emitted] = events()) -> Emitted | None:  # noqa: B008
-            return await anext(source, None)
+        async def following() -> Emitted | None:
+            return await anext(events, None)
 
         try:
             while emitted := _wait(following()):

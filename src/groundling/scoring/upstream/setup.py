@@ -47,11 +47,15 @@ class UpstreamSetup:
     def asked(self, messages: list[Row], context: Context = None) -> Asked:
         if as_documents(context):
             return Asked(converse(messages, context), context)
-        examiner = self.verification.load() if self.verification else None
-        instructs = instructs_by(examiner.encoder) if examiner else None
+        instructs = self._instructs if self.verification else None
         found = find_documents(messages := converse(messages).messages, instructs)
         texts = [messages[number]["content"][start:end] for number, start, end in found]
         return Asked(converse(messages, texts), texts, found)
+
+    def _instructs(self, sentence: str) -> bool:
+        """The verifier is loaded only once a prompt is long enough to hold a document."""
+        examiner = self.verification.load() if self.verification else None
+        return not examiner or instructs_by(examiner.encoder)(sentence)
 
     def level(self, has_context: bool = False) -> float:
         if self.threshold is not None:
