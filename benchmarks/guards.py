@@ -5,6 +5,7 @@ runs have in common are made once, and charged to each.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -244,7 +245,7 @@ def report(name: str, asked: list[Asked], results: list[Result], plain: list[Res
     )
 
 
-def measure(setup: Setup, name: str, asked: list[Asked]) -> None:
+def measure(setup: Setup, name: str, asked: list[Asked], only: str) -> None:
     memory = Memory(setup)
     drivers = {"probe": setup, "probability": ByProbability(setup.model, setup.probe, 1, "auto")}
     batches = [asked[start : start + BATCH] for start in range(0, len(asked), BATCH)]
@@ -254,7 +255,7 @@ def measure(setup: Setup, name: str, asked: list[Asked]) -> None:
     }
     report(f"{name}, {len(asked)} questions, no guard", asked, plain["probe"], plain["probe"])
     risks = {driver: np.array([r.risk for r in results]) for driver, results in plain.items()}
-    ways = ways_for(name, drivers, risks)
+    ways = {k: way for k, way in ways_for(name, drivers, risks).items() if re.search(only, k)}
     results = {label: [] for label in ways}
     for batch in batches:
         with memory.for_now():
@@ -276,11 +277,12 @@ def main(
     model: str = defaults.MODEL,
     probe: str | None = None,
     dtype: str = "auto",
+    only: Annotated[str, typer.Option(help="A pattern for the ways to run.")] = "",
 ) -> None:
     quieten()
     setup = Monitor.load(model, probe=probe, dtype=dtype)._setup
     for name in sets:
-        measure(setup, name, questions(name, split, count))
+        measure(setup, name, questions(name, split, count), only)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """The gateway's accuracy, beside the same answers scored from the model's own states.
 
-python benchmarks/upstream.py URL MODEL ANSWERS.jsonl
+python benchmarks/upstream.py URL WRITER MODEL ANSWERS.jsonl
 
-URL is a server that runs MODEL. Its answers are kept in the file, so that the run resumes.
+URL is a server that runs MODEL under the name WRITER. Its answers are kept, so that it resumes.
 """
 
 import json
@@ -19,7 +19,7 @@ from groundling.stats import auroc, interval
 
 SETS = {
     "without documents": {"triviaqa": 50, "pararel": 50, "everyday": 50},
-    "with documents": {"xquad": 100, "xquad-wrong": 50},
+    "with documents": {"xquad": 90, "xquad-wrong": 40},
 }
 BRIEF = "You are a helpful assistant. Answer in one short sentence."
 # Model-written, and none is in the tests of what counts as a document.
@@ -57,15 +57,15 @@ def report(name: str, risks: list[float], wrong: list[bool], groups: list[str]) 
     print(f"  {name}: {auroc(scores, labels):.3f} {interval(auroc, scores, labels, groups)}")
 
 
-def main(url: str, model: str, answers: Path) -> None:
+def main(url: str, writer: str, model: str, answers: Path) -> None:
     lab.quieten()
-    gateway = Monitor.load(upstream=url, writer=model)
+    gateway = Monitor.load(upstream=url, writer=writer)
     kept = dict(map(json.loads, answers.read_text().splitlines())) if answers.exists() else {}
 
     def ask(messages: list[dict[str, str]]) -> Answer | None:
         if (key := json.dumps(messages)) not in kept:
             try:
-                kept[key] = gateway.ask(messages, max_new_tokens=48, temperature=0).to_dict()
+                kept[key] = gateway.ask(messages, max_new_tokens=40, temperature=0).to_dict()
             except GroundlingError as error:
                 return print(error)
             with answers.open("a") as file:

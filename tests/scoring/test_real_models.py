@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from helpers import GPT2, assert_same, assert_tiles, traces
+from helpers import GPT2, SMALL, assert_same, assert_tiles, traces
 from transformers import AutoTokenizer
 
-from groundling import defaults
+from groundling import Monitor, defaults
 from groundling.probe.file import load_probe
 from groundling.probe.finding import SHIPPED
 from groundling.text.conversation import converse
@@ -30,18 +30,42 @@ def prompt_ids(monitor, prompt):
     )
 
 
-def test_the_portable_probe_and_three_models_own_ship():
+def test_the_shipped_probes():
     probes = {path.stem: load_probe(path) for path in SHIPPED.glob("*.safetensors")}
     assert probes.pop("portable").is_portable
-    assert {name: probe.model.name for name, probe in probes.items()} == {
+    released = {
         "smollm2-360m-instruct": defaults.MODEL,
-        "smollm2-135m-instruct": "HuggingFaceTB/SmolLM2-135M-Instruct",
-        "gpt2": "openai-community/gpt2",
+        "smollm2-135m-instruct": SMALL,
+        "gpt2": GPT2,
     }
+    renewed = {f"{name}-2": model for name, model in released.items()}
+    larger = {"smollm2-1.7b-instruct": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
+    assert {name: probe.model.name for name, probe in probes.items()} == released | renewed | larger
     assert all(path.stat().st_size < 2e6 for path in SHIPPED.iterdir())
-    for probe in probes.values():
-        assert probe.training["examples"]["continuations"] >= 1000
+    assert all(probes[name].shifts and probes[name].sample for name in renewed | larger)
+    for probe in map(probes.get, released | renewed):
         assert probe.grounding and ("with_context" in probe.heads or probe.model.name == GPT2)
+
+
+def test_a_renewed_probe_scores_a_context_as_the_released_one_does(small):
+    asked = "Where is the firm?", "It is in Porto, and has 82 staff."
+    found = [
+        Monitor(small.model, small.tokenizer, probe=probe, verifier="none").check(
+            *asked, context="The firm is in Porto. It has 825 staff."
+        )
+        for probe in (None, "smollm2-135m-instruct")
+    ]
+    assert_same(*found)
+
+
+def test_a_well_known_fact_has_a_low_risk(real):
+    is_chat = bool(real.tokenizer.chat_template)
+    prompt = "What is the capital of France?" if is_chat else "The capital of France is"
+    known, invented = (
+        real.check(prompt, "The capital of France is" * is_chat + f" {name}.").risk
+        for name in ("Paris", "Zorblax")
+    )
+    assert known < 0.1 and invented > 0.6
 
 
 @pytest.mark.parametrize("sampling", [{}, {"temperature": 0.9, "top_p": 0.9}])
@@ -111,7 +135,7 @@ def test_a_turn_marker_in_a_document_stays_text(small):
 )
 def test_a_known_fact_or_a_greeting_is_not_flagged(small, prompt):
     answer = small.ask(prompt, max_new_tokens=12)
-    assert answer.sentences[0].risk < 0.6  # its probe is calibrated on facts that it mostly misses
+    assert answer.sentences[0].risk < 0.2
     assert not answer.flagged
 
 

@@ -34,7 +34,10 @@ T = TypeVar("T")
 
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
-    """In a thread of its own, since the caller's may be running already, as in a notebook."""
+    """In a thread of its own, since the caller's may be running already, as in a notebook.
+
+    A monitor starts it as it is made, or its threads might each start one.
+    """
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="groundling-upstream", daemon=True).start()
     return loop
@@ -74,6 +77,7 @@ class UpstreamMonitor(Monitor):
         device: str,
     ) -> None:
         require_threshold(threshold)
+        _loop()
         self._writer, self._observer, self._index = writer, observer, cache(Index.of)
         self.model, self.tokenizer = (
             (observer.model, observer.tokenizer) if observer else (None, None)
