@@ -55,7 +55,9 @@ def fit_grounding(
     replies = [reply for reply, _ in answered]
     folds = _folds(replies)
     if len(set(folds.tolist())) < FOLDS:
-        return FittedGrounding(reason="Too few passages fit the model's window and got an answer.")
+        return FittedGrounding(
+            reason="Too few passages fit the model's window and got an answer in the time given."
+        )
     trials: dict[int, tuple[float, Tensor]] = {}
     for block in blocks:
         progress("grounding heads", len(trials), len(blocks))
