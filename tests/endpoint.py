@@ -21,7 +21,7 @@ def writing(text, doubted="", calls=(), finish="stop"):
 
     def logprobs(request, tokens):
         def entry(token):
-            p = 0.2 if token.strip(" .") in doubted.split() else 0.9999
+            p = 0.02 if token.strip(" .") in doubted.split() else 0.9999
             top = [(token, p), *((f" Name{n}", (1 - p) / 9) for n in range(19))]
             top = [{"token": t, "logprob": math.log(each)} for t, each in top]
             return {**top[0], "top_logprobs": top[: request.get("top_logprobs", 0)]}

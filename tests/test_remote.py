@@ -222,7 +222,8 @@ def test_transformers_serve_answers_the_quiz_and_the_gateway(cli, real_server, t
         asked = {"model": SMALL, "messages": [{"role": "user", "content": document}]}
         asked |= {"max_tokens": 12, "temperature": 0}
         direct = client_of(real_server.removesuffix("/v1")).chat.completions.create(**asked)
-        with client_of(address).chat.completions.stream(**asked) as stream:
-            message = stream.get_final_completion().choices[0].message
-    assert message.content == direct.choices[0].message.content == message.groundling["text"]
-    assert (message.groundling["signals"], message.groundling["tokens"]) == (["verifier"], [])
+        chunks = client_of(address).chat.completions.create(**asked, stream=True)
+        choices = [choice for chunk in chunks for choice in chunk.choices]
+    text, scores = "".join(each.delta.content or "" for each in choices), choices[-1].groundling
+    assert text == direct.choices[0].message.content == scores["text"]
+    assert (scores["signals"], scores["tokens"]) == (["verifier"], [])

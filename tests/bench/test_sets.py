@@ -12,8 +12,9 @@ from groundling.bench.items import Item, marked
 from groundling.bench.marks import read_marks
 from groundling.bench.sets import SETS, load_set
 from groundling.bench.sets.descriptions import _question
+from groundling.bench.sets.gold import short_question
 from groundling.bench.texts import Sample
-from groundling.text.matching import matches, short_question
+from groundling.text.matching import matches
 
 # Sentences, those that are wrong, passages, those that are wrong.
 HELM = {

@@ -162,7 +162,7 @@ def test_fit_picks_among_the_blocks_that_are_shown(cli, tmp_path, family):
     tiny_gguf.write(path, family, tiny.tokenizer(), towns.trained(family))
     corpus = write_rows(tmp_path / "towns.jsonl", towns.ARTICLES)
     text = ["--corpus", corpus, "--tagger", "rules", "--questions", 0, "--contexts", 0]
-    done = cli("fit", path, *text, "--out", out, "--json")
+    done = cli("fit", path, *text, "--pooling", "words", "--out", out, "--json")
     assert done.status == 0, done.err
     assert len(done.rows[0]["validation"]["candidates"]) == (3 if family == "llama" else 1)
     assert done.rows[0]["validation"]["sets"]["validation continuations"]["auroc"] > 0.9

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from helpers import write_rows
+from helpers import read_rows, write_rows
 
 from groundling import InputError, Monitor
 from groundling.data.pararel import FactQuestion
@@ -163,7 +163,8 @@ def test_a_fit_on_the_users_own_questions(cli, tmp_path):
     command += ["--questions", 0, "--contexts", 0, "--open-book", 0, "--prompts"]
     done = cli(*command, prompts)
     assert (done.status, "Labelling it all takes about" in done.err) == (0, True), done.err
-    assert done.rows[0]["training"]["examples"]["prompts"] >= 20
+    labelled = [row for shard in tmp_path.glob("*.run/prompts-*.jsonl") for row in read_rows(shard)]
+    assert done.rows[0]["training"]["examples"]["prompts"] == len(labelled) > 0
     refused = cli(*command, write_rows(tmp_path / "bad.jsonl", [{"text": "Hi"}]))
     assert (refused.status, "line 1" in refused.err) == (2, True)
 

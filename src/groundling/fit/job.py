@@ -117,7 +117,8 @@ def fit_probe(
             probe = _with_grounding(probe, run, grounding, settings.seed, progress)
         if settings.support:
             probe = _with_support(probe, run, support)
-        probe = replace(probe, sample=sample_states(model, probe.features.layer))
+        if not workers:  # a cluster's driver never runs the model
+            probe = replace(probe, sample=sample_states(model, probe.features.layer))
         save_probe(probe, settings.out)
     return probe
 
