@@ -1,6 +1,6 @@
 """The gateway's delay, its rate, and its replies under faults; and requests beside heavy ones.
 
-PYTHONPATH=tests python benchmarks/gateway.py delay|faults|neighbours
+PYTHONPATH=tests python -P benchmarks/gateway.py delay|faults|neighbours
 
 The upstream is the tests' mock, and each server is a process of its own.
 """

@@ -19,7 +19,7 @@ from groundling.stats import auroc, interval
 
 SETS = {
     "without documents": {"triviaqa": 50, "pararel": 50, "everyday": 50},
-    "with documents": {"xquad": 90, "xquad-wrong": 40},
+    "with documents": {"xquad": 90},
 }
 BRIEF = "You are a helpful assistant. Answer in one short sentence."
 # Model-written, and none is in the tests of what counts as a document.
