@@ -140,6 +140,11 @@ def read_run(folder: Path, job: str) -> Run:
     return Run(folder, settings)
 
 
+def begun_run(folder: Path, job: str) -> Run | None:
+    """The run in this folder, if it has a shard already, and so is bound to its settings."""
+    return read_run(folder, job) if any(folder.glob("*.jsonl")) else None
+
+
 @contextmanager
 def open_run(folder: Path, job: str, settings: Mapping[str, Any]) -> Iterator[Run]:
     """Start a run, or resume it under the same settings. One process holds it at a time."""
@@ -152,8 +157,8 @@ def open_run(folder: Path, job: str, settings: Mapping[str, Any]) -> Iterator[Ru
     except OSError as error:
         raise InputError(f"Can't write to {folder}: {error.strerror}. Change --out.") from None
     with lock:
-        if any(folder.glob("*.jsonl")):
-            _refuse_other_settings(read_run(folder, job), wanted)
+        if begun := begun_run(folder, job):
+            _refuse_other_settings(begun, wanted)
         else:
             _write_manifest(folder, job, wanted)
         yield Run(folder, wanted)

@@ -47,6 +47,7 @@ from groundling.runs import (
     Progress,
     Run,
     Workers,
+    begun_run,
     digest,
     folder_beside,
     open_run,
@@ -125,7 +126,7 @@ def fit_probe(
 
 def _recipe_name(asked: str, folder: Path) -> str:
     """As a run folder has it. A run of the first release goes on under that release's default."""
-    began = any(folder.glob("*.jsonl")) and read_run(folder, "fit").settings["recipe"]
+    began = (run := begun_run(folder, "fit")) and run.settings["recipe"]
     if began == DEFAULT and asked in (DEFAULT, stored_recipe(DEFAULT)):
         return DEFAULT
     return find_recipe(asked).name

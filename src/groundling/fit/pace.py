@@ -9,7 +9,7 @@ from groundling.engines.base import Engine, Query
 from groundling.engines.helpers.verifier import has_bfloat16
 from groundling.engines.loading import is_gguf, pick_device
 from groundling.fit.datasets.labelling import LabelSource
-from groundling.runs import Run, folder_beside, read_run
+from groundling.runs import Run, begun_run, folder_beside
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +34,8 @@ def fitting_dtype(model: str, device: str, out: Path) -> str:
     """bfloat16 on a CPU that has it. There, a run resumes in the type that it began in."""
     if is_gguf(model) or pick_device(device).type != "cpu":
         return "auto"
-    if any((folder := folder_beside(out)).glob("*.jsonl")):
-        began = read_run(folder, "fit").settings["model"]["dtype"]
+    if run := begun_run(folder_beside(out), "fit"):
+        began = run.settings["model"]["dtype"]
         return began if began == "bfloat16" else "auto"
     return "bfloat16" if has_bfloat16() else "auto"
 

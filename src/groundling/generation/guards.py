@@ -61,10 +61,12 @@ class Generation:
         while self.candidate.events or not self.candidate.finished:
             yield from self._next_segment()
             for kind, repair in repairs.items():
-                is_due = self._is_doubtful or (kind == RETRIEVE and self._declines)
+                is_due = self._segment.is_doubtful or (kind == RETRIEVE and self._segment.declines)
                 if kind in guard.kinds and is_due and self._segment.tokens:
                     yield from repair(guard)
-            if guard.kinds & {ABSTAIN, STOP} and (self._is_doubtful or self._repeats_withheld):
+            if guard.kinds & {ABSTAIN, STOP} and (
+                self._segment.is_doubtful or self._repeats_withheld
+            ):
                 yield from self._withhold(guard)
                 continue
             if self._segment.sentence and any(step.steered for _, step in self._segment.tokens):
@@ -91,7 +93,7 @@ class Generation:
         assert callable(guard.search)
         conversation = self.candidate.request.conversation
         # The sentence tells what is wanted, but its own names and numbers would mislead.
-        topic = "" if self._declines else without_details(self._segment.text, self._known)
+        topic = "" if self._segment.declines else without_details(self._segment.text, self._known)
         found = as_documents(guard.search(f"{conversation.question[-_QUERY:]} {topic}".rstrip()))
         request, found = self._adding([text for text in found if not conversation.holds(text)])
         if found:
@@ -163,14 +165,6 @@ class Generation:
         assert isinstance(sentence, Sentence)
         action = Action(guard, outcome, 0, sentence.text, sentence.risk, tries, tuple(documents))
         return iter(self.transcript.add(action))
-
-    @property
-    def _is_doubtful(self) -> bool:
-        return self._segment.is_doubtful
-
-    @property
-    def _declines(self) -> bool:
-        return self._segment.declines
 
     @property
     def _repeats_withheld(self) -> bool:

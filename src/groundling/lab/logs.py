@@ -22,7 +22,7 @@ from groundling.report.outputs import require_writable
 from groundling.report.pages import saved_page
 from groundling.report.progress import progress_display
 from groundling.report.results import require_format, results_file
-from groundling.runs import Row, folder_beside, open_run_for, read_run
+from groundling.runs import Row, Run, begun_run, folder_beside, open_run_for
 
 if TYPE_CHECKING:
     from groundling.scoring.logs import Failure
@@ -111,9 +111,10 @@ def check(
         from groundling.scoring.logs import Checker, check_ahead, check_log
 
         loader, run = Loader(model, device, dtype).on(ray), None
-        if out and isinstance(model, str | Path):
-            verifier = verifier or ("none" if _began_without_verifier(out) else None)
-            probe = probe or _released_probe(out)
+        may_resume = isinstance(model, str | Path) and not (verifier and probe)
+        if out and may_resume and (begun := begun_run(folder_beside(out), "check")):
+            verifier = verifier or ("none" if _began_without_verifier(begun) else None)
+            probe = probe or _released_probe(begun)
         setup = loader.monitor(probe, threshold, grounding, verifier)._setup
         checker = Checker(setup, writer, evidence)
         if out or ray:
@@ -153,23 +154,20 @@ def check(
     return summary
 
 
-def _began_without_verifier(out: Path) -> bool:
+def _began_without_verifier(run: Run) -> bool:
     """A run resumes as it began, as do those from before there was a verifier."""
-    folder = folder_beside(out)
-    began = any(folder.glob("*.jsonl")) and not read_run(folder, "check").settings.get("verifier")
+    began = not run.settings.get("verifier")
     if began:
-        logger.info("%s began without a verifier, and goes on so.", folder)
+        logger.info("%s began without a verifier, and goes on so.", run.folder)
     return began
 
 
-def _released_probe(out: Path) -> str | None:
+def _released_probe(run: Run) -> str | None:
     """The one that a run of the first release began with."""
     from groundling.probe.finding import RELEASED, open_probe
     from groundling.scoring.logs import probe_digest
 
-    if not any((folder := folder_beside(out)).glob("*.jsonl")):
-        return None
-    used = read_run(folder, "check").settings.get("probe")
+    used = run.settings.get("probe")
     return next((name for name in RELEASED if probe_digest(open_probe(name)) == used), None)
 
 

@@ -55,6 +55,14 @@ def check_cases(
     return [results[index] for index in range(len(cases))]
 
 
+def check_one(setup: Setup, case: Case, evidence: bool = False) -> Answer:
+    """The same for a single case, whose error is raised."""
+    (result,) = check_cases(setup, [case], evidence)
+    if isinstance(result, GroundlingError):
+        raise result
+    return result
+
+
 def _encode(setup: Setup, case: Case) -> _Encoded:
     model, conversation = setup.model, case.conversation()
     model.refuse_huge([*conversation.texts, valid_text(case.text, "The answer")])

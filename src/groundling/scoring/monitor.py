@@ -26,7 +26,7 @@ from groundling.generation.sampler import Sampling
 from groundling.generation.sequence import run
 from groundling.guard import Guard
 from groundling.probe.finding import open_probe, probe_for
-from groundling.scoring.check import check_cases
+from groundling.scoring.check import check_one
 from groundling.scoring.evidence import with_evidence
 from groundling.scoring.logs import Checker
 from groundling.scoring.setup import Setup, require_method
@@ -370,10 +370,7 @@ class Monitor:
         rows.raise_failure()
 
     def _check(self, case: Case, evidence: bool) -> Answer:
-        (result,) = check_cases(self._setup, [case], evidence)
-        if isinstance(result, GroundlingError):
-            raise result
-        return result
+        return check_one(self._setup, case, evidence)
 
     def _events(
         self,

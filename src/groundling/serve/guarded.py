@@ -3,16 +3,14 @@
 from collections.abc import AsyncIterator
 from copy import deepcopy
 
-from groundling.answer import Action, Reasoning, Sentence, Token, plain
+from groundling.answer import Action, Reasoning, Sentence, Token
 from groundling.engines.upstream.client import UpstreamError, UpstreamReply
 from groundling.engines.upstream.dialects import FIELD, row, rows
 from groundling.errors import GroundlingError
 from groundling.runs import Row
 from groundling.scoring.upstream.guards import GuardedAsking
-from groundling.serve.relay import Keep, failure, repeat_in_delta, scores_of
+from groundling.serve.relay import Keep, failure, news_of, repeat_in_delta, scores_of
 from groundling.text.calls import HERMES, CallFilter
-
-_KINDS = {"tokens": Token, "sentences": Sentence, "actions": Action}
 
 
 class GuardedReply:
@@ -49,7 +47,7 @@ class GuardedReply:
         reasons = [each["finish_reason"] for each in choices if each.get("finish_reason")]
         for choice in () if self._asking.was_stopped else choices:
             if calls := row(choice.get("delta")).get("tool_calls"):
-                yield self._chunk(opening | {"tool_calls": calls}, _news([]))
+                yield self._chunk(opening | {"tool_calls": calls}, news_of([]))
                 opening = {}
         reason = reasons[-1] if reasons and not self._asking.was_stopped else "stop"
         yield repeat_in_delta(self._chunk(opening, self._scores, reason), 0)
@@ -61,7 +59,7 @@ class GuardedReply:
         try:
             async for event, _ in asking.events(self._reply):
                 if isinstance(event, Reasoning):
-                    yield {"reasoning_content": event.text}, _news([])
+                    yield {"reasoning_content": event.text}, news_of([])
                     continue
                 waiting.append(event)
                 if isinstance(event, Sentence):
@@ -82,11 +80,11 @@ class GuardedReply:
             self._scores = failure(error)
             asking.was_stopped |= not isinstance(error, GroundlingError)
             if any(d.text for r in asking.chosen.records for d in asking.chosen.dialect.deltas(r)):
-                yield {"content": "" if self._notice in shown else self._notice}, _news([])
+                yield {"content": "" if self._notice in shown else self._notice}, news_of([])
 
     def _scored(self, events: list[Token | Sentence | Action]) -> Row:
         has_tokens = self._asking.chosen.following.scored.has_probabilities
-        return _news([event for event in events if has_tokens or not isinstance(event, Token)])
+        return news_of([event for event in events if has_tokens or not isinstance(event, Token)])
 
     def _chunk(self, delta: Row, scores: Row, reason: str | None = None) -> Row:
         first = self._asking.attempts[0].records[0]
@@ -103,9 +101,3 @@ class GuardedReply:
         ]
         counts = [name for name, value in each[0].items() if isinstance(value, int)]
         return each[0] | {name: sum(usage.get(name) or 0 for usage in each) for name in counts}
-
-
-def _news(events: list[Token | Sentence | Action]) -> Row:
-    return {
-        name: [plain(e) for e in events if isinstance(e, kind)] for name, kind in _KINDS.items()
-    }

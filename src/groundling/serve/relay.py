@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from functools import partial
 
-from groundling.answer import Answer, Sentence, Token, plain
+from groundling.answer import Action, Answer, Event, Sentence, Token, plain
 from groundling.engines.upstream.client import ServerEvent, UpstreamReply, as_json, parsed
 from groundling.engines.upstream.dialects import FIELD, ChatDialect, row, rows
 from groundling.errors import GroundlingError
@@ -24,12 +24,20 @@ Keep = Callable[[tuple[Answer, Asked] | None, object], None]
 
 _AHEAD = 64  # events that are read before the client has taken them
 _MOST_CHOICES = 128
+_KINDS = {"tokens": Token, "sentences": Sentence, "actions": Action}
 
 
 def scores_of(answer: Answer, asked: Asked) -> Row:
     """With the places of any documents that were found in the messages."""
     found = {"documents": [each._asdict() for each in asked.inlined]} if asked.inlined else {}
     return as_given_out(answer).to_dict() | found
+
+
+def news_of(events: Sequence[Event | Action]) -> Row:
+    """What a chunk of a stream holds in our field, until the whole result is there."""
+    return {
+        name: [plain(e) for e in events if isinstance(e, kind)] for name, kind in _KINDS.items()
+    }
 
 
 def failure(error: BaseException) -> Row:
@@ -153,7 +161,7 @@ class Relay:
         if self._setup.observer or not events:
             return
         scored = self._open[choice].scored
-        news = self._news.setdefault(choice, {"tokens": [], "sentences": [], "actions": []})
+        news = self._news.setdefault(choice, news_of([]))
         for event, _ in events:
             if isinstance(event, Token) and scored.has_probabilities:
                 news["tokens"].append(plain(event))

@@ -5,19 +5,18 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from uuid import uuid4
 
-from groundling.answer import Action, Reasoning, Sentence, Token, plain
+from groundling.answer import Reasoning, Token
 from groundling.engines.readings import Step
 from groundling.generation.request import Request
 from groundling.runs import Row
 from groundling.serve.exchange import Update
 from groundling.serve.metrics import Metrics
-from groundling.serve.relay import repeat_in_delta
+from groundling.serve.relay import news_of, repeat_in_delta
 from groundling.serve.requests import Chat, Completion
 from groundling.serve.service import Service
 from groundling.text.calls import CallFilter
 
 _UNLIKELY = -9999.0  # OpenAI's stand-in for a log-probability that can't be given
-_KINDS = {"tokens": Token, "sentences": Sentence, "actions": Action}
 
 
 class Responder:
@@ -86,10 +85,7 @@ class Responder:
                 self._log.add(update.answer, update.conversation, self._head["id"])
             scores = update.answer.to_dict()
         else:
-            scores = {
-                name: [plain(event) for event in update.events if isinstance(event, kind)]
-                for name, kind in _KINDS.items()
-            }
+            scores = news_of(update.events)
         choice: Row = {"index": update.index, "finish_reason": update.finish, "logprobs": None}
         if self._body.logprobs is not None and self._body.logprobs is not False:
             describe = self._chat_logprobs if self._is_chat else self._text_logprobs

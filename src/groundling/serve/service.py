@@ -6,13 +6,12 @@ from dataclasses import asdict, dataclass, replace
 
 from groundling.data.cases import Case
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.errors import GroundlingError
 from groundling.generation.grammar import Grammar
 from groundling.generation.request import Request
 from groundling.generation.sampler import Penalties, Sampling
 from groundling.guard import KINDS, RETRIEVE, Guard, Search
 from groundling.runs import Row
-from groundling.scoring.check import check_cases
+from groundling.scoring.check import check_one
 from groundling.scoring.setup import Setup
 from groundling.serve.log import ExchangeLog
 from groundling.serve.refusals import Refusal
@@ -95,9 +94,7 @@ class Service:
             )
 
         def work() -> Row:
-            (found,) = check_cases(self.setup.at(body.threshold), [case], body.evidence)
-            if isinstance(found, GroundlingError):
-                raise found
+            found = check_one(self.setup.at(body.threshold), case, body.evidence)
             return replace(found, model=self.name).to_dict()
 
         return work

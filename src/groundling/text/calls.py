@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from groundling.errors import InputError
@@ -19,18 +21,19 @@ class ToolCall(NamedTuple):
     arguments: str  # JSON
 
 
-class CallFormat(NamedTuple):
+@dataclass(frozen=True)
+class CallFormat:
     before: str  # the name
     between: str  # the name and the arguments
     after: str = ""
 
-    @property
+    @cached_property
     def trigger(self) -> str:
         """By which a call is known: its first tag, or else all that comes before the name."""
         tag = re.match(r"<[^>]+>|\[\w+]", self.before)
         return tag[0] if tag else self.before
 
-    @property
+    @cached_property
     def head(self) -> re.Pattern[str]:
         """Up to the arguments, however it is spaced. Its group is the name."""
         before, between = (

@@ -93,9 +93,10 @@ def is_wrong(question: str, answers: Sequence[str], text: str) -> bool | None:
     """None for a reply that gives no answer, though it may say something else."""
     if DECLINES.search(text) or text.rstrip().endswith((":", "?")):
         return None
-    if matches(text, unasked(question, answers)) or words(text) in map(words, answers):
+    truth = unasked(question, answers)
+    if matches(text, truth) or words(text) in map(words, answers):
         return False
-    if any(_is_fair(text, a) and not _is_fair(question, a) for a in unasked(question, answers)):
+    if any(_is_fair(text, a) and not _is_fair(question, a) for a in truth):
         return False
     new = new_words(text, content_words(question))
     if not new and STOPS.isdisjoint(text.rstrip()[-2:]):  # it was cut off in repeating the question

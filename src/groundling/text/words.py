@@ -86,9 +86,10 @@ class Sources:
             rest = rest.replace(document, " | ") if document.strip() else rest
         self.request = rest.replace(" | ", " ")
         self.asked = self.request  # without what the model itself has said
-        for reply in filter(str.strip, map(fold, replies)):
+        said = list(map(fold, replies))
+        for reply in filter(str.strip, said):
             self.asked = " ".join(self.asked.rsplit(reply, 1))
-        self.replies = "".join(map(fold, replies))
+        self.replies = "".join(said)
         # The question mostly follows the documents. If little does, it came before them.
         last = rest.rpartition(" | ")[2]
         question = last if len(content_words(last)) > 1 else self.request

@@ -12,7 +12,7 @@ from groundling.engines.upstream.steps import StepAligner, unseen
 from groundling.errors import GroundlingError
 from groundling.generation.request import Emitted
 from groundling.probe.table import Probe
-from groundling.scoring.check import check_cases
+from groundling.scoring.check import check_cases, check_one
 from groundling.scoring.risk import RiskScorer
 from groundling.scoring.scorer import Scorer, answer_verdict
 from groundling.scoring.upstream.setup import Asked, UpstreamSetup
@@ -90,8 +90,8 @@ class UpstreamAnswer:
             events += self._score([unseen(head), *(steps or [unseen("{}")]), unseen(HERMES.after)])
         events += self._scorer.finish()
         observer, conversation = self._setup.observer, self.asked.conversation
-        text = self._scorer.answer(writer).text
-        if observer and text.strip() and (conversation.documents or not self.has_probabilities):
+        observes = conversation.documents or not self.has_probabilities
+        if observer and observes and (text := self._scorer.answer(writer).text).strip():
             case = Case(conversation.messages, text, self.asked.context, writer=writer)
             (found,) = check_cases(observer, [case], self._evidence)
             if isinstance(found, Answer):
@@ -145,10 +145,7 @@ def as_given_out(answer: Answer) -> Answer:
 def check_case(setup: UpstreamSetup, case: Case, evidence: bool = False) -> Answer:
     """Text that exists already has no probabilities, so it takes the verifier or an observer."""
     if setup.observer:
-        (found,) = check_cases(setup.observer, [case], evidence)
-        if isinstance(found, GroundlingError):
-            raise found
-        return found
+        return check_one(setup.observer, case, evidence)
     scored = UpstreamAnswer(setup, Asked(case.conversation(), case.context))
     scored.push(Delta(0, case.text))
     scored.finish(writer := case.writer or "unknown")
