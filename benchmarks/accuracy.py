@@ -13,25 +13,25 @@ import numpy as np
 import typer
 
 from groundling import Answer, Monitor, defaults
-from groundling.bench.items import Question
-from groundling.bench.sets import load_set
-from groundling.bench.texts import encode_prompt
+from groundling.conversation import Conversation
 from groundling.engines.base import Engine
 from groundling.engines.identity import describe
 from groundling.engines.quiet import quieten
 from groundling.engines.readings import Layer, Readings
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.fit.datasets.drafts import Draft, write_drafts
-from groundling.fit.datasets.examples import (
+from groundling.files.runs import open_run
+from groundling.lab.benches.items import Question
+from groundling.lab.benches.sets import load_set
+from groundling.lab.benches.texts import encode_prompt
+from groundling.lab.fitting.datasets.drafts import Draft, write_drafts
+from groundling.lab.fitting.datasets.examples import (
     Example,
     Labelled,
     encode_opening,
     read_shard,
     write_shard,
 )
-from groundling.runs import open_run
-from groundling.stats import auroc, auroc_difference, calibration_error
-from groundling.text.conversation import Conversation
+from groundling.lab.stats import auroc, auroc_difference, calibration_error
 
 QUESTIONS_A_SHARD = 32
 # None of these is in `fit`, and a fair answer to any of them holds no checkable name or number.
@@ -98,7 +98,9 @@ def report(monitor: Monitor, name: str, labelled: list[Labelled]) -> None:
     answers = [score(monitor, *pair) for pair in labelled]
     risks, flagged = np.array([a.risk for a in answers]), np.array([a.flagged for a in answers])
     wrong, groups = np.array([e.wrong for e, _ in labelled]), [e.group for e, _ in labelled]
-    poolings = np.array([[r.doubt[:, 1].max(), r.doubt[:, 1].mean()] for _, r in labelled]).T
+    poolings = np.array(
+        [[r.uncertainty[:, 1].max(), r.uncertainty[:, 1].mean()] for _, r in labelled]
+    ).T
     entropy = max(poolings, key=lambda scores: auroc(scores, wrong))
     gain = auroc_difference(risks, entropy, wrong, groups)
     print(

@@ -10,11 +10,11 @@ import typer
 
 from groundling.engines.base import Engine
 from groundling.engines.loading import load_model
-from groundling.facts.counterfactuals import Builder, Choice, Triple, triples
-from groundling.facts.fact import sample
-from groundling.facts.local import LocalModel
-from groundling.facts.relations import pararel_relations
 from groundling.lab import quieten
+from groundling.lab.facts.counterfactuals import Builder, Choice, Triple, triples
+from groundling.lab.facts.fact import sample
+from groundling.lab.facts.local import LocalModel
+from groundling.lab.facts.relations import pararel_relations
 
 
 @torch.no_grad()

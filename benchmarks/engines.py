@@ -16,13 +16,13 @@ from llama_cpp import Llama
 from sklearn.metrics import roc_auc_score
 
 from groundling import Monitor, Token, defaults
-from groundling.bench.items import SENTENCE
-from groundling.bench.sets import load_set
+from groundling.conversation import converse
 from groundling.engines.base import Engine, Query
 from groundling.engines.quiet import quieten
-from groundling.generation.completion import complete
-from groundling.text.conversation import converse
+from groundling.lab.benches.items import SENTENCE
+from groundling.lab.benches.sets import load_set
 from groundling.text.matching import matches
+from groundling.writers.local.completion import complete
 
 app = typer.Typer(callback=quieten)
 

@@ -8,13 +8,13 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from groundling.bench.items import Question
-from groundling.bench.metrics import ranking
-from groundling.bench.sets import load_set
-from groundling.probe.finding import open_probe
-from groundling.probe.heads import Calibration
-from groundling.runs import Row
-from groundling.stats import Floats, estimate, has_both, resample, share
+from groundling.json_values import Row
+from groundling.lab.benches.items import Question
+from groundling.lab.benches.metrics import ranking
+from groundling.lab.benches.sets import load_set
+from groundling.lab.stats import Floats, estimate, has_both, resample, share
+from groundling.probes.finding import open_probe
+from groundling.probes.heads import Calibration
 
 BASELINES = ("pp-max", "pp-min", "pp-mean", "pe-max", "pe-min", "pe-mean", "rauq")
 FEWEST = 100  # of each class, for a set to count

@@ -26,7 +26,7 @@ from serving import command
 app = typer.Typer()
 
 CHAT = "/v1/chat/completions"
-CASES = Path(__file__).parents[1] / "tests/scoring/support_cases.jsonl"
+CASES = Path(__file__).parents[1] / "tests/support/support_cases.jsonl"
 PACE = 0.02  # seconds a token, as a hosted model writes
 
 

@@ -14,14 +14,15 @@ import numpy as np
 import typer
 
 from groundling import Answer, Monitor, defaults
-from groundling.data import pararel
-from groundling.data.xquad import XquadQuestion, load_xquad
+from groundling.conversation import converse
 from groundling.engines.identity import describe
 from groundling.engines.quiet import quieten
-from groundling.engines.replay import replay, surprisals
-from groundling.facts.quiz.prompts import NEXT_TOKEN, fill
-from groundling.fit.datasets.examples import write_shard
-from groundling.fit.datasets.grounding.replies import (
+from groundling.files.runs import open_run
+from groundling.lab.data import pararel
+from groundling.lab.data.xquad import XquadQuestion, load_xquad
+from groundling.lab.facts.quiz.prompts import NEXT_TOKEN, fill
+from groundling.lab.fitting.datasets.examples import write_shard
+from groundling.lab.fitting.datasets.grounding.replies import (
     Answered,
     Task,
     TaskReply,
@@ -29,21 +30,20 @@ from groundling.fit.datasets.grounding.replies import (
     ask,
     request_text,
 )
-from groundling.fit.datasets.grounding.sources import read_replies
-from groundling.fit.datasets.labelling import LabelSource
-from groundling.fit.recipes import RECIPES, stored_layers
-from groundling.runs import open_run
+from groundling.lab.fitting.datasets.grounding.sources import read_replies
+from groundling.lab.fitting.datasets.labelling import LabelSource
+from groundling.lab.fitting.recipes import RECIPES, stored_layers
+from groundling.lab.stats import Flags, Floats, auroc, balanced_accuracy, interval, macro_f1, share
+from groundling.lab.traces.detector import FEATURE_SETS, table
+from groundling.lab.traces.records import Traced, TraceOutcome, load_traces
+from groundling.lab.traces.tuning import GRIDS, Examples, train
 from groundling.scoring.evidence import with_evidence
 from groundling.scoring.grounding import GroundingScorer
 from groundling.scoring.risk import RiskScorer
 from groundling.scoring.scorer import Scorer
-from groundling.stats import Flags, Floats, auroc, balanced_accuracy, interval, macro_f1, share
-from groundling.text.conversation import converse
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import Sources, Words, fold
-from groundling.trace.detector import FEATURE_SETS, table
-from groundling.trace.records import Traced, TraceOutcome, load_traces
-from groundling.trace.tuning import GRIDS, Examples, train
+from groundling.writers.replay import replay, surprisals
 
 METHODS = ("head", "contrast", "overlap")
 _ANSWER_TOKENS, _PAIRS_A_SHARD = 40, 2

@@ -16,29 +16,29 @@ import numpy as np
 import typer
 
 from groundling import Action, Guard, Monitor, Sentence, defaults
-from groundling.bench.items import Question
-from groundling.bench.sets import load_set
-from groundling.data.corpus import Article
-from groundling.data.pararel import BENCH_RELATIONS, load_questions
-from groundling.data.search import Index
-from groundling.data.xquad import load_xquad
+from groundling.conversation import Conversation, converse
 from groundling.engines.base import Query
 from groundling.engines.hf.cache import StoredTokens, packed
 from groundling.engines.quiet import quieten
 from groundling.engines.readings import Step
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.facts.fact import Fact, load_facts, sample
-from groundling.facts.quiz.outcomes import QuizOutcome, free_outcome
-from groundling.facts.quiz.prompts import Mode, fill, prompts_for
-from groundling.generation import sequence
-from groundling.generation.guards import Generation
-from groundling.generation.request import Request
-from groundling.generation.sampler import Sampling
-from groundling.generation.sequence import Read
+from groundling.files.corpus import Article
+from groundling.guards.local import Generation
+from groundling.guards.search import Index
+from groundling.lab.benches.items import Question
+from groundling.lab.benches.sets import load_set
+from groundling.lab.data.pararel import BENCH_RELATIONS, load_questions
+from groundling.lab.data.xquad import load_xquad
+from groundling.lab.facts.fact import Fact, load_facts, sample
+from groundling.lab.facts.quiz.outcomes import QuizOutcome, free_outcome
+from groundling.lab.facts.quiz.prompts import Mode, fill, prompts_for
+from groundling.lab.stats import mean_interval, share
 from groundling.scoring.scorer import Scorer
 from groundling.scoring.setup import Setup
-from groundling.stats import mean_interval, share
-from groundling.text.conversation import Conversation, converse
+from groundling.writers.local import sequence
+from groundling.writers.local.request import Request
+from groundling.writers.local.sampler import Sampling
+from groundling.writers.local.sequence import Read
 
 BATCH, SAMPLING = 15, Sampling(48, 0)
 EVEN = 0.5  # the risk at which a sentence is as likely wrong as right
@@ -74,7 +74,7 @@ class Way:
         return Request(self.setup, conversation, prompt, SAMPLING, self.guard)
 
 
-class Doubt:
+class Uncertainty:
     """As the risk: one less the probability of the sentence's least likely token."""
 
     calibration, signals = None, ()
@@ -92,7 +92,7 @@ class Doubt:
 
 class ByProbability(Setup):
     def scorer(self, prompt: EncodedPrompt, *_: Any, **__: Any) -> Scorer:
-        return Scorer(Doubt(), self.threshold, prompt.thinking)
+        return Scorer(Uncertainty(), self.threshold, prompt.thinking)
 
 
 class Memory:

@@ -18,11 +18,11 @@ import openpyxl
 import typer
 
 from groundling import defaults
-from groundling.data.sheets import write_csv
-from groundling.facts.fact import Fact
-from groundling.saving import write_lines
-from groundling.trace.records import Traced, TraceOutcome
-from groundling.trace.result import KINDS, Trace, TracedToken
+from groundling.files.saving import write_lines
+from groundling.files.sheets import write_csv
+from groundling.lab.facts.fact import Fact
+from groundling.lab.traces.records import Traced, TraceOutcome
+from groundling.tracing.result import KINDS, Trace, TracedToken
 
 TOWNS = ["Porto", "Paris", "Rome", "Berlin", "Madrid", "Oslo", "Vienna", "Dublin"]
 PARAGRAPH = "Firm {0} makes pumps for fish farms. It is based in Porto, and has {0} staff."

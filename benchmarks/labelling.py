@@ -13,16 +13,21 @@ import typer
 from transformers import StoppingCriteriaList
 
 from groundling import defaults
-from groundling.data.wikipedia import load_wikipedia
 from groundling.engines.base import Engine
 from groundling.engines.loading import load_model
-from groundling.fit.datasets.continuations import MAX_TOKENS, judge, label_continuations, request
-from groundling.fit.datasets.drafts import Draft
-from groundling.fit.datasets.entities import Cut, find_cuts, load_tagger, passages
-from groundling.fit.datasets.examples import encode_opening
-from groundling.fit.datasets.labelling import PASSAGES_A_SHARD
-from groundling.fit.recipes import RECIPES, stored_layers
 from groundling.lab import quieten
+from groundling.lab.data.wikipedia import load_wikipedia
+from groundling.lab.fitting.datasets.continuations import (
+    MAX_TOKENS,
+    judge,
+    label_continuations,
+    request,
+)
+from groundling.lab.fitting.datasets.drafts import Draft
+from groundling.lab.fitting.datasets.entities import Cut, find_cuts, load_tagger, passages
+from groundling.lab.fitting.datasets.examples import encode_opening
+from groundling.lab.fitting.datasets.labelling import PASSAGES_A_SHARD
+from groundling.lab.fitting.recipes import RECIPES, stored_layers
 
 
 def label_alone(model: Engine, cut: Cut) -> bool | None:

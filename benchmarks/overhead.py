@@ -22,10 +22,10 @@ import torch
 import typer
 
 from groundling import Monitor, defaults
+from groundling.conversation import converse
 from groundling.engines.hf.hooks import StateHooks
 from groundling.engines.quiet import quieten
 from groundling.scoring.scorer import Scorer
-from groundling.text.conversation import converse
 
 PROMPT = "Write a long essay on the history of Lisbon."
 CONTEXT = (

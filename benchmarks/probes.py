@@ -13,31 +13,31 @@ import numpy as np
 import typer
 
 from groundling import defaults, lab
-from groundling.data.descriptions import BENCH_TOPICS
-from groundling.data.pararel import BENCH_RELATIONS, FactQuestion, load_questions
-from groundling.data.questions import load_everyday, load_nq_open, load_triviaqa
-from groundling.data.splits import split_of
+from groundling.conversation import Conversation
 from groundling.engines.base import Engine
 from groundling.engines.identity import describe
 from groundling.engines.loading import exact_dtype, load_model
 from groundling.engines.readings import Layer, Readings
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.fit.datasets.drafts import Draft, write_drafts
-from groundling.fit.datasets.examples import (
+from groundling.files.runs import Run, open_run
+from groundling.lab.data.descriptions import BENCH_TOPICS
+from groundling.lab.data.pararel import BENCH_RELATIONS, FactQuestion, load_questions
+from groundling.lab.data.questions import load_everyday, load_nq_open, load_triviaqa
+from groundling.lab.data.splits import split_of
+from groundling.lab.fitting.datasets.drafts import Draft, write_drafts
+from groundling.lab.fitting.datasets.examples import (
     Example,
     Labelled,
     encode_opening,
     read_shard,
     write_shard,
 )
-from groundling.fit.datasets.labelling import in_batches
-from groundling.fit.datasets.questions import answer, unanswered
-from groundling.fit.recipes import DEFAULT, find_recipe, stored_layers
-from groundling.probe.finding import open_probe, probe_for
-from groundling.runs import Run, open_run
+from groundling.lab.fitting.datasets.labelling import in_batches
+from groundling.lab.fitting.datasets.questions import answer, unanswered
+from groundling.lab.fitting.recipes import DEFAULT, find_recipe, stored_layers
+from groundling.lab.stats import Figures, Floats, aurocs, calibration_errors, estimate, resample
+from groundling.probes.finding import open_probe, probe_for
 from groundling.scoring.setup import Setup
-from groundling.stats import Figures, Floats, aurocs, calibration_errors, estimate, resample
-from groundling.text.conversation import Conversation
 from groundling.text.matching import can_be_marked, is_wrong, matches, unasked
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import DECLINES
@@ -124,11 +124,13 @@ def risk_of(setup: Setup, stored: list[Layer], each: Marked) -> float:
 
 
 def baselines(sentences: list[Marked]) -> dict[str, Floats]:
-    def doubts(each: Marked) -> np.ndarray:
+    def uncertainties(each: Marked) -> np.ndarray:
         ends = np.cumsum(list(map(len, each.answer[0].pieces)))
-        return each.answer[1].doubt.numpy()[(ends > each.span[0]) & (ends <= each.span[1] + 1)]
+        return each.answer[1].uncertainty.numpy()[
+            (ends > each.span[0]) & (ends <= each.span[1] + 1)
+        ]
 
-    found = list(map(doubts, sentences))
+    found = list(map(uncertainties, sentences))
     return {
         f"{pool.__name__} {name}": np.array([pool(each[:, column]) for each in found], dtype=float)
         for column, name in enumerate(["surprisal", "entropy"])

@@ -11,17 +11,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import typer
 
-from groundling.bench.cache import Cache
-from groundling.bench.detectors import build_detectors, parse_detectors
-from groundling.bench.harness import DetectorOptions, Harness
-from groundling.bench.items import SENTENCE, Item, Piece, whole
-from groundling.bench.scoring import score_texts
-from groundling.bench.sets import load_set
-from groundling.bench.texts import Sample, Text, encode
-from groundling.data.cases import Case
 from groundling.engines.loading import load_model
+from groundling.files.cases import Case
+from groundling.files.runs import open_run_for
 from groundling.lab import quieten
-from groundling.runs import open_run_for
+from groundling.lab.benches.cache import Cache
+from groundling.lab.benches.detectors import build_detectors, parse_detectors
+from groundling.lab.benches.harness import DetectorOptions, Harness
+from groundling.lab.benches.items import SENTENCE, Item, Piece, whole
+from groundling.lab.benches.scoring import score_texts
+from groundling.lab.benches.sets import load_set
+from groundling.lab.benches.texts import Sample, Text, encode
 
 MODEL = "openai-community/gpt2"
 WHITE_BOX = ["pp-max", "pp-min", "pp-mean", "pe-max", "pe-min", "pe-mean", "rauq"]

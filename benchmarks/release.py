@@ -104,7 +104,7 @@ def check(model: str, turn: int, folder: Path) -> tuple[float, Any]:
 
 def labelling(model: str, turn: int, folder: Path) -> tuple[float, Any]:
     """From the run folder's manifest to its last shard. Training isn't timed, and may fail."""
-    from groundling.fit.recipes import RECIPES
+    from groundling.lab.fitting.recipes import RECIPES
 
     counts = ["--limit", 40, "--questions", 40, "--open-book", 0, "--contexts", 0]
     counts += ["--recipe", "entities"] * ("entities" in RECIPES)  # the first release's default

@@ -117,7 +117,7 @@ def starting(both: list[Version], model: str, _: list[str]) -> None:
 
 def cases(name: str, count: int, drawn: bool = True) -> list[Any]:
     """Unless they are `drawn`, they are the set's first, and several answer the same prompt."""
-    from groundling.bench.sets import load_set
+    from groundling.lab.benches.sets import load_set
 
     items = load_set(name, "dev", 0).entries
     return [each.case for each in (Random(0).sample(items, count) if drawn else items[:count])]

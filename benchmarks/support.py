@@ -14,7 +14,7 @@ import typer
 
 from groundling import Monitor, defaults, lab
 from groundling.engines.loading import exact_dtype
-from groundling.stats import auroc, calibration_error
+from groundling.lab.stats import auroc, calibration_error
 from groundling.text.words import content_words
 
 

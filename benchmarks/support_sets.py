@@ -12,14 +12,14 @@ import numpy as np
 import typer
 
 from groundling import defaults, lab
-from groundling.bench.detectors.support import VerifierAlone
-from groundling.bench.texts import Text
-from groundling.engines.helpers.verifier import has_bfloat16
+from groundling.lab.benches.detectors.support import VerifierAlone
+from groundling.lab.benches.texts import Text
+from groundling.lab.stats import estimate, resample
 from groundling.scoring.scorer import answer_verdict
-from groundling.scoring.support.examiner import Examiner
-from groundling.scoring.support.heads import load_heads
-from groundling.scoring.support.judge import SupportJudge
-from groundling.stats import estimate, resample
+from groundling.support.heads import load_heads
+from groundling.support.judge import SupportJudge
+from groundling.support.models.reader import has_bfloat16
+from groundling.support.verifier import Verifier
 
 SOURCES = {"ragtruth": 120, "summedits": 45, "bump": 40}
 OURS = ["support", "verifier", "support-states", "probe"]
@@ -31,7 +31,7 @@ class OtherHeads(VerifierAlone):
 
     def __init__(self, path: Path) -> None:
         self._heads = load_heads(path)
-        self._examiner = Examiner(defaults.VERIFIER, "auto", self._heads)
+        self._examiner = Verifier(defaults.VERIFIER, "auto", self._heads)
 
     def prepare(self) -> None:
         pass

@@ -17,14 +17,14 @@ import numpy as np
 import typer
 
 from groundling import defaults, lab
-from groundling.bench.items import SENTENCE, Item, first
-from groundling.bench.sets import load_set
-from groundling.engines.helpers.tagger import NameTagger
 from groundling.engines.quiet import quieten
-from groundling.fit.datasets.entities import DATE_OR_NUMBER
-from groundling.runs import Row
-from groundling.saving import write_lines
-from groundling.stats import mean_interval
+from groundling.files.saving import write_lines
+from groundling.json_values import Row
+from groundling.lab.benches.items import SENTENCE, Item, first
+from groundling.lab.benches.sets import load_set
+from groundling.lab.fitting.datasets.entities import DATE_OR_NUMBER
+from groundling.lab.fitting.tagger import NameTagger
+from groundling.lab.stats import mean_interval
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import content_words
 

@@ -19,13 +19,13 @@ from torch import Tensor
 from groundling.engines.base import Engine
 from groundling.engines.hf.interventions import Restoration
 from groundling.engines.loading import load_model
-from groundling.facts.fact import Fact, load_facts, sample
 from groundling.lab import quieten
-from groundling.trace.loop import restore_in_a_loop
-from groundling.trace.prompt import TracedPrompt, lay_out
-from groundling.trace.result import KINDS, Trace
-from groundling.trace.settings import Patches, TraceSettings
-from groundling.trace.tracer import Tracer, rectangle
+from groundling.lab.facts.fact import Fact, load_facts, sample
+from groundling.tracing.loop import restore_in_a_loop
+from groundling.tracing.prompt import TracedPrompt, lay_out
+from groundling.tracing.result import KINDS, Trace
+from groundling.tracing.settings import Patches, TraceSettings
+from groundling.tracing.tracer import Tracer, rectangle
 
 T = TypeVar("T")
 _STATES_LOOPED = 12  # of a prompt's single states; every one costs the loop the same pass

@@ -13,9 +13,9 @@ import numpy as np
 import typer
 
 from groundling import Answer, GroundlingError, Monitor, lab
-from groundling.bench.items import Question
-from groundling.bench.sets import load_set
-from groundling.stats import auroc, interval
+from groundling.lab.benches.items import Question
+from groundling.lab.benches.sets import load_set
+from groundling.lab.stats import auroc, interval
 
 SETS = {
     "without documents": {"triviaqa": 50, "pararel": 50, "everyday": 50},

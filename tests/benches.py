@@ -8,14 +8,14 @@ import transformers as hf
 from helpers import write_rows
 from tokenizers import processors
 
-from groundling.bench.cache import Cache
-from groundling.bench.detectors import build_detectors, parse_detectors
-from groundling.bench.harness import DetectorOptions, Harness
-from groundling.bench.items import Item, marked, whole
-from groundling.bench.texts import encode
-from groundling.data.cases import Case
 from groundling.engines.hf.engine import TransformersEngine
-from groundling.runs import open_run_for
+from groundling.files.cases import Case
+from groundling.files.runs import open_run_for
+from groundling.lab.benches.cache import Cache
+from groundling.lab.benches.detectors import build_detectors, parse_detectors
+from groundling.lab.benches.harness import DetectorOptions, Harness
+from groundling.lab.benches.items import Item, marked, whole
+from groundling.lab.benches.texts import encode
 
 
 def labelled_rows(count=24):

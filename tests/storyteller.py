@@ -6,10 +6,10 @@ import tiny
 import torch
 
 from groundling import Monitor
-from groundling.probe.features import claims, overlap
-from groundling.probe.file import load_probe, save_probe
-from groundling.probe.heads import Network
-from groundling.probe.table import RISK, SMALLTALK, WITH_CONTEXT
+from groundling.probes.features import claims, overlap
+from groundling.probes.file import load_probe, save_probe
+from groundling.probes.heads import Network
+from groundling.probes.table import RISK, SMALLTALK, WITH_CONTEXT
 
 
 def allow(module, words, answers):

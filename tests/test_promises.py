@@ -19,17 +19,17 @@ from serving import serving
 
 import groundling
 from groundling import Answer, Monitor, lab
-from groundling.bench.cache import Cache
-from groundling.bench.harness import DetectorOptions as Options
-from groundling.bench.harness import Harness as Workshop
-from groundling.bench.scoring import score_texts
 from groundling.cli import app
-from groundling.data.records import read_records
 from groundling.engines.hf.engine import TransformersEngine as TransformersModel
-from groundling.facts.fact import load_facts
-from groundling.fit.datasets.examples import read_shard
-from groundling.probe.file import load_probe
-from groundling.runs import read_run
+from groundling.files.records import read_records
+from groundling.files.runs import read_run
+from groundling.lab.benches.cache import Cache
+from groundling.lab.benches.harness import DetectorOptions as Options
+from groundling.lab.benches.harness import Harness as Workshop
+from groundling.lab.benches.scoring import score_texts
+from groundling.lab.facts.fact import load_facts
+from groundling.lab.fitting.datasets.examples import read_shard
+from groundling.probes.file import load_probe
 
 FIELDS = {
     "Answer": "id text risk flagged model observer calibration sentences tokens reasoning actions",

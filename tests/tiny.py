@@ -9,12 +9,12 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from groundling import Monitor
 from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.identity import Identity
-from groundling.probe.features import CLAIMS, Features, claims, overlap
-from groundling.probe.features.grounding import HEAD
-from groundling.probe.features.grounding import NAME as WORD_SOURCE
-from groundling.probe.file import save_probe
-from groundling.probe.heads import ANSWER_LENGTHS, Calibration, Head, Network
-from groundling.probe.table import AS_OBSERVER, GROUNDING, RISK, SMALLTALK, WITH_CONTEXT, Probe
+from groundling.probes.features import CLAIMS, Features, claims, overlap
+from groundling.probes.features.grounding import HEAD
+from groundling.probes.features.grounding import NAME as WORD_SOURCE
+from groundling.probes.file import save_probe
+from groundling.probes.heads import ANSWER_LENGTHS, Calibration, Head, Network
+from groundling.probes.table import AS_OBSERVER, GROUNDING, RISK, SMALLTALK, WITH_CONTEXT, Probe
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
 
-from groundling.fit.datasets.support.made import KINDS
-from groundling.fit.datasets.support.values import invent_name
-from groundling.text.claims import Form
+from groundling.lab.fitting.datasets.support.made import KINDS
+from groundling.lab.fitting.datasets.support.values import invent_name
+from groundling.support.claims import Form
 
 SOURCES = """the context|the passage|the passages|the document|the provided documents|the text
 the sources|the given passages|the provided context|the material|the excerpts|the knowledge base

@@ -17,14 +17,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from groundling import defaults, lab
-from groundling.data.ragtruth import TASKS, load_ragtruth
-from groundling.data.splits import split_of
-from groundling.data.summedits import load_summedits
-from groundling.data.wikipedia import load_wikipedia
-from groundling.engines.helpers.embedding import SentenceEncoder
-from groundling.fit.datasets.support.written import written
-from groundling.probe.heads import Network
-from groundling.scoring.upstream.documents import HEAD, LONGEST, SHIPPED
+from groundling.lab.data.ragtruth import TASKS, load_ragtruth
+from groundling.lab.data.splits import split_of
+from groundling.lab.data.summedits import load_summedits
+from groundling.lab.data.wikipedia import load_wikipedia
+from groundling.lab.fitting.datasets.support.written import written
+from groundling.probes.heads import Network
+from groundling.support.instructions import HEAD, LONGEST, SHIPPED
+from groundling.support.models.embedding import SentenceEncoder
 from groundling.text.sentences import sentence_spans
 
 EACH = 50  # sentences of a template

@@ -5,7 +5,7 @@ from stored import Row
 from torch import Tensor
 
 from groundling.answer import CONTRADICTED, NOT_STATED, SUPPORTED
-from groundling.fit.datasets.support.pairs import Pair
+from groundling.lab.fitting.datasets.support.pairs import Pair
 from groundling.text.words import fold, is_function_word, word_spans
 
 _RIGHT_KEPT = 0.25  # of RAGTruth's right sentences, to save time; each then counts for more

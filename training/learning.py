@@ -10,15 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
 from groundling.answer import CONTRADICTED, NOT_STATED, SUPPORTED
-from groundling.probe.heads import Network
-from groundling.runs import digest
-from groundling.scoring.support.heads import (
-    TUNED,
-    Reading,
-    claim_features,
-    state_features,
-    word_features,
-)
+from groundling.files.runs import digest
+from groundling.probes.heads import Network
+from groundling.support.heads import TUNED, Reading, claim_features, state_features, word_features
 
 FOLDS = 4
 # How much each part counts, whatever its size; 1 unless named.

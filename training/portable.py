@@ -18,16 +18,16 @@ from transformers import AutoTokenizer
 from groundling import defaults, lab
 from groundling.engines.hf.tokenizer import TransformersTokenizer
 from groundling.engines.identity import Identity
-from groundling.fit.datasets.examples import read_shard
-from groundling.fit.datasets.overlap import without_bench
-from groundling.fit.train.shifts import alarm_levels_for
-from groundling.fit.train.traffic import Traffic
-from groundling.probe.features import Features, portable
-from groundling.probe.file import save_probe
-from groundling.probe.finding import PORTABLE, SHIPPED
-from groundling.probe.heads import Calibration, Head, Network
-from groundling.probe.table import RISK, Probe
-from groundling.runs import read_run
+from groundling.files.runs import read_run
+from groundling.lab.fitting.datasets.examples import read_shard
+from groundling.lab.fitting.datasets.overlap import without_bench
+from groundling.lab.fitting.train.shifts import alarm_levels_for
+from groundling.lab.fitting.train.traffic import Traffic
+from groundling.probes.features import Features, portable
+from groundling.probes.file import save_probe
+from groundling.probes.finding import PORTABLE, SHIPPED
+from groundling.probes.heads import Calibration, Head, Network
+from groundling.probes.table import RISK, Probe
 
 PENALTY = 0.0015
 SHARDS = "questions", "follow-ups", "descriptions", "smalltalk"

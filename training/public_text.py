@@ -51,7 +51,9 @@ def _read(path: Path) -> Any:
 @cache
 def _financial_reports(data: Path) -> list[str]:
     return [
-        "\n\n".join([*(p["text"] for p in each["paragraphs"]), markdown_table(each["table"]["table"])])
+        "\n\n".join(
+            [*(p["text"] for p in each["paragraphs"]), markdown_table(each["table"]["table"])]
+        )
         for each in _read(data / "tat-qa/tatqa_dataset_dev.json")
     ]
 
@@ -84,7 +86,9 @@ def _office_runs(data: Path) -> list[list[Message]]:
     for path in sorted((data / "tooltalk").glob("*.json")):
         dialogue = _read(path)
         now = dialogue["metadata"]
-        messages = [{"role": "system", "content": f"It is {now['timestamp']} in {now['location']}."}]
+        messages = [
+            {"role": "system", "content": f"It is {now['timestamp']} in {now['location']}."}
+        ]
         for turn in dialogue["conversation"]:
             for api in turn.get("apis", ()):
                 request = api["request"]

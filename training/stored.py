@@ -9,10 +9,10 @@ from pathlib import Path
 
 from torch import Tensor
 
-from groundling.fit.datasets.support.pairs import Pair
-from groundling.saving import write_lines
-from groundling.scoring.support.examiner import Examiner, Inquiry
-from groundling.text.claims import Form
+from groundling.files.saving import write_lines
+from groundling.lab.fitting.datasets.support.pairs import Pair
+from groundling.support.claims import Form
+from groundling.support.verifier import Claim, Verifier
 from groundling.text.sentences import sentence_spans
 
 _A_SHARD = 100
@@ -33,7 +33,7 @@ class Row:
     signals: list[float]
 
 
-def rows(folder: Path, pairs: Iterable[Pair], examiner: Examiner, form: Forms) -> list[Row]:
+def rows(folder: Path, pairs: Iterable[Pair], examiner: Verifier, form: Forms) -> list[Row]:
     """It resumes from the shards that the folder has. Claims of several parts are left out."""
     folder.mkdir(parents=True, exist_ok=True)
     pairs, number = iter(pairs), 0
@@ -49,7 +49,7 @@ def load(folder: Path) -> list[Row]:
     return [Row(**json.loads(line)) for line in lines]
 
 
-def _prepare(shard: list[Pair], examiner: Examiner, form: Forms) -> Iterator[Row]:
+def _prepare(shard: list[Pair], examiner: Verifier, form: Forms) -> Iterator[Row]:
     for _, alike in groupby(shard, lambda pair: pair.case):
         pairs = list(alike)
         for pair, inquiry in zip(pairs, _ask(pairs, examiner, form), strict=True):
@@ -60,7 +60,7 @@ def _prepare(shard: list[Pair], examiner: Examiner, form: Forms) -> Iterator[Row
                 yield Row(*labels, found.premise, found.claim, *signals)
 
 
-def _ask(examples: list[Pair], examiner: Examiner, form: Forms) -> Iterator[Inquiry]:
+def _ask(examples: list[Pair], examiner: Verifier, form: Forms) -> Iterator[Claim]:
     """The sentences of one answer, each read after those that it may lean on."""
     text, conversation = examples[0].case.text, examples[0].case.conversation()
     reader = examiner.reader(conversation.question, conversation.numbered, form)
@@ -74,6 +74,4 @@ def _ask(examples: list[Pair], examiner: Examiner, form: Forms) -> Iterator[Inqu
         for sentence in [s for s in skipped if s.endswith(":") or (leans and s is skipped[-1])]:
             reader.read(sentence)
         done = example.span[1]
-        yield Inquiry(
-            reader.read(text[slice(*example.span)]), examiner.index(conversation.numbered)
-        )
+        yield Claim(reader.read(text[slice(*example.span)]), examiner.index(conversation.numbered))

@@ -24,12 +24,12 @@ from tuning import Tuner, merged
 
 from groundling import defaults, lab
 from groundling.answer import SUPPORTED
-from groundling.engines.helpers.verifier import Adapter, Inference
-from groundling.fit.datasets.support.pairs import SETS, Pair
-from groundling.probe.heads import ANSWER_LENGTHS, Calibration, Network, hazard
-from groundling.runs import digest
-from groundling.scoring.support.examiner import Examiner, bare
-from groundling.scoring.support.heads import (
+from groundling.files.runs import digest
+from groundling.lab.fitting.datasets.support.pairs import SETS, Pair
+from groundling.lab.stats import auroc, calibration_error
+from groundling.probes.heads import ANSWER_LENGTHS, Calibration, Network, hazard
+from groundling.support.claims import Form
+from groundling.support.heads import (
     GENERAL,
     SHIPPED,
     TUNED,
@@ -41,8 +41,8 @@ from groundling.scoring.support.heads import (
     load_heads,
     save_heads,
 )
-from groundling.stats import auroc, calibration_error
-from groundling.text.claims import Form
+from groundling.support.models.reader import Adapter, Inference
+from groundling.support.verifier import Verifier, strip_punctuation
 
 THRESHOLD = 0.5
 SUREST = 0.9  # an answer of any length is flagged above this risk
@@ -57,7 +57,7 @@ def sampled(name: str, limit: int | None) -> list[Pair]:
     return [pairs[n] for n in sorted(kept)]
 
 
-def train_forms(examiner: Examiner, names: Sequence[str]) -> dict[str, Network]:
+def train_forms(examiner: Verifier, names: Sequence[str]) -> dict[str, Network]:
     """RAGTruth's right sentences include refusals and lead-ins, so only its wrong ones serve."""
     draw, statements = Random(0), set()
     for name in names:
@@ -66,7 +66,7 @@ def train_forms(examiner: Examiner, names: Sequence[str]) -> dict[str, Network]:
         texts = [text for text in texts if len(text.split()) > (4 if name == "made" else 5)]
         statements.update(islice(draw.sample(texts, len(texts)), 700 if name == "made" else 350))
     texts, forms, groups = zip(*clauses(sorted(statements), draw), strict=True)
-    meanings = examiner.encoder(list(map(bare, texts)))
+    meanings = examiner.encoder(list(map(strip_punctuation, texts)))
     x = torch.stack([form_features(t, m.whole) for t, m in zip(texts, meanings, strict=True)])
     forms, folds, networks = torch.tensor(forms), torch.tensor(list(map(fold_of, groups))), {}
     sizes = Counter(groups)  # a pattern counts alike, however many clauses it gives
@@ -129,7 +129,7 @@ def main(
     lab.quieten()
     names = [name for name in SETS if name not in (without or ())]
     folder.mkdir(parents=True, exist_ok=True)
-    examiner = Examiner(defaults.VERIFIER, "cpu")
+    examiner = Verifier(defaults.VERIFIER, "cpu")
     levels = [hazard(min(SUREST, 1 - (1 - THRESHOLD) * 0.95 ** (n - 1))) for n in ANSWER_LENGTHS]
     name = "RAGTruth, SummEdits, FactCG, WiCE, CAD, and pairs made for it"
     calibration = Calibration(name, 1.0, 0.0, defaults.FALSE_ALARM_RATE, THRESHOLD, levels)

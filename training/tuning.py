@@ -16,9 +16,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 from torch.nn.functional import linear
 from torch.nn.utils.rnn import pad_sequence
 
-from groundling.engines.helpers.embedding import word_means
-from groundling.engines.helpers.verifier import Adapter, Inference, Verifier
-from groundling.runs import digest
+from groundling.files.runs import digest
+from groundling.support.models.embedding import word_means
+from groundling.support.models.reader import Adapter, EntailmentReader, Inference
 
 FROZEN, RANK, RATE, WORD_LOSS = 6, 8, 1e-3, 0.5
 _TOKENS_A_STEP, _A_SHARD = 1200, 500
@@ -28,7 +28,7 @@ _SMOOTHING = 0.02
 class Tuner:
     """`folder` keeps the frozen layers' output for each row."""
 
-    def __init__(self, verifier: Verifier, rows: Sequence[Row], folder: Path) -> None:
+    def __init__(self, verifier: EntailmentReader, rows: Sequence[Row], folder: Path) -> None:
         self._verifier, self._rows = verifier, rows
         self._model = verifier.model.requires_grad_(False)
         self._encoder, self._lower = self._model.deberta.encoder, list[Tensor]()

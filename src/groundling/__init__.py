@@ -14,10 +14,10 @@ from groundling.answer import (
     Token,
 )
 from groundling.errors import GroundlingError, InputError, ModelError, ProbeError
-from groundling.guard import Guard
+from groundling.guards.settings import Guard
 
 if TYPE_CHECKING:
-    from groundling.scoring import Monitor
+    from groundling.monitor import Monitor
 
 __all__ = [
     "Action",
@@ -40,7 +40,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name == "Monitor":  # it imports torch, which `--help` mustn't wait for
-        from groundling.scoring import Monitor
+        from groundling.monitor import Monitor
 
         return Monitor
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -34,7 +34,7 @@ def test_ask_imports_nothing_of_fit(on_tiny):
     done = subprocess.run(list(map(str, run)), capture_output=True, text=True, check=True)
     assert "Answer risk" in done.stdout
     assert "groundling.scoring" in done.stderr
-    assert "groundling.fit" not in done.stderr
+    assert "groundling.lab.fitting" not in done.stderr
 
 
 def test_every_flag_reaches_the_monitor(cli, on_tiny, saved, tmp_path):

@@ -52,7 +52,7 @@ def checkpoint(folder, kind):
     words.save_pretrained(folder)
     (folder / "generation_config.json").unlink()
     loaded = load_model(folder, "cpu")
-    return tiny.monitor(folder, loaded.lend_model(), loaded.lend_tokenizer())
+    return tiny.monitor(folder, loaded.use_model(), loaded.use_tokenizer())
 
 
 @pytest.mark.parametrize("kind", CONFIGS)

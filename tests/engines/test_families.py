@@ -5,17 +5,17 @@ import tiny
 import torch
 from helpers import assert_same, assert_tiles, traces
 
+from groundling.conversation import converse
 from groundling.engines import base
 from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.readings import Readings
-from groundling.engines.replay import replay
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.generation.completion import continue_prompts
-from groundling.generation.guards import Generation
-from groundling.generation.request import Request
-from groundling.generation.sampler import Sampling
-from groundling.generation.sequence import run
-from groundling.text.conversation import converse
+from groundling.guards.local import Generation
+from groundling.writers.local.completion import continue_prompts
+from groundling.writers.local.request import Request
+from groundling.writers.local.sampler import Sampling
+from groundling.writers.local.sequence import run
+from groundling.writers.replay import replay
 
 LAYERS = [1, 3, 4, "mean"]
 PROMPTS = ["Hi", "The river is the Tagus. It flows through Lisbon, and", "The river is long"]
@@ -32,7 +32,7 @@ def model(request):
 def assert_close(first, second):
     assert first.tokens == second.tokens
     torch.testing.assert_close(first.states, second.states, atol=1e-3, rtol=1e-3)
-    torch.testing.assert_close(first.doubt, second.doubt, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(first.uncertainty, second.uncertainty, atol=1e-3, rtol=1e-3)
 
 
 def plain(model, ids, **options):
@@ -61,7 +61,7 @@ def test_live_decoding_matches_generate_and_replay(model, options, tmp_path):
     live = Readings.join(generation.candidate.steps)
     torch.manual_seed(5)
     assert live.tokens == plain(model, ids, max_new_tokens=16, do_sample=bool(options), **options)
-    assert live.doubt.isfinite().all()
+    assert live.uncertainty.isfinite().all()
     assert_close(live, dict(replay(model, [(ids, live.tokens)], layers))[0])
 
 
@@ -82,8 +82,10 @@ def test_readings_are_the_models_own_states_and_logits(model):
             last = output.hidden_states[-1][0, at]
             torch.testing.assert_close(readings.states[:, 1], last, atol=1e-3, rtol=1e-3)
         expected = torch.distributions.Categorical(logits=output.logits[0, at][:-1])
-        doubt = torch.stack([-expected.log_prob(torch.tensor(answer)), expected.entropy()], dim=1)
-        torch.testing.assert_close(readings.doubt, doubt, atol=1e-3, rtol=1e-3)
+        uncertainty = torch.stack(
+            [-expected.log_prob(torch.tensor(answer)), expected.entropy()], dim=1
+        )
+        torch.testing.assert_close(readings.uncertainty, uncertainty, atol=1e-3, rtol=1e-3)
 
 
 def test_a_long_text_read_in_chunks_equals_one_pass(model, monkeypatch):

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from llvmlite import binding
 
 from groundling import GroundlingError, InputError, Monitor
+from groundling.conversation import converse
 from groundling.engines import templates
 from groundling.engines.base import Query
 from groundling.engines.hf.tokenizer import TransformersTokenizer
@@ -26,7 +27,6 @@ from groundling.engines.int8.kernels import program
 from groundling.engines.int8.kernels.cpu import CPUS, this_cpu
 from groundling.engines.int8.matrix import Int8Linear
 from groundling.engines.loading import load_model
-from groundling.text.conversation import converse
 
 LAYERS = [1, 3, 4, "mean"]
 IDS = Random(0).choices(range(4, 300), k=150)

@@ -16,13 +16,13 @@ from openai import OpenAI
 from serving import serving
 
 from groundling import InputError, ModelError, Monitor
+from groundling.conversation import converse
 from groundling.engines import hub
 from groundling.engines.base import Query
 from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.llamacpp import sequences
 from groundling.engines.loading import load_model
-from groundling.engines.replay import replay
-from groundling.text.conversation import converse
+from groundling.writers.replay import replay
 
 ASKED = {"prompt": "Where is the firm?", "context": "The firm is in Porto.", "max_new_tokens": 12}
 

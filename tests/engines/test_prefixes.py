@@ -8,9 +8,9 @@ import tiny
 from helpers import assert_same
 
 from groundling import InputError, Monitor
-from groundling.engines.helpers.batching import Batcher
 from groundling.serve.running import service_for
 from groundling.serve.settings import Limits
+from groundling.support.models.batching import Batcher
 
 DOCUMENT, OTHER = "The river is the Tagus. " * 30, "He said so in 1984. " * 30
 

@@ -9,7 +9,7 @@ from helpers import assert_same
 
 from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.hf.hooks import hooked
-from groundling.engines.replay import Inspector
+from groundling.writers.replay import Inspector
 
 
 def elsewhere(work):

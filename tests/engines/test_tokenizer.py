@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groundling import InputError
+from groundling.conversation import converse, parse_prompt
 from groundling.engines.hf.tokenizer import TransformersTokenizer
-from groundling.text.conversation import converse, parse_prompt
 
 TOOL_CHAT = [
     {"role": "developer", "content": "Be brief."},

@@ -17,7 +17,7 @@ MODULE = """
 """
 
 
-class Doubt(lab.Detector):
+class Uncertainty(lab.Detector):
     layers = (2,)
 
     def __init__(self, sign=1):
@@ -41,7 +41,7 @@ def auroc(report, name):
 
 
 def test_a_class_reads_the_same_pass_as_the_built_in_detectors(monitor, tmp_path):
-    report = lab.bench(labelled_file(tmp_path), model=monitor, detectors=["pe-max", Doubt])
+    report = lab.bench(labelled_file(tmp_path), model=monitor, detectors=["pe-max", Uncertainty])
     for row in report.scores:
         assert row["scores"]["Doubt"] == pytest.approx(row["scores"]["pe-max"], abs=1e-3)
 
@@ -49,7 +49,9 @@ def test_a_class_reads_the_same_pass_as_the_built_in_detectors(monitor, tmp_path
 def test_a_changed_detector_is_never_answered_from_the_run_folder(monitor, tmp_path):
     file, out = labelled_file(tmp_path), tmp_path / "report.json"
     first, second = (
-        lab.bench(file, model=monitor, detectors=Doubt(sign), out=out).scores[0]["scores"]["Doubt"]
+        lab.bench(file, model=monitor, detectors=Uncertainty(sign), out=out).scores[0]["scores"][
+            "Doubt"
+        ]
         for sign in (1, -1)
     )
     assert first == -second != 0
@@ -89,8 +91,8 @@ def test_wrong_scores_are_counted_as_failures(monitor, tmp_path):
         ("no_such_module:Name", "Can't import"),
         ("json:JSONDecoder", "is no detector"),
         (lab.Detector, "Can't make"),
-        ([Doubt, Doubt(-1)], "Two detectors"),
-        (type("Deep", (Doubt,), {"layers": (9,)}), "blocks 1 to 4"),
+        ([Uncertainty, Uncertainty(-1)], "Two detectors"),
+        (type("Deep", (Uncertainty,), {"layers": (9,)}), "blocks 1 to 4"),
     ],
 )
 def test_what_is_no_detector_is_refused(given, message, monitor, tmp_path):

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groundling import Evidence, InputError, Monitor, ProbeError
+from groundling.conversation import converse
 from groundling.engines.hf.engine import TransformersEngine
-from groundling.engines.replay import replay, surprisals
-from groundling.probe.features.grounding import contrast
-from groundling.text.conversation import converse
+from groundling.probes.features.grounding import contrast
 from groundling.text.words import ECHO, FILLER, Sources, Words, token_words
+from groundling.writers.replay import replay, surprisals
 
 PROMPT, DOCUMENT = "Where is the firm?", "The firm is in Lisbon. It is long!"
 ANSWER = " It is in Lisbon. Maybe Porto in 1984."
@@ -125,7 +125,7 @@ def test_shared_prefixes_give_the_same_surprisal(family):
     pairs = [tuple(map(model.tokenizer.encode, pair)) for pair in texts]
     expected = dict(replay(model, pairs, [1]))
     for index, found in enumerate(surprisals(model, pairs)):
-        torch.testing.assert_close(found, expected[index].doubt[:, 0], atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(found, expected[index].uncertainty[:, 0], atol=1e-3, rtol=1e-3)
 
 
 def test_documents_are_taken_out_wherever_they_are():

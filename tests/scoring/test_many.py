@@ -11,12 +11,12 @@ import torch
 from helpers import assert_same
 
 from groundling import GroundlingError, InputError
+from groundling.conversation import converse
 from groundling.engines.readings import Step
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.probe.features import Features, claims
-from groundling.probe.heads import Head, Network
+from groundling.probes.features import Features, claims
+from groundling.probes.heads import Head, Network
 from groundling.scoring.setup import Setup
-from groundling.text.conversation import converse
 
 
 def test_many_rows_give_answers_and_errors_in_order(monitor):
@@ -88,11 +88,11 @@ def test_a_head_that_reads_no_states_scores_steps_without_them(monitor):
     network = Network([(torch.full((1, features.size(32)), 0.02), torch.zeros(1))])
     stateless = replace(probe, heads={"risk": Head(features, network, probe.calibration)})
 
-    def score(probe, doubt):
+    def score(probe, uncertainty):
         setup = Setup(monitor._model, replace(probe, grounding=None), None, "auto")
         scorer = setup.scorer(EncodedPrompt([5]), converse("Hi"))
         for index, piece in enumerate(["It", " is", " Porto", ".", " So", "."]):
-            scorer.push(Step(index, piece, doubt, doubt))
+            scorer.push(Step(index, piece, uncertainty, uncertainty))
         scorer.finish()
         return scorer.answer("remote")
 

@@ -7,11 +7,11 @@ import tiny
 from helpers import assert_same, read_rows, write_rows
 
 from groundling import InputError, Monitor, lab
+from groundling.conversation import converse
 from groundling.engines.readings import Step
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.probe.features.claims import Role
-from groundling.probe.features.portable import Doubts
-from groundling.text.conversation import converse
+from groundling.probes.features.claims import Role
+from groundling.probes.features.portable import Doubts
 from groundling.text.words import Sources
 
 PROMPT, TEXT = "Where is the firm?", " It is in Porto. He said so in 1984."
@@ -62,10 +62,10 @@ def test_doubt_between_claims_counts_for_more_than_doubt_about_wording(anyone):
     ],
 )
 def test_a_words_role(prompt, word, role):
-    doubts = Doubts(Sources([], prompt))
+    uncertainties = Doubts(Sources([], prompt))
     for index, text in enumerate(["Surely", word]):
-        doubts.read(Step(index, text, 0.0, 0.0))
-    assert doubts.role is role
+        uncertainties.read(Step(index, text, 0.0, 0.0))
+    assert uncertainties.role is role
 
 
 def test_grounding_comes_from_the_contrast_on_request(anyone):

@@ -6,9 +6,9 @@ from helpers import GPT2, SMALL, assert_same, assert_tiles, traces
 from transformers import AutoTokenizer
 
 from groundling import Monitor, defaults
-from groundling.probe.file import load_probe
-from groundling.probe.finding import SHIPPED
-from groundling.text.conversation import converse
+from groundling.conversation import converse
+from groundling.probes.file import load_probe
+from groundling.probes.finding import SHIPPED
 
 LONG = (
     "The ferry to the island leaves the old harbour twice a day in summer, weather allowing. " * 3

@@ -9,7 +9,7 @@ from helpers import assert_same
 from serving import serving
 
 from groundling import InputError
-from groundling.text.conversation import converse
+from groundling.conversation import converse
 
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
 CHANNELS = "<|end|><|start|>assistant<|channel|>final<|message|>"

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from groundling.engines.upstream.steps import StepAligner
 from groundling.text.calls import HERMES, CallFilter, ToolCall
 from groundling.text.sentences import SentenceSplitter
 from groundling.text.values import AnswerSplitter
+from groundling.writers.server.steps import StepAligner
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text('a "\\{],é\n', max_size=5),

@@ -10,16 +10,16 @@ from rich.console import Console
 import groundling
 from groundling import defaults
 from groundling.cli import shared
-from groundling.data.corpus import corpus_files
-from groundling.data.documents import read_document
-from groundling.data.files import STDIN, read_text
-from groundling.data.search import Index
+from groundling.conversation import Prompt, converse, parse_prompt, valid_text
 from groundling.errors import InputError
-from groundling.guard import KINDS, RETRIEVE, Guard
-from groundling.report.outputs import files_behind, probe_files, require_writable
-from groundling.report.terminal import AnswerView
-from groundling.saving import write_lines
-from groundling.text.conversation import Prompt, converse, parse_prompt, valid_text
+from groundling.files.corpus import corpus_files
+from groundling.files.documents import read_document
+from groundling.files.outputs import files_behind, probe_files, require_writable
+from groundling.files.saving import write_lines
+from groundling.files.sources import STDIN, read_text
+from groundling.guards.search import Index
+from groundling.guards.settings import KINDS, RETRIEVE, Guard
+from groundling.views.terminal import AnswerView
 
 _SAMPLING = "Sampling (by default, as the model's generation config says)"
 _GUARDS = "Guards (they act on flagged sentences, before those are shown)"

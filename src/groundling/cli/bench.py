@@ -8,13 +8,8 @@ import typer
 from groundling import defaults, lab
 from groundling.cli import cluster, shared
 from groundling.errors import InputError
-from groundling.report.outputs import (
-    files_behind,
-    probe_files,
-    require_plot,
-    require_writable,
-)
-from groundling.saving import write_lines
+from groundling.files.outputs import files_behind, probe_files, require_plot, require_writable
+from groundling.files.saving import write_lines
 
 _SETS = (
     "triviaqa, nq-open, pararel, xquad, xquad-wrong, descriptions, helm, ragtruth, faithbench, "

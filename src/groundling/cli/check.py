@@ -11,7 +11,7 @@ from groundling.answer import VERDICTS, Answer
 from groundling.cli import cluster, shared
 from groundling.display import printable
 from groundling.errors import GroundlingError
-from groundling.report.terminal import AnswerView, quoted
+from groundling.views.terminal import AnswerView, quoted
 
 
 def _share(value: float | None) -> float | None:

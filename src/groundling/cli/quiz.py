@@ -7,7 +7,7 @@ import typer
 
 from groundling import defaults, lab
 from groundling.cli import cluster, shared
-from groundling.report.outputs import files_behind, require_plot, require_writable
+from groundling.files.outputs import files_behind, require_plot, require_writable
 
 _REPORT = "The report"
 

@@ -9,10 +9,10 @@ import typer
 import groundling
 from groundling import defaults
 from groundling.cli import shared
-from groundling.data.corpus import corpus_files
-from groundling.data.search import Index
 from groundling.errors import InputError
-from groundling.report.outputs import files_behind, probe_files, require_writable
+from groundling.files.corpus import corpus_files
+from groundling.files.outputs import files_behind, probe_files, require_writable
+from groundling.guards.search import Index
 from groundling.serve.log import ExchangeLog
 from groundling.serve.settings import Access, Limits
 

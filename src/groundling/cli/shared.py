@@ -12,7 +12,7 @@ from rich.console import Console
 
 from groundling import defaults, lab
 from groundling.display import printable
-from groundling.saving import json_line
+from groundling.files.saving import json_line
 
 FAILURE, BAD_INPUT, TOO_RISKY = 1, 2, 3
 

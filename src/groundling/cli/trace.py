@@ -8,18 +8,12 @@ from rich.console import Console
 
 from groundling import defaults, lab
 from groundling.cli import cluster, shared
-from groundling.data.documents import read_document
 from groundling.errors import InputError
-from groundling.report.outputs import (
-    PAGES,
-    PICTURES,
-    files_behind,
-    require_json_lines,
-    require_plot,
-)
-from groundling.report.trace_page import write_trace_page
-from groundling.report.traces import print_trace
-from groundling.saving import write_lines
+from groundling.files.documents import read_document
+from groundling.files.outputs import PAGES, PICTURES, files_behind, require_json_lines, require_plot
+from groundling.files.saving import write_lines
+from groundling.lab.traces.tables import print_trace
+from groundling.views.trace_page import write_trace_page
 
 _ONE, _HOW = "One prompt", "Corruption"
 

@@ -120,11 +120,11 @@ class Engine(ABC):
         """Tokens a pass. A CPU gains nothing from more, and the logits grow with it."""
         return _CPU_BUDGET if self.device.type == "cpu" else _ACCELERATOR_BUDGET
 
-    def lend_model(self) -> Any:
+    def use_model(self) -> Any:
         """The model that a user would give to `Monitor`, and may change from now on."""
         return self
 
-    def lend_tokenizer(self) -> Any:
+    def use_tokenizer(self) -> Any:
         return None
 
     def retained(self, cache: KVCache) -> KVCache | None:

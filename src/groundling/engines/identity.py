@@ -6,7 +6,7 @@ from typing import Self
 import torch
 
 from groundling.engines.base import INT8, Engine
-from groundling.runs import digest
+from groundling.files.runs import digest
 
 GGUF = "GGUF"
 _SAMPLE = "In 1843, Ada Lovelace's notes weren't (yet) famous: naïve façade, Привет, 你好!"

@@ -50,7 +50,7 @@ class Readings:
 
     tokens: list[int]
     states: Tensor  # [tokens + 1, layers, width]
-    doubt: Tensor  # [tokens, 2]: surprisal and entropy
+    uncertainty: Tensor  # [tokens, 2]: surprisal and entropy
     top_logprobs: Sequence[TopLogprobs] = ()  # for each token, if they were asked for
 
     @classmethod
@@ -63,7 +63,9 @@ class Readings:
         )
 
     def steps(self, pieces: Sequence[str], without: Sequence[float] = ()) -> list[Step]:
-        rows = zip(pieces, self.doubt.tolist(), self.tokens, pairwise(self.states), strict=True)
+        rows = zip(
+            pieces, self.uncertainty.tolist(), self.tokens, pairwise(self.states), strict=True
+        )
         steps = [
             Step(
                 at, piece, surprisal, entropy, token, *states, without[at] if without else math.nan
@@ -84,10 +86,10 @@ class Readings:
     def part(self, chosen: slice) -> "Readings":
         tokens, start = self.tokens[chosen], chosen.start
         states = self.states[start : start + len(tokens) + 1]
-        return Readings(tokens, states, self.doubt[chosen], self.top_logprobs[chosen])
+        return Readings(tokens, states, self.uncertainty[chosen], self.top_logprobs[chosen])
 
 
-def doubt(logits: Tensor, tokens: Tensor) -> Tensor:
+def uncertainty(logits: Tensor, tokens: Tensor) -> Tensor:
     """logits [rows, vocabulary], tokens [rows] -> surprisal and entropy, [rows, 2]"""
     # These kernels keep one row on one thread. Waking the others would cost more than the work.
     logits = logits.float()

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from jinja2 import Template, TemplateError, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from groundling.text.conversation import Message
+from groundling.conversation import Message
 
 
 def render(template: str, messages: list[Message], settings: Mapping[str, Any]) -> str:

@@ -12,10 +12,10 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from groundling.conversation import Conversation, Message, converse
 from groundling.errors import InputError, first_line
 from groundling.text import reasoning
 from groundling.text.calls import HERMES, CallFormat, with_tools_as_text
-from groundling.text.conversation import Conversation, Message, converse
 from groundling.text.pieces import Detokenizer, tile
 from groundling.text.words import Sources
 

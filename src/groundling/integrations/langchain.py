@@ -13,7 +13,7 @@ except ImportError as error:
     raise missing_extra(error.name or "langchain-openai", "langchain") from None
 
 if TYPE_CHECKING:
-    from groundling.scoring import Monitor
+    from groundling.monitor import Monitor
 
 __all__ = ["ChatGroundling", "checker"]
 

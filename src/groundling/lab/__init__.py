@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from groundling.data.columns import mapping as columns
-from groundling.data.decoding import encoding
 from groundling.engines.quiet import quieten
-from groundling.facts.fact import Fact
-from groundling.lab.benches import BenchReport, ablations, bench, detector_names
-from groundling.lab.fact_sets import FactSet, counterfactuals, load_facts, multihop, passages
-from groundling.lab.labels import Sheet, calibrate, export_labels, import_labels
-from groundling.lab.logs import CheckedRow, CheckSummary, check
-from groundling.lab.probes import FittedProbe, fit
-from groundling.lab.quizzes import QuizReport, quiz, quiz_modes
+from groundling.files.columns import mapping as columns
+from groundling.files.decoding import encoding
+from groundling.lab.benches.api import BenchReport, ablations, bench, detector_names
+from groundling.lab.checks.api import CheckedRow, CheckSummary, check
+from groundling.lab.facts.api import FactSet, counterfactuals, load_facts, multihop, passages
+from groundling.lab.facts.fact import Fact
+from groundling.lab.facts.quiz.api import QuizReport, quiz, quiz_modes
+from groundling.lab.fitting.api import FittedProbe, fit
+from groundling.lab.labels.api import Sheet, calibrate, export_labels, import_labels
 from groundling.lab.results import Report
-from groundling.lab.traces import (
+from groundling.lab.traces.api import (
     Predictions,
     TraceSet,
     fit_trace_detector,
@@ -23,11 +23,11 @@ from groundling.lab.traces import (
     trace,
     trace_prompt,
 )
-from groundling.trace.result import Trace
+from groundling.tracing.result import Trace
 
 if TYPE_CHECKING:
-    from groundling.bench.detectors.base import Detector, SentenceDetector
-    from groundling.bench.texts import Text
+    from groundling.lab.benches.detectors.base import Detector, SentenceDetector
+    from groundling.lab.benches.texts import Text
 
 __all__ = [
     "BenchReport", "CheckSummary", "CheckedRow", "Detector", "Fact", "FactSet", "FittedProbe",
@@ -41,5 +41,5 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in ("Detector", "SentenceDetector", "Text"):
-        return getattr(import_module("groundling.bench.detectors.base"), name)
+        return getattr(import_module("groundling.lab.benches.detectors.base"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from groundling.errors import InputError
-from groundling.facts.writers import RemoteModel
-from groundling.runs import Workers, begun_dtype, folder_beside
+from groundling.files.runs import Workers, begun_dtype, folder_beside
+from groundling.lab.facts.writers import RemoteModel
 
 if TYPE_CHECKING:
     from groundling.engines.base import Engine
-    from groundling.facts.local import LocalModel
-    from groundling.scoring import Monitor
+    from groundling.lab.facts.local import LocalModel
+    from groundling.monitor import Monitor
 
 File: TypeAlias = str | Path
 # A hub name, a folder or a GGUF file; or one that is loaded, with its tokenizer.
@@ -70,7 +70,7 @@ class Loader:
             return self
         if not isinstance(self.model, str | Path):
             raise InputError("Ray's actors load the model themselves. Give its name or folder.")
-        from groundling.cluster import Cluster
+        from groundling.lab.cluster import Cluster
 
         cluster = Cluster(None if ray is True else ray, self.device)
         dtype = cluster.dtype_for(str(self.model), self.dtype)
@@ -91,7 +91,7 @@ class Loader:
 
     def engine(self) -> "Engine":
         from groundling.engines.loading import load_model, wrap
-        from groundling.scoring import Monitor
+        from groundling.monitor import Monitor
 
         if isinstance(model := self.model, str | Path):
             return load_model(model, self.device, self.dtype)
@@ -102,7 +102,7 @@ class Loader:
         return wrap(*model)
 
     def local(self, thinking: bool = False) -> "LocalModel":
-        from groundling.facts.local import LocalModel
+        from groundling.lab.facts.local import LocalModel
 
         return LocalModel(self.engine(), thinking)
 
@@ -114,7 +114,7 @@ class Loader:
     def monitor(
         self, probe: File | None, threshold: float | None, grounding: str, verifier: File | None
     ) -> "Monitor":
-        from groundling.scoring import Monitor
+        from groundling.monitor import Monitor
 
         if isinstance(self.model, Monitor):
             if (probe, threshold, verifier, grounding) != (None, None, None, "auto"):

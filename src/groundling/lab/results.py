@@ -8,7 +8,7 @@ from io import StringIO
 from rich.console import Console
 
 from groundling.display import notebook_block
-from groundling.runs import Row
+from groundling.json_values import Row
 
 logger = logging.getLogger(__name__)
 

@@ -1,5 +1,1 @@
-"""Live scoring."""
-
-from groundling.scoring.monitor import Monitor, Stream, Watched
-
-__all__ = ["Monitor", "Stream", "Watched"]
+"""Turn steps into a scored answer."""

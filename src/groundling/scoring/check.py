@@ -5,17 +5,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from groundling.answer import VERIFIER, Answer, Sentence
-from groundling.data.cases import Case
-from groundling.engines.replay import replay, surprisals
+from groundling.conversation import Conversation, valid_text
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import GroundlingError, InputError, WindowError
+from groundling.files.cases import Case
 from groundling.scoring.evidence import with_evidence
 from groundling.scoring.scorer import Scorer, answer_verdict
 from groundling.scoring.setup import Setup
 from groundling.text import reasoning
 from groundling.text.calls import HERMES
-from groundling.text.conversation import Conversation, valid_text
 from groundling.text.sentences import sentence_spans
+from groundling.writers.replay import replay, surprisals
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def check_one(setup: Setup, case: Case, evidence: bool = False) -> Answer:
 def _encode(setup: Setup, case: Case) -> _Encoded:
     model, conversation = setup.model, case.conversation()
     model.refuse_huge([*conversation.texts, valid_text(case.text, "The answer")])
-    prompt, bare = model.tokenizer.encode_prompt(conversation), setup.bare(conversation)
+    prompt, bare = model.tokenizer.encode_prompt(conversation), setup.without_context(conversation)
     if HERMES.trigger in case.text:
         prompt = replace(prompt, calls=HERMES)
     if not case.text.strip():

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 
 from groundling.answer import Answer, Evidence
+from groundling.conversation import Conversation
 from groundling.engines.base import Engine
 from groundling.engines.readings import require_finite
-from groundling.engines.replay import surprisals
-from groundling.text.conversation import Conversation
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import Sources, Words, fold, token_words
+from groundling.writers.replay import surprisals
 
 Kept = tuple[Evidence, ...]
 

@@ -3,10 +3,10 @@
 import math
 
 from groundling.engines.readings import Step, overflow
-from groundling.probe.features.grounding import HEAD, WordReader
-from groundling.probe.features.group import FeatureReader
-from groundling.probe.heads import sigmoid
-from groundling.probe.table import GROUNDING, Probe
+from groundling.probes.features.grounding import HEAD, WordReader
+from groundling.probes.features.group import FeatureReader
+from groundling.probes.heads import sigmoid
+from groundling.probes.table import GROUNDING, Probe
 from groundling.text.words import Sources
 
 

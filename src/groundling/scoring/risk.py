@@ -8,11 +8,11 @@ import numpy as np
 
 from groundling.answer import PROBABILITIES, STATES
 from groundling.engines.readings import Step, overflow
-from groundling.probe.features import GROUPS, claims, overlap
-from groundling.probe.features.group import FeatureReader
-from groundling.probe.heads import softplus
-from groundling.probe.pool import Pool
-from groundling.probe.table import RISK, SMALLTALK, SUPPORT, Probe
+from groundling.probes.features import GROUPS, claims, overlap
+from groundling.probes.features.group import FeatureReader
+from groundling.probes.heads import softplus
+from groundling.probes.pool import Pool
+from groundling.probes.table import RISK, SMALLTALK, SUPPORT, Probe
 from groundling.text.words import Sources, Word
 
 _QUESTION = 4.0  # off the log-odds of a sentence that only asks, and so claims nothing

@@ -18,15 +18,15 @@ from groundling.answer import (
     Token,
 )
 from groundling.engines.readings import Step
-from groundling.generation.request import Emitted
-from groundling.probe.heads import Calibration, answer_risk
+from groundling.probes.heads import Calibration, answer_risk
 from groundling.scoring.grounding import GroundingScorer
 from groundling.scoring.risk import RiskScorer
-from groundling.scoring.support.judge import SupportJudge, decide
+from groundling.support.judge import SupportJudge, decide
 from groundling.text.calls import CallFormat
 from groundling.text.reasoning import ReasoningFilter, Tags
 from groundling.text.sentences import trimmed
 from groundling.text.values import AnswerSplitter, JsonValue
+from groundling.writers.local.request import Emitted
 
 _CERTAIN = 0.995  # a risk that reads 1.00
 _IS = [(" is", 0.0)]

@@ -4,18 +4,18 @@ import logging
 from copy import copy
 from functools import partial
 
+from groundling.conversation import Conversation
 from groundling.engines.base import Engine
 from groundling.engines.prefixes import Prefixes
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import InputError, ProbeError
-from groundling.probe.features.grounding import CONTRAST, HEAD
-from groundling.probe.table import Probe
+from groundling.probes.features.grounding import CONTRAST, HEAD
+from groundling.probes.table import Probe
 from groundling.scoring.grounding import GroundingScorer
 from groundling.scoring.risk import RiskScorer
 from groundling.scoring.scorer import Scorer
-from groundling.scoring.support.judge import SupportJudge
-from groundling.scoring.support.verification import Verification
-from groundling.text.conversation import Conversation
+from groundling.support.judge import SupportJudge
+from groundling.support.loading import VerifierLoader
 from groundling.text.words import Sources
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Setup:
         probe: Probe,
         threshold: float | None,
         grounding: str,
-        verification: Verification | None = None,
+        verification: VerifierLoader | None = None,
         prefix_cache: float = 0,
     ) -> None:
         require_method(grounding)
@@ -72,7 +72,9 @@ class Setup:
         setup.prefixes = Prefixes(self.model, megabytes)
         return setup
 
-    def bare(self, conversation: Conversation, always: bool = False) -> EncodedPrompt | None:
+    def without_context(
+        self, conversation: Conversation, always: bool = False
+    ) -> EncodedPrompt | None:
         """The prompt without its documents, where the contrast needs it."""
         if not (always or self.method == CONTRAST) or not conversation.documents:
             return None

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Sequence
 
 from groundling.answer import Answer
+from groundling.conversation import Conversation
 from groundling.engines.readings import Step
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import GroundlingError
 from groundling.scoring.scorer import Scorer
 from groundling.scoring.setup import Setup
-from groundling.text.conversation import Conversation
 from groundling.text.words import fold
 
 logger = logging.getLogger(__name__)

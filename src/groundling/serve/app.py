@@ -12,9 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from groundling.errors import GroundlingError
-from groundling.report.api import api_page
-from groundling.report.pages import live_page
-from groundling.runs import Row
+from groundling.json_values import Row
 from groundling.serve import local, uploads
 from groundling.serve.gate import Gate
 from groundling.serve.gateway import Gateway
@@ -22,6 +20,8 @@ from groundling.serve.metrics import Counting, Metrics
 from groundling.serve.refusals import Refusal, invalid
 from groundling.serve.service import Service
 from groundling.serve.settings import Access
+from groundling.views.api import api_page
+from groundling.views.pages import live_page
 
 _UNFRAMED = {"Content-Security-Policy": "frame-ancestors 'none'"}
 

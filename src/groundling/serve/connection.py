@@ -9,10 +9,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from groundling.engines.upstream.client import DONE, as_json
 from groundling.errors import GroundlingError
-from groundling.runs import Row
+from groundling.json_values import Row
 from groundling.serve.refusals import Refusal
+from groundling.writers.server.client import DONE, as_json
 
 T = TypeVar("T")
 

@@ -8,16 +8,16 @@ from functools import partial
 from traceback import format_exception
 
 from groundling.answer import Action, Answer, Event, Token
+from groundling.conversation import Conversation
 from groundling.engines.readings import Step
 from groundling.errors import GroundlingError
-from groundling.generation.candidate import Ending
-from groundling.generation.guards import Generation
-from groundling.generation.request import Emitted, Request
-from groundling.generation.scheduler import Job
+from groundling.guards.local import Generation
 from groundling.scoring.evidence import with_evidence
 from groundling.serve.refusals import Refusal
 from groundling.serve.worker import Worker
-from groundling.text.conversation import Conversation
+from groundling.writers.local.candidate import Ending
+from groundling.writers.local.request import Emitted, Request
+from groundling.writers.local.scheduler import Job
 
 logger = logging.getLogger(__name__)
 

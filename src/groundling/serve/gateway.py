@@ -11,21 +11,20 @@ from fastapi.responses import Response
 from pydantic import ValidationError
 
 from groundling.answer import Answer
-from groundling.data.cases import Case
 from groundling.engines.interruption import interruptibly
-from groundling.engines.upstream.client import UpstreamReply, as_json, parsed
-from groundling.engines.upstream.dialects import (
+from groundling.errors import InputError
+from groundling.files.cases import Case
+from groundling.guards.server import GuardedAsking
+from groundling.guards.settings import GROUND, KINDS, RETRIEVE, Guard, Search
+from groundling.json_values import Row
+from groundling.protocols.dialects import (
     FIELD,
     ChatDialect,
     CompletionDialect,
     ResponsesDialect,
     rows,
 )
-from groundling.errors import InputError
-from groundling.guard import GROUND, KINDS, RETRIEVE, Guard, Search
-from groundling.runs import Row
 from groundling.scoring.upstream.answering import UnscoredError, check_case
-from groundling.scoring.upstream.guards import GuardedAsking
 from groundling.scoring.upstream.setup import Asked, UpstreamSetup
 from groundling.serve.connection import EventStream, chat_events, while_connected
 from groundling.serve.guarded import GuardedReply
@@ -36,6 +35,7 @@ from groundling.serve.relay import Keep, Relay
 from groundling.serve.requests import Check, Options
 from groundling.serve.service import guard_of, within_documents
 from groundling.serve.settings import Limits
+from groundling.writers.server.client import UpstreamReply, as_json, parsed
 
 _KEYS = "authorization", "api-key", "x-api-key", "x-goog-api-key"
 # These are about one connection, or about the client and this server alone.

@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator
 from copy import deepcopy
 
 from groundling.answer import Action, Reasoning, Sentence, Token
-from groundling.engines.upstream.client import UpstreamError, UpstreamReply
-from groundling.engines.upstream.dialects import FIELD, row, rows
 from groundling.errors import GroundlingError
-from groundling.runs import Row
-from groundling.scoring.upstream.guards import GuardedAsking
+from groundling.guards.server import GuardedAsking
+from groundling.json_values import Row
+from groundling.protocols.dialects import FIELD, row, rows
 from groundling.serve.relay import Keep, failure, news_of, repeat_in_delta, scores_of
 from groundling.text.calls import HERMES, CallFilter
+from groundling.writers.server.client import UpstreamError, UpstreamReply
 
 
 class GuardedReply:

@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response
 
-from groundling.runs import Row
+from groundling.json_values import Row
 from groundling.serve.connection import EventStream, chat_events, while_connected
 from groundling.serve.exchange import Exchange
 from groundling.serve.metrics import Metrics

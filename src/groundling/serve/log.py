@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from groundling.answer import Answer
+from groundling.conversation import Conversation, NamedDocument, as_sent
 from groundling.errors import InputError
-from groundling.remote import PLACEHOLDER
-from groundling.text.conversation import Conversation, NamedDocument, as_sent
+from groundling.writers.server.endpoint import PLACEHOLDER
 
 logger = logging.getLogger(__name__)
 

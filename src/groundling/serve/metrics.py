@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from groundling.answer import Answer
-from groundling.generation.scheduler import Scheduler
+from groundling.writers.local.scheduler import Scheduler
 
 _SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 180)
 

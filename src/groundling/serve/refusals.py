@@ -7,8 +7,8 @@ from typing import Any
 
 from starlette.responses import Response
 
-from groundling.engines.upstream.client import UpstreamError
 from groundling.errors import GroundlingError, InputError, WindowError
+from groundling.writers.server.client import UpstreamError
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}

@@ -7,14 +7,14 @@ from uuid import uuid4
 
 from groundling.answer import Reasoning, Token
 from groundling.engines.readings import Step
-from groundling.generation.request import Request
-from groundling.runs import Row
+from groundling.json_values import Row
 from groundling.serve.exchange import Update
 from groundling.serve.metrics import Metrics
 from groundling.serve.relay import news_of, repeat_in_delta
 from groundling.serve.requests import Chat, Completion
 from groundling.serve.service import Service
 from groundling.text.calls import CallFilter
+from groundling.writers.local.request import Request
 
 _UNLIKELY = -9999.0  # OpenAI's stand-in for a log-probability that can't be given
 

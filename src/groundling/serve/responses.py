@@ -6,12 +6,12 @@ from uuid import uuid4
 
 from pydantic import ValidationError
 
-from groundling.engines.upstream.client import as_json
-from groundling.engines.upstream.dialects import FIELD, messages_of, row
 from groundling.errors import GroundlingError
-from groundling.runs import Row
+from groundling.json_values import Row
+from groundling.protocols.dialects import FIELD, messages_of, row
 from groundling.serve.refusals import Refusal, invalid
 from groundling.serve.requests import Chat, Responses
+from groundling.writers.server.client import as_json
 
 _ITEMS = "message", "function_call", "function_call_output", "reasoning"
 _SHARED = {"model", "temperature", "top_p", "parallel_tool_calls", "chat_template_kwargs"}

@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from groundling.errors import InputError, missing_extra
-from groundling.guard import Search
+from groundling.guards.settings import Search
 from groundling.serve.log import ExchangeLog
 from groundling.serve.settings import Access, Limits
 
 if TYPE_CHECKING:
-    from groundling.scoring import Monitor
+    from groundling.monitor import Monitor
     from groundling.serve.gateway import Gateway
     from groundling.serve.service import Service
 

@@ -4,22 +4,22 @@ import json
 from collections.abc import Callable, Sized
 from dataclasses import asdict, dataclass, replace
 
-from groundling.data.cases import Case
+from groundling.conversation import Conversation, converse
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.generation.grammar import Grammar
-from groundling.generation.request import Request
-from groundling.generation.sampler import Penalties, Sampling
-from groundling.guard import KINDS, RETRIEVE, Guard, Search
-from groundling.runs import Row
+from groundling.files.cases import Case
+from groundling.guards.settings import KINDS, RETRIEVE, Guard, Search
+from groundling.json_values import Row
+from groundling.lab.traces.jobs import trace_prompt
 from groundling.scoring.check import check_one
 from groundling.scoring.setup import Setup
 from groundling.serve.log import ExchangeLog
 from groundling.serve.refusals import Refusal
 from groundling.serve.requests import Chat, Check, Completion, GenerationBody, GuardOptions, Tracing
 from groundling.serve.settings import Limits
-from groundling.text.conversation import Conversation, converse
-from groundling.trace.jobs import trace_prompt
-from groundling.trace.prompt import lay_out
+from groundling.tracing.prompt import lay_out
+from groundling.writers.local.grammar import Grammar
+from groundling.writers.local.request import Request
+from groundling.writers.local.sampler import Penalties, Sampling
 
 _COMPLETION_TOKENS = 16  # OpenAI's default on that route
 _COLDEST = 1e-4  # below this, a temperature or top_p is greedy; dividing by it could overflow

@@ -10,11 +10,11 @@ from pathlib import Path
 from fastapi import FastAPI, Request
 from fastapi.responses import Response
 
-from groundling.data.documents import text_in
-from groundling.data.files import source_of
 from groundling.engines.interruption import interruptibly
 from groundling.errors import InputError
-from groundling.runs import Row
+from groundling.files.documents import text_in
+from groundling.files.sources import source_of
+from groundling.json_values import Row
 from groundling.serve.connection import while_connected
 from groundling.serve.refusals import Refusal
 from groundling.serve.requests import Upload

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from groundling.engines.interruption import interruptibly
-from groundling.generation.scheduler import Job, Scheduler
 from groundling.scoring.setup import Setup
 from groundling.serve.refusals import Refusal
 from groundling.serve.settings import Limits
+from groundling.writers.local.scheduler import Job, Scheduler
 
 T = TypeVar("T")
 

@@ -1,1 +1,1 @@
-"""Text without tensors: conversations, offsets, sentences and reasoning blocks."""
+"""Text without tensors: offsets, words, sentences and JSON values."""

@@ -123,11 +123,11 @@ class TransformersEngine(Engine):
             **options,
         )
 
-    def lend_model(self) -> Any:
+    def use_model(self) -> Any:
         self._is_ours = False
         return self.module
 
-    def lend_tokenizer(self) -> Any:
+    def use_tokenizer(self) -> Any:
         return self.hf_tokenizer
 
     def retained(self, cache: KVCache) -> KVCache | None:

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from groundling.conversation import Message
 from groundling.engines.tokenizer import Tokenizer
 from groundling.errors import ModelError
-from groundling.text.conversation import Message
 
 
 class TransformersTokenizer(Tokenizer):

@@ -19,7 +19,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from groundling.engines.base import token_set
 from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.hf.hooks import StateHooks, hooked, in_this_thread
-from groundling.engines.readings import Layer, Step, doubt, top_logprobs, top_tokens
+from groundling.engines.readings import Layer, Step, top_logprobs, top_tokens, uncertainty
 from groundling.errors import GroundlingError, InputError
 
 # States stay on the device for this many steps, so that watching adds no sync of its own to each.
@@ -177,7 +177,7 @@ class _Call:
             self._listener.start(prompts)
         self._ids, tokens = ids, ids[:, -1].clone()
         self._states.append(self._hooks.take(len(ids)))
-        self._steps.append((tokens, doubt(self._logits, tokens), ended))
+        self._steps.append((tokens, uncertainty(self._logits, tokens), ended))
         if self._listener.needs_top_logprobs:
             self._tops.append(top_tokens(self._logits))
         if len(self._steps) > _FLUSH_EVERY:
@@ -188,7 +188,7 @@ class _Call:
         count = len(self._states) - 1
         states = torch.stack(self._states).cpu()
         for index, parts in enumerate(self._steps[:count]):
-            tokens, doubts, ended = (part.tolist() for part in parts)
+            tokens, uncertainties, ended = (part.tolist() for part in parts)
             tops = (
                 top_logprobs(*self._tops[index], self._model.tokenizer.decode)
                 if self._tops
@@ -197,7 +197,7 @@ class _Call:
             for row in sorted(self._open):
                 if (token := tokens[row]) not in self._ends:
                     (surprisal, entropy), (before, after) = (
-                        doubts[row],
+                        uncertainties[row],
                         states[index : index + 2, row],
                     )
                     place, text = self._reported + index, self._pieces[row].push(token)

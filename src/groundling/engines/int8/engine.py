@@ -57,17 +57,17 @@ class Int8Engine(Engine):
         with self._lock:
             if not self._original:
                 self._original = original = self._load()
-                original.name, original.hf_tokenizer = self.name, self.lend_tokenizer()
+                original.name, original.hf_tokenizer = self.name, self.use_tokenizer()
                 original.tokenizer = self.tokenizer
             return self._original
 
-    def lend_model(self) -> Any:
+    def use_model(self) -> Any:
         """Once the user changes it, it runs in place of the conversion."""
-        module = self._exact.lend_model()
+        module = self._exact.use_model()
         self._as_lent = self._as_lent or _state(module)
         return module
 
-    def lend_tokenizer(self) -> Any:
+    def use_tokenizer(self) -> Any:
         """It takes over, so that a change to its chat template holds."""
         if isinstance(self.tokenizer, BackendTokenizer):
             self.tokenizer = TransformersTokenizer(self._hf_tokenizer())

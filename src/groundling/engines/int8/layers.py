@@ -17,8 +17,8 @@ class Int8Layers(TransformersEngine):
     def hookable(self, purpose: str) -> Any:
         return self._original
 
-    def lend_model(self) -> Any:
-        return self._original.lend_model()
+    def use_model(self) -> Any:
+        return self._original.use_model()
 
     @property
     def precision(self) -> str:

@@ -15,8 +15,8 @@ from groundling.engines.int8.decoder import Shape
 from groundling.engines.int8.matrix import Array
 from groundling.engines.int8.tokenizer import Vocabulary, vocabulary_of
 from groundling.errors import first_line
-from groundling.runs import digest
-from groundling.saving import write_lines
+from groundling.files.runs import digest
+from groundling.files.saving import write_lines
 
 if TYPE_CHECKING:
     from groundling.engines.hf.engine import TransformersEngine

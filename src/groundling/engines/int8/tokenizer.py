@@ -6,10 +6,10 @@ from typing import Any, TypedDict
 
 import tokenizers
 
+from groundling.conversation import Message
 from groundling.engines.hf.tokenizer import TransformersTokenizer
 from groundling.engines.templates import render
 from groundling.engines.tokenizer import Tokenizer
-from groundling.text.conversation import Message
 
 
 class Vocabulary(TypedDict):

@@ -7,10 +7,10 @@ from typing import Any
 
 import llama_cpp as llama
 
+from groundling.conversation import Message
 from groundling.engines.llamacpp.weights import Weights
 from groundling.engines.templates import render
 from groundling.engines.tokenizer import Tokenizer
-from groundling.text.conversation import Message
 
 
 class LlamaTokenizer(Tokenizer):

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from groundling.answer import OBSERVER, PROBABILITIES, VERIFIER, Answer, Reasoning, Sentence
-from groundling.data.cases import Case
+from groundling.conversation import valid_text
 from groundling.engines.interruption import checkpoint
 from groundling.engines.readings import Step
-from groundling.engines.upstream.dialects import Delta
-from groundling.engines.upstream.steps import StepAligner, unseen
 from groundling.errors import GroundlingError
-from groundling.generation.request import Emitted
-from groundling.probe.table import Probe
+from groundling.files.cases import Case
+from groundling.probes.table import Probe
+from groundling.protocols.dialects import Delta
 from groundling.scoring.check import check_cases, check_one
 from groundling.scoring.risk import RiskScorer
 from groundling.scoring.scorer import Scorer, answer_verdict
 from groundling.scoring.upstream.setup import Asked, UpstreamSetup
 from groundling.text.calls import HERMES
-from groundling.text.conversation import valid_text
 from groundling.text.words import Sources
+from groundling.writers.local.request import Emitted
+from groundling.writers.server.steps import StepAligner, unseen
 
 _NO_SIGNAL = (
     "There is nothing to score it by: no log-probabilities, and no documents that the verifier "

@@ -6,10 +6,10 @@ from functools import partial
 
 from groundling.answer import Answer
 from groundling.engines.interruption import interruptibly
-from groundling.engines.upstream.dialects import Delta
-from groundling.generation.request import Emitted
+from groundling.protocols.dialects import Delta
 from groundling.scoring.upstream.answering import UpstreamAnswer
 from groundling.scoring.upstream.setup import Asked, UpstreamSetup
+from groundling.writers.local.request import Emitted
 
 
 class Following:

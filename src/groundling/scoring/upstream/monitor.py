@@ -10,22 +10,22 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from groundling.answer import Answer
-from groundling.data.cases import COLUMNS, Case, read_case
-from groundling.data.records import records_of
-from groundling.data.search import Index
-from groundling.engines.upstream.client import Upstream, UpstreamReply
+from groundling.conversation import Context, Conversation, as_sent
 from groundling.errors import GroundlingError, InputError
-from groundling.generation.request import Emitted
-from groundling.generation.sampler import Sampling
-from groundling.guard import Guard
-from groundling.probe.finding import open_probe
-from groundling.runs import Row
-from groundling.scoring.monitor import Events, Monitor, require_threshold
-from groundling.scoring.support.verification import NONE, Verification
+from groundling.files.cases import COLUMNS, Case, read_case
+from groundling.files.records import records_of
+from groundling.guards.search import Index
+from groundling.guards.server import GuardedAsking
+from groundling.guards.settings import Guard
+from groundling.json_values import Row
+from groundling.monitor import Events, Monitor, require_threshold
+from groundling.probes.finding import open_probe
 from groundling.scoring.upstream.answering import check_case
-from groundling.scoring.upstream.guards import GuardedAsking
 from groundling.scoring.upstream.setup import UpstreamSetup
-from groundling.text.conversation import Context, Conversation, as_sent
+from groundling.support.loading import NONE, VerifierLoader
+from groundling.writers.local.request import Emitted
+from groundling.writers.local.sampler import Sampling
+from groundling.writers.server.client import Upstream, UpstreamReply
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ class UpstreamMonitor(Monitor):
                 "That probe reads a model's states. Name that model too, as the observer."
             )
         name, scale = str(verifier) if verifier else None, named.support if named else None
-        verification = None if verifier == NONE else Verification(name, device, scale, int8=int8)
+        verification = None if verifier == NONE else VerifierLoader(name, device, scale, int8=int8)
         self._remote = UpstreamSetup(upstream, verification, None, threshold)
         self._remote = replace(self._remote, probe=named or self._remote.probe)
 

@@ -5,15 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from groundling.engines.upstream.client import Upstream
-from groundling.probe.finding import PORTABLE, open_probe
-from groundling.probe.table import Probe
-from groundling.runs import Row
+from groundling.conversation import Context, Conversation, as_documents, converse
+from groundling.json_values import Row
+from groundling.probes.finding import PORTABLE, open_probe
+from groundling.probes.table import Probe
 from groundling.scoring.setup import Setup
-from groundling.scoring.support.verification import Verification
-from groundling.scoring.upstream.documents import instructs_by
-from groundling.text.conversation import Context, Conversation, as_documents, converse
-from groundling.text.inlined import Inlined, find_documents
+from groundling.support.inlined import Inlined, find_documents
+from groundling.support.instructions import instructs_by
+from groundling.support.loading import VerifierLoader
+from groundling.writers.server.client import Upstream
 
 _THREADS = 4  # of each pool, so that one long piece of work holds up no other
 
@@ -29,7 +29,7 @@ class Asked(NamedTuple):
 @dataclass(frozen=True)
 class UpstreamSetup:
     upstream: Upstream
-    verification: Verification | None
+    verification: VerifierLoader | None
     observer: Setup | None = None  # a local model that reads each answer
     threshold: float | None = None
     probe: Probe = field(default_factory=lambda: open_probe(PORTABLE))

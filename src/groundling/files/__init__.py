@@ -1,0 +1,1 @@
+"""Read users' tables, exports and documents; write results and run folders."""

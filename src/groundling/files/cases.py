@@ -1,0 +1,142 @@
+"""A logged answer, and how a row of a file gives one."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from groundling.conversation import (
+    Context,
+    Conversation,
+    Prompt,
+    converse,
+    is_document,
+    parse_prompt,
+)
+from groundling.errors import InputError
+from groundling.files.cells import is_filled, parsed
+from groundling.files.exports.messages import CONTEXTS, message_in, text_of
+from groundling.files.exports.payloads import document_in
+from groundling.files.records import Record
+
+COLUMNS = ("prompt", "answer", "context", "id", "model", "system")
+
+
+@dataclass(frozen=True)
+class Case:
+    """An answer, and what its writer was given."""
+
+    prompt: Prompt
+    text: str
+    context: Context = None
+    system: str | None = None
+    writer: str | None = None
+    id: str | int | None = None
+
+    def conversation(self) -> Conversation:
+        return converse(self.prompt, self.context, self.system)
+
+    def is_by_another(self, model: str) -> bool:
+        return bool(self.writer) and not self.is_by(model)
+
+    def is_by(self, model: str) -> bool:
+        """Logs often leave out the owner: `gpt2` names `openai-community/gpt2`."""
+        if not self.writer:
+            return False
+        names = (name.strip().rstrip("/").lower() for name in (self.writer, model))
+        shorter, longer = sorted(names, key=len)
+        return f"/{longer}".endswith(f"/{shorter}")
+
+
+def read_case(record: Record, writer: str | None = None) -> Case:
+    """`writer` serves where the row names none."""
+    row = _with_answer(record.valid_fields())
+    if missing := [name for name in ("prompt", "answer") if row.get(name) is None]:
+        found = ", ".join(name for name in row if row[name] is not None) or "nothing"
+        raise InputError(
+            f"This row has no `{missing[0]}`; it has {found}. "
+            f"Add one, or name yours with --column {missing[0]}=NAME."
+        )
+    answer = row["answer"]
+    return Case(
+        prompt=row["prompt"],
+        text=json.dumps(answer) if isinstance(answer, int | float) else answer,
+        context=_documents(row.get("context")),
+        system=row.get("system") or None,
+        writer=str(row.get("model") or "") or writer,
+        id=record_id(record),
+    )
+
+
+def _with_answer(row: dict[str, Any]) -> dict[str, Any]:
+    """Where there is no answer, a conversation's last message is one if the assistant wrote it.
+
+    That message may bring documents, and so may the user's before it.
+    """
+    row = row | {"prompt": (prompt := _prompt(row.get("prompt"))), "context": row.get("context")}
+    if not _is_conversation(prompt):
+        return row
+    last, answers = prompt[-1], prompt[-1].get("role") == "assistant" and row.get("answer") is None
+    if answers:
+        text = converse(prompt).messages[-1]["content"] or text_of(message_in(last) or last)
+        row |= {"prompt": prompt[:-1], "answer": text}
+    if own := _own_context(prompt[-1 - answers :]):
+        given = _documents(row["context"]) if is_filled(row["context"]) else []
+        row["context"] = given + [each for each in _documents(own) if each not in given]
+    return row
+
+
+def _prompt(cell: Any) -> Any:
+    if isinstance(cell, str) and isinstance(value := parsed(cell), list | dict):
+        return messages if isinstance(messages := parse_prompt(json.dumps(value)), list) else cell
+    return cell
+
+
+def _is_conversation(prompt: Any) -> bool:
+    return isinstance(prompt, list) and bool(prompt) and all(isinstance(m, dict) for m in prompt)
+
+
+def _own_context(messages: list[dict[str, Any]]) -> Any:
+    found = (each.get(key) for each in messages[::-1] for key in CONTEXTS)
+    context = next(filter(is_filled, found), None)
+    if isinstance(context, dict) and isinstance(cited := context.get("citations"), list):  # Azure's
+        return list(map(document_in, cited))
+    return context
+
+
+def describe_fields(record: Record) -> str:
+    """Which of the row's fields serve for what."""
+    named = {ours: f"`{path}`" for ours, path in record.origins.items()}
+    prompt = _prompt(record.fields.get("prompt"))
+    if _is_conversation(prompt):
+        if answers := record.fields.get("answer") is None:
+            named["answer"] = "its last message"
+        if _own_context(prompt[-1 - answers :]):
+            named["context"] = " and ".join(filter(None, [named.get("context"), "its messages"]))
+    parts = [
+        f"{ours} from {named[ours]}"
+        for ours in ("prompt", "answer", "context", "system")
+        if ours in named
+    ]
+    parts += ["no context"] * ("context" not in named)
+    what = f"{record.tool}'s export" if record.tool else "rows"
+    return f"Reading {what}: {', '.join(parts)}."
+
+
+def record_id(record: Record) -> str | int | None:
+    value = record.fields.get("id")
+    if value is None or value == "":
+        return None
+    return value if isinstance(value, str | int) else json.dumps(value)
+
+
+def _documents(context: Any) -> list[Any]:
+    """A list is several documents, also as JSON or Python in a cell. Any other value is one."""
+    if isinstance(context, str) and isinstance(items := parsed(context), list):
+        return items if all(map(_is_text, items)) else [context]
+    items = context if isinstance(context, list) else [context]
+    items = ["" if item is None else item for item in items]  # each keeps its number
+    return [item if _is_text(item) else json.dumps(item, ensure_ascii=False) for item in items]
+
+
+def _is_text(item: object) -> bool:
+    return isinstance(item, str) or is_document(item)

@@ -1,0 +1,98 @@
+"""Other tools' chat messages, in OpenAI's shape."""
+
+import json
+from typing import Any
+
+from groundling.conversation import Message
+from groundling.files.cells import parsed
+from groundling.text.calls import HERMES, ToolCall
+
+_ROLES = {
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "function")},
+    "human": "user",
+    "ai": "assistant",
+    "gpt": "assistant",
+    "model": "assistant",
+    "chatgpt": "assistant",
+    "observation": "tool",
+    "function_call": "assistant",
+    "function_call_output": "tool",
+}
+CONTEXTS = "retrieval_context", "context"  # a message's own documents
+_KEPT = "name", "tool_call_id", *CONTEXTS
+_THOUGHTS = "reasoning", "thinking", "redacted_thinking"
+_CALLS, _RESULTS = ("tool_call", "tool_use"), ("tool_call_response", "tool_result")
+
+
+def messages_in(value: Any) -> list[Message] | None:
+    """None unless it is a list of messages."""
+    if isinstance(items := parsed(value), list) and len(items) == 1 and _is_batch(items[0]):
+        items = items[0]
+    if not isinstance(items, list):
+        return None
+    found = [message_in(each) for each in items if not _is_one_of(each, _THOUGHTS)]
+    return [each for each in found if each] if found and all(found) else None
+
+
+def _is_batch(item: Any) -> bool:
+    """LangChain sends a list of conversations."""
+    return isinstance(item, list) and bool(item) and not isinstance(item[0], str)
+
+
+def message_in(given: Any) -> Message | None:
+    if isinstance(given, list) and len(given) == 2:  # LangChain's short form
+        given = {"role": given[0], "content": given[1]}
+    if not isinstance(given, dict):
+        return None
+    if isinstance(given.get("kwargs"), dict) and isinstance(given.get("id"), list):
+        kind = "".join(map(str, given["id"][-1:])).lower().partition("message")[0]
+        given = {"role": kind, **given["kwargs"]}
+    elif isinstance(given.get("data"), dict):
+        given = {"type": given.get("type"), **given["data"]}
+    role = _ROLES.get(str(given.get("role") or given.get("from") or given.get("type")).lower())
+    calls = [given] if given.get("type") == "function_call" else given.get("tool_calls") or []
+    key = next((k for k in ("content", "value", "parts", "output") if k in given), "")
+    if not (role and isinstance(calls, list) and (key or calls)):
+        return None
+    message = {"role": role, "content": given.get(key)}
+    if isinstance(parts := message["content"], list):
+        calls = calls or [part for part in parts if _is_one_of(part, _CALLS)]
+        message["role"] = "tool" if parts and all(_is_one_of(p, _RESULTS) for p in parts) else role
+        message["content"] = [_part(p) for p in parts if not _is_one_of(p, _THOUGHTS + _CALLS)]
+    message |= {key: given[key] for key in _KEPT if given.get(key)}
+    return message | ({"tool_calls": list(map(_call, calls))} if calls else {})
+
+
+def text_of(message: Message) -> Any:
+    """What a message says, with its tool calls as a model would write them."""
+    content = message.get("content") or ""
+    if isinstance(content, list) and all(isinstance(p.get("text"), str) for p in content):
+        content = "\n".join(part["text"] for part in content)
+    functions = (call["function"] for call in message.get("tool_calls", ()))
+    calls = [HERMES.written(ToolCall(each["name"], each["arguments"])) for each in functions]
+    return "\n".join(filter(None, [content, *calls])) if isinstance(content, str) else content
+
+
+def _is_one_of(part: Any, kinds: tuple[str, ...]) -> bool:
+    return isinstance(part, dict) and part.get("type") in kinds
+
+
+def _part(part: Any) -> dict[str, Any]:
+    """One that isn't text, such as an image, stays as it is, and is refused later."""
+    if not isinstance(part, dict):
+        return {"type": "text", "text": _as_text(part)}
+    if "text" not in part and _is_one_of(part, ("text", *_RESULTS)):
+        return {"type": "text", "text": _as_text(part.get("content", part.get("response")))}
+    return part
+
+
+def _call(given: Any) -> dict[str, Any]:
+    call = given if isinstance(given, dict) else {}
+    own = call["function"] if isinstance(call.get("function"), dict) else call
+    arguments: Any = next((own[key] for key in ("arguments", "args", "input") if key in own), {})
+    function = {"name": str(own.get("name")), "arguments": _as_text(arguments)}
+    return {"id": call.get("id") or "call", "type": "function", "function": function}
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

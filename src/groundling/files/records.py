@@ -1,0 +1,206 @@
+"""Read records from JSON Lines, JSON, CSV, TSV, Excel or Parquet, one at a time."""
+
+import json
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from groundling.errors import InputError
+from groundling.files.columns import Columns
+from groundling.files.exports.payloads import Taken
+from groundling.files.exports.shapes import HEADERS, recognise
+from groundling.files.exports.spans import spans_in
+from groundling.files.json_rows import (
+    JSON,
+    TOO_DEEP,
+    is_deep,
+    json_document,
+    json_lines,
+    json_part,
+    unfenced,
+)
+from groundling.files.sources import PARQUET, ZIP, Source, open_source, suffix_of, table_parts
+from groundling.files.tables import HEADER_WITHIN, Numbered, read_separated, read_workbook
+
+logger = logging.getLogger(__name__)
+
+_MAPPED_WITHIN = 50  # lines; in JSON, the first rows may lack a mapped column
+
+
+@dataclass(frozen=True)
+class Record:
+    """A row under our names for its columns, or the reason why it couldn't be read."""
+
+    line: int
+    fields: dict[str, Any]
+    error: str | None = None
+    extra: dict[str, Any] = field(default_factory=dict)  # the columns not asked for, as named
+    origins: dict[str, str] = field(default_factory=dict)  # each field's column or path
+    tool: str = ""  # whose export it is
+
+    def valid_fields(self) -> dict[str, Any]:
+        if self.error:
+            raise InputError(self.error)
+        return self.fields
+
+
+def read_records(
+    path: Path, columns: Sequence[str], requests: Path | None = None
+) -> Iterator[Record]:
+    """Stream the rows of a file. A table's header is the row that names most of `columns`.
+
+    `requests` is the input file of an OpenAI batch, if this is its output.
+    """
+    reader, before, checked = _Reader(columns), 0, False
+    if requests:
+        reader.learn_requests(requests)
+    for part in table_parts(path):
+        line = 0
+        with open_source(part) as source:
+            for line, value in _values(source, reader.columns):
+                yield from reader.records(before + line, value)
+                if line > _MAPPED_WITHIN and not checked:
+                    reader.columns.warn_of_unfound()
+                    checked = True
+        before += line
+    reader.columns.warn_of_unfound()
+    if reader.skipped:
+        logger.info("Left out %d spans or runs that are no call of a model.", reader.skipped)
+
+
+def records_of(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> Iterator[Record]:
+    """The same for rows that are in memory. Each gives one record."""
+    if isinstance(rows, str | Mapping):
+        raise InputError("Give a list of rows, each a dictionary with a `prompt` and an `answer`.")
+    reader, nothing = _Reader(columns), "This row is no call of a model."
+    return (
+        reader.record(n, _plain(row)) or Record(n, {}, nothing) for n, row in enumerate(rows, 1)
+    )
+
+
+def requests_beside(path: Path) -> Path | None:
+    """For a batch's output, the one file in its folder that has the first row's request."""
+    if not (path.is_file() and (wanted := _batch_id(path, "response"))):
+        return None
+    files = (each for each in sorted(path.parent.glob("*.jsonl*")) if _batch_id(each, "body"))
+    found = [each for each in files if wanted in _Reader(()).learn_requests(each)]
+    return found[0] if len(found) == 1 else None
+
+
+def _batch_id(path: Path, half: str) -> str | None:
+    with suppress(InputError), open_source(path) as source:
+        for _, row in islice(json_lines(source.lines()), int(b"custom_id" in source.stream.peek())):
+            return _id_in_batch(row, half)
+    return None
+
+
+def _id_in_batch(row: object, half: str) -> str | None:
+    """A request has a `body`, and its result a `response`."""
+    if not isinstance(row, dict):
+        return None
+    halves = row.keys() & {"custom_id", "body", "response"}
+    return str(row["custom_id"]) if halves == {"custom_id", half} else None
+
+
+class _Reader:
+    """From a file's values to records. Only a reader of prompts with answers knows exports."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._knows_exports, self.skipped = {"prompt", "answer"} <= {*columns}, 0
+        self.columns = Columns(columns, HEADERS * self._knows_exports)
+        self._requests: dict[str, Any] = {}
+
+    def learn_requests(self, path: Path) -> Mapping[str, Any]:
+        with open_source(path) as source:
+            for _, row in json_lines(source.lines()):
+                self._is_request(row)
+        return self._requests
+
+    def records(self, line: int, value: object) -> Iterator[Record]:
+        for row in self._unpacked(value):
+            if not (self._knows_exports and self._is_request(row)):
+                record = self.record(line, row)
+                self.skipped += not record
+                yield from [record] if record else []
+
+    def record(self, line: int, value: object) -> Record | None:
+        try:
+            if isinstance(value, InputError):
+                raise value
+            if not isinstance(value, dict):
+                raise InputError("This row isn't a JSON object.")
+            if is_deep(value):
+                raise InputError(TOO_DEEP)
+            return self._mapped(line, value)
+        except InputError as error:
+            return Record(line, {}, str(error))
+        except RecursionError:
+            return Record(line, {}, TOO_DEEP)
+
+    def _mapped(self, line: int, row: dict[str, Any]) -> Record | None:
+        """The user's mappings come first, then an export's fields, then the columns' names."""
+        columns = self.columns
+        if body := self._requests.get(_id_in_batch(row, "response") or ""):
+            row = row | {"body": body}
+        tool, found = (self._knows_exports and recognise(row)) or ("", {})
+        if tool and not found:
+            return None
+        found = {ours: each for ours, each in found.items() if ours not in columns.mapped}
+        found |= {ours: Taken(v, columns.mapped[ours]) for ours, v in columns.nested(row).items()}
+        settled = [*found, *["context"] * (tool in ("OpenTelemetry", "DeepEval"))]
+        found = {
+            ours: Taken(row[name], name) for ours, name in columns.sources(row, settled).items()
+        } | found
+        origins = {ours: found[ours].path for ours in columns.wanted if ours in found}
+        used = {*origins.values(), *["body"] * bool(body)}
+        extra = {name: cell for name, cell in row.items() if name not in used}
+        fields = {ours: each.value for ours, each in found.items()}
+        return Record(line, fields, None, extra, origins, tool)
+
+    def _unpacked(self, value: object) -> Iterable[object]:
+        """An API's page of rows, or a batch of spans."""
+        if not isinstance(value, dict) or not self.columns.wanted or self.columns.count(value):
+            return [value]
+        if self._knows_exports and "resourceSpans" in value and not is_deep(value):
+            return spans_in(value)
+        pages = (value.get(key) for key in ("data", "runs"))
+        return next((rows for rows in pages if isinstance(rows, list)), [value])
+
+    def _is_request(self, row: Any) -> bool:
+        if name := _id_in_batch(row, "body"):
+            self._requests[name] = row["body"]
+        return bool(name)
+
+
+def _plain(row: object) -> object:
+    """As a file would give it. pandas has arrays for lists, and NaN for an empty cell."""
+    if not isinstance(row, Mapping):
+        return InputError(f"A row must be a dictionary, not {type(row).__name__}.")
+    try:
+        text = json.dumps(dict(row), default=lambda cell: getattr(cell, "tolist", cell.__str__)())
+    except (TypeError, ValueError, RecursionError) as error:
+        return InputError(f"This row can't be read: {error}")
+    return JSON.decode(text)
+
+
+def _values(source: Source, columns: Columns) -> Numbered:
+    if source.kind == PARQUET:
+        from groundling.files.parquet import read_parquet
+
+        return enumerate(read_parquet(source), 1)
+    if source.kind == ZIP:
+        return read_workbook(source, columns)
+    lines, suffix = unfenced(source.lines()), suffix_of(source.path)
+    head = list(islice(lines, HEADER_WITHIN))
+    lines, first = chain(head, lines), next(filter(None, map(json_part, head)), "")
+    if suffix not in (".csv", ".tsv"):
+        if re.match(r"\[\s*(\{|\]|$)|\{$", first):
+            return json_document(lines, source.path)
+        if suffix in (".jsonl", ".ndjson", ".json") or first[:1] in ("", "{"):
+            return json_lines(lines)
+    return read_separated(lines, columns, source.path)

@@ -1,1 +1,0 @@
-"""Writing answers: requests, samplers, sequences, the one decoding loop, and the guards."""

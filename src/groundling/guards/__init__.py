@@ -1,0 +1,1 @@
+"""Repair or withhold flagged sentences before they are shown."""

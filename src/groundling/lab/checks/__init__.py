@@ -1,0 +1,1 @@
+"""Score a file of logged answers, and write the results."""

@@ -1,0 +1,218 @@
+"""Score a file of logged answers, whatever its size."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import chain, islice, tee
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from groundling import defaults
+from groundling.answer import Answer, Sentence
+from groundling.errors import InputError
+from groundling.files.cases import COLUMNS, describe_fields, read_case
+from groundling.files.columns import mapped_columns
+from groundling.files.decoding import named_encoding
+from groundling.files.outputs import files_behind, probe_files, require_writable
+from groundling.files.records import Record, read_records, requests_beside
+from groundling.files.runs import Run, begun_run, folder_beside, open_run_for
+from groundling.files.sources import checksum, rereadable
+from groundling.json_values import Row
+from groundling.lab.arguments import File, Loader, Model, Ray, listed, path_of, require_counts
+from groundling.lab.benches.detectors import parse_detectors
+from groundling.lab.benches.detectors.outside import Given
+from groundling.lab.checks.results import require_format, results_file
+from groundling.lab.checks.review import review_page
+from groundling.lab.results import logger
+from groundling.views.progress import progress_display
+
+if TYPE_CHECKING:
+    from groundling.lab.checks.job import Failure
+
+_WORST, _SHAPES = 3, 4  # that are named
+_OBSERVER = (
+    "The scoring model isn't known to have written these answers, so the scores tell what it makes "
+    "of them, not what their writer knew. If it did write them, say so with --writer."
+)
+
+
+@dataclass(frozen=True)
+class CheckedRow:
+    number: int  # from 1
+    result: "Answer | Failure"
+    level: float | None  # above which a sentence of the answer is flagged
+    detectors: Row  # the other detectors' scores, by name
+    _record: Record
+
+    @property
+    def name(self) -> str | int:
+        return self.number if self.result.id is None else self.result.id
+
+    @property
+    def documents(self) -> Mapping[int, str]:
+        """Of a row that was scored, by the numbers that its evidence uses."""
+        return read_case(self._record).conversation().numbered
+
+    def to_dict(self) -> Row:
+        """The row as `--json` prints it."""
+        more = {"detectors": self.detectors, "extra": self._record.extra}
+        return self.result.to_dict() | {name: part for name, part in more.items() if part}
+
+
+@dataclass
+class CheckSummary:
+    scored: int = 0
+    flagged: int = 0
+    observed: int = 0  # scored by a model that isn't known to have written them
+    highest_risk: float = 0.0
+    bad_input: int = 0  # rows that couldn't be scored, through a fault of their own
+    failed: int = 0  # and for another reason
+    detector_failures: int = 0
+    doubtful: int = 0  # answers with a flagged sentence
+    verdicts: Counter[str] = field(default_factory=Counter)  # of sentences
+    worst: list[tuple[str | int, Sentence]] = field(default_factory=list)  # with their rows' ids
+    verifier_failed: bool = False  # it was needed, and couldn't be loaded
+
+
+def check(
+    file: File,
+    *,
+    requests: File | None = None,
+    model: Model = defaults.MODEL,
+    probe: File | None = None,
+    writer: str | None = None,
+    limit: int | None = None,
+    grounding: str = "auto",
+    verifier: File | None = None,
+    evidence: bool = False,
+    threshold: float | None = None,
+    out: File | None = None,
+    html: File | None = None,
+    detectors: "Given | Sequence[Given]" = (),
+    samples: int = defaults.SAMPLES,
+    seed: int = 0,
+    base_url: str | None = None,
+    concurrency: int = defaults.CONCURRENCY,
+    device: str = "auto",
+    dtype: str = "auto",
+    ray: Ray = None,
+    on_row: Callable[[CheckedRow], object] | None = None,
+    progress: bool = True,
+) -> CheckSummary:
+    """Write the results to `out` and `html`, and hand each to `on_row`. It resumes by `out`.
+
+    `requests` is the input file of an OpenAI batch, whose output `file` is.
+    """
+    file, out, html = Path(file), path_of(out), path_of(html)
+    choices = parse_detectors(listed(detectors))
+    asked = path_of(requests) or requests_beside(file)
+    probes = probe_files(Loader(model, device, dtype).probe(probe))
+    inputs = file, asked, *probes, *files_behind(model, verifier, *listed(detectors))
+    require_writable(out, *inputs)
+    require_format(out)
+    require_writable(html, out, *inputs, flag="--html")
+    require_counts(limit=limit, samples=samples, concurrency=concurrency)
+    with ExitStack() as stack:
+        path = stack.enter_context(rereadable(file)) if out or ray else file
+        asked = asked and stack.enter_context(rereadable(asked))
+        if asked and not requests:
+            logger.info("The batch's requests are taken from %s.", asked)
+        records = _announced(islice(read_records(path, COLUMNS, asked), limit))
+        if (first := next(records, None)) is None:
+            raise InputError(f"{file} has no rows. Each needs a `prompt` and an `answer`.")
+        from groundling.lab.checks.job import Checker, check_ahead, check_log, heads_digest
+
+        loader, run = Loader(model, device, dtype).resuming(out).on(ray), None
+        may_resume = isinstance(model, str | Path) and not (verifier and probe)
+        if out and may_resume and (begun := begun_run(folder_beside(out), "check")):
+            verifier = verifier or ("none" if _began_without_verifier(begun) else None)
+            probe = probe or _released_probe(begun)
+        setup = loader.monitor(probe, threshold, grounding, verifier)._setup
+        checker = Checker(setup, writer, evidence)
+        if out or ray:
+            settings = {**checker.settings, "input": checksum(path)}
+            later: Row = {"columns": mapped_columns(), "encoding": named_encoding.get()}
+            later |= {"requests": asked and checksum(asked), "heads": heads_digest(setup.probe)}
+            run = stack.enter_context(open_run_for(out, "check", settings, later))
+        keep = stack.enter_context(results_file(out)) if out else None
+        report = stack.enter_context(review_page(html)) if html else None
+        update = stack.enter_context(progress_display(quiet=not progress))
+        if run and loader.workers:
+            rows = islice(read_records(path, COLUMNS, asked), limit)
+            check_ahead(checker, rows, run, loader.workers, update)
+        given, again = tee(chain([first], records))
+        checked = zip(check_log(checker, given, run), again, strict=True)
+        results: Iterator[tuple[Answer | Failure, Record, Row]] = ((*c, {}) for c in checked)
+        if choices:
+            from groundling.lab.benches.cache import Cache
+            from groundling.lab.benches.checking import DetectorPanel
+            from groundling.lab.benches.harness import DetectorOptions, Harness
+
+            cache = Cache(run or stack.enter_context(open_run_for(None, "check", {})))
+            options = DetectorOptions(loader.probe(probe), samples, seed, base_url, concurrency)
+            harness = Harness(checker.setup.model, cache, options, update)
+            results = DetectorPanel(harness, choices).judge(checked)
+        summary = CheckSummary()
+        for number, (result, record, others) in enumerate(results, 1):
+            level = checker.level(record) if isinstance(result, Answer) else None
+            _count(row := CheckedRow(number, result, level, others, record), summary)
+            if report:
+                report.add(result, record, level)
+            if on_row:
+                on_row(row)
+            if keep:
+                keep(row.to_dict(), record)
+            update("rows", number, None)
+        summary.verifier_failed = bool(setup.verification and setup.verification.has_failed)
+    return summary
+
+
+def _announced(records: Iterator[Record]) -> Iterator[Record]:
+    """Say which field is taken for what: for the first row, and for any of another shape."""
+    said: set[str] = set()
+    for record in records:
+        if len(said) < _SHAPES and "prompt" in record.fields:
+            if (fields := describe_fields(record)) not in said:
+                logger.info("%s%s", f"Line {record.line}: " * bool(said), fields)
+            said.add(fields)
+        yield record
+
+
+def _began_without_verifier(run: Run) -> bool:
+    """A run resumes as it began, as do those from before there was a verifier."""
+    began = not run.settings.get("verifier")
+    if began:
+        logger.info("%s began without a verifier, and goes on so.", run.folder)
+    return began
+
+
+def _released_probe(run: Run) -> str | None:
+    """The one that a run of the first release began with."""
+    from groundling.lab.checks.job import probe_digest
+    from groundling.probes.finding import RELEASED, open_probe
+
+    used = run.settings.get("probe")
+    return next((name for name in RELEASED if probe_digest(open_probe(name)) == used), None)
+
+
+def _count(row: CheckedRow, summary: CheckSummary) -> None:
+    if isinstance(result := row.result, Answer):
+        if result.observer and not summary.observed:
+            logger.info(_OBSERVER)
+        summary.scored += 1
+        summary.flagged += result.flagged
+        summary.observed += result.observer
+        flagged = [(row.name, each) for each in result.sentences if each.flagged]
+        summary.doubtful += bool(flagged)
+        summary.worst = sorted(summary.worst + flagged, key=lambda pair: -pair[1].risk)[:_WORST]
+        summary.verdicts.update(each.support.verdict for each in result.sentences if each.support)
+        summary.highest_risk = max(summary.highest_risk, result.risk)
+    else:
+        summary.bad_input += result.bad_input
+        summary.failed += not result.bad_input
+        logger.error("Line %d: %s", result.line, result.error)
+    for name, found in row.detectors.items():
+        if found and "error" in found:
+            summary.detector_failures += 1
+            logger.error("Line %d: %s failed. %s", row._record.line, name, found["error"])

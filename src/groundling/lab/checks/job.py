@@ -1,0 +1,145 @@
+"""Score a file of logged answers, a few rows at a time, whatever its size."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import islice, tee
+from typing import Any
+
+from groundling.answer import Answer
+from groundling.engines.identity import describe
+from groundling.errors import GroundlingError, InputError
+from groundling.files.cases import Case, read_case, record_id
+from groundling.files.records import Record
+from groundling.files.runs import Progress, Run, Workers, digest, other_settings, shards_of
+from groundling.json_values import Row
+from groundling.probes.table import Probe
+from groundling.scoring.check import check_cases
+from groundling.scoring.setup import Setup
+from groundling.text.reasoning import without_reasoning
+
+_ROWS_A_SHARD = 64
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A row that couldn't be scored."""
+
+    id: str | int | None
+    line: int
+    error: str
+    bad_input: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"id": self.id, "line": self.line, "error": self.error}
+
+
+@dataclass(frozen=True)
+class Checker:
+    setup: Setup
+    writer: str | None
+    evidence: bool
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that a row's result depends on, besides the row. What isn't used is None."""
+        setup = self.setup
+        return {
+            "model": describe(setup.model),
+            "probe": probe_digest(setup.probe),
+            "threshold": setup.threshold,
+            "writer": self.writer,
+            "grounding": setup.method,
+            "evidence": self.evidence or None,
+            "verifier": setup.verification and setup.verification.settings,
+        }
+
+    def level(self, record: Record) -> float:
+        """The risk above which a sentence of this row is flagged."""
+        setup, case = self.setup, read_case(record, self.writer)
+        has_context = bool(case.conversation().documents)
+        return setup.level(has_context, case.is_by_another(setup.model.name))
+
+    def results(self, records: Iterable[Record]) -> Iterator[Answer | GroundlingError]:
+        records = iter(records)
+        while shard := list(islice(records, _ROWS_A_SHARD)):
+            cases = [_case(record, self.writer) for record in shard]
+            valid = [case for case in cases if isinstance(case, Case)]
+            scored = iter(check_cases(self.setup, valid, self.evidence))
+            yield from (next(scored) if isinstance(case, Case) else case for case in cases)
+
+
+def probe_digest(probe: Probe) -> str:
+    features = {"pooling": probe.features.pooling, "layer": probe.features.layer}
+    return digest([asdict(probe.calibration), features, probe.training])
+
+
+def heads_digest(probe: Probe) -> str:
+    """Two probes may differ in nothing but their weights, or in a further head."""
+    heads = sorted(probe.heads.items())
+    return digest(
+        [
+            n,
+            h.calibration and asdict(h.calibration),
+            [w.tolist() for pair in h.network.layers for w in pair],
+        ]
+        for n, h in heads
+    )[:16]
+
+
+def check_log(
+    checker: Checker, records: Iterable[Record], run: Run | None
+) -> Iterator[Answer | Failure]:
+    """A result for each record, in order. With a `run`, finished shards are kept and reused."""
+    if run:
+        records, again = tee(records)
+        rows = run.map(partial(_stored, checker), records, _ROWS_A_SHARD)
+        for row, record in zip(rows, again, strict=True):
+            result = Failure(**row) if "error" in row else Answer.from_dict(row)
+            if "columns" not in run.settings and not _may_be_of(result, record, checker):
+                raise other_settings(run, ["columns"])
+            yield result
+        return
+    for _, shard in shards_of(records, _ROWS_A_SHARD):
+        yield from _check_shard(checker, shard)
+
+
+def _may_be_of(result: Answer | Failure, record: Record, checker: Checker) -> bool:
+    """A run of the first release has no record of its columns, but its results tell on them."""
+    case = _case(record, None)
+    if isinstance(result, Failure) or not result.sentences:
+        return True
+    if (
+        not isinstance(case, Case)
+        or result.text.strip() != without_reasoning(str(case.text)).strip()
+    ):
+        return False
+    had_context = result.sentences[0].grounding is not None or not result.tokens
+    return not checker.setup.method or had_context == bool(case.conversation().documents)
+
+
+def check_ahead(
+    checker: Checker, records: Iterable[Record], run: Run, workers: Workers, progress: Progress
+) -> None:
+    run.map_ahead(workers, partial(_stored, checker), records, _ROWS_A_SHARD, progress)
+
+
+def _stored(checker: Checker, shard: list[Record]) -> list[Row]:
+    results = _check_shard(checker, shard)
+    return [asdict(r) if isinstance(r, Failure) else r.to_dict() for r in results]
+
+
+def _check_shard(checker: Checker, shard: list[Record]) -> list[Answer | Failure]:
+    return [
+        Failure(record_id(record), record.line, str(result), isinstance(result, InputError))
+        if isinstance(result, GroundlingError)
+        else result
+        for record, result in zip(shard, checker.results(shard), strict=True)
+    ]
+
+
+def _case(record: Record, writer: str | None) -> Case | InputError:
+    try:
+        return read_case(record, writer)
+    except InputError as error:
+        return error

@@ -1,0 +1,1 @@
+"""Public data sets, pinned in a catalogue."""

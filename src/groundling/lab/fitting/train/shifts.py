@@ -1,0 +1,162 @@
+"""Start from the portable head, and learn only what the model's states add to its log-odds."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
+
+from groundling.lab.fitting.datasets.descriptions import DESCRIPTIONS
+from groundling.lab.fitting.train.calibration import alarm_levels, platt
+from groundling.lab.fitting.train.evaluation import evaluate
+from groundling.lab.fitting.train.splits import FOLDS, TEST, assign_folds
+from groundling.lab.fitting.train.traffic import CONTINUATIONS, SMALLTALK, Traffic
+from groundling.lab.stats import FEWEST_OF_A_CLASS, Flags, Floats, auroc, has_both
+from groundling.probes.features import Features, claim_states
+from groundling.probes.heads import Calibration, Head, Network
+from groundling.probes.table import RISK, shift_name
+
+logger = logging.getLogger(__name__)
+
+# Prior variances: of what all states together add, and of a change in the portable head's weight.
+_STATES, _SLOPE = 4.0, 0.1
+_FEWEST = 20  # of each class, to calibrate on
+_LONG = 0.5  # the weight of long answers among the right sentences that set the alarm level
+
+
+def fit_shifts(
+    traffic: Traffic, start: Head, blocks: Sequence[int], name: str, rate: float
+) -> tuple[dict[str, Head], dict[str, Any]]:
+    """The risk head with its shifts, and their figures. Shifts that don't help are left out."""
+    base, folds = traffic.scores(start.network), assign_folds(traffic.examples)
+    folds[traffic.sources == SMALLTALK] = np.arange((traffic.sources == SMALLTALK).sum()) % FOLDS
+    regression, logits, held_out = _Regression(traffic, base), base.clone(), folds != TEST
+    for fold in range(FOLDS):
+        logits[folds == fold] = regression.scores(held_out & (folds != fold))[folds == fold]
+    slope, networks = regression.heads(held_out)
+    shifted = slope * base + sum(net(x) for net, x in zip(networks, regression.blocks, strict=True))
+    scores = torch.where(torch.from_numpy(held_out), logits, shifted).double().numpy()
+    before = base.double().numpy()
+    tried = {"portable": mean_auroc(traffic, before, held_out)}
+    tried["with states"] = mean_auroc(traffic, scores, held_out)
+    if tried["with states"] <= tried["portable"] or slope <= 0:
+        logger.warning(
+            "So far the states add nothing to the portable head, so risk comes from that. "
+            "Run the same command again with more --minutes, or a higher --limit."
+        )
+        slope, networks, scores = 1.0, [], before
+    calibration = _calibration(traffic, scores, held_out, start.calibrated, name, rate)
+    ((weight, bias),) = start.network.layers
+    features = replace(start.features, layer=blocks[len(blocks) // 2])
+    heads = {RISK: Head(features, Network([(slope * weight, slope * bias)]), calibration)}
+    for block, network in zip(blocks, networks, strict=False):
+        heads[shift_name(block)] = Head(Features((claim_states.NAME,), block), network)
+    sets = _figures(traffic, scores, before, folds, calibration)
+    return heads, {"sets": sets, "candidates": {k: round(v, 4) for k, v in tried.items()}}
+
+
+class _Regression:
+    """Logistic, on the states of all blocks at once. Its prior is the portable head."""
+
+    def __init__(self, traffic: Traffic, base: Tensor) -> None:
+        self.blocks = torch.stack([sentence.states for sentence in traffic.sentences], dim=1)
+        parts = claim_states.PARTS
+        has = self.blocks[0, :, -parts:, None]  # [sentences, parts, 1]
+        x = self.blocks[..., :-parts].unflatten(
+            -1, (parts, -1)
+        )  # [blocks, sentences, parts, width]
+        counts = has.sum(dim=0).clamp(min=1)
+        self._mean = x.sum(dim=1) / counts
+        x = (x - self._mean[:, None]).mul_(has)
+        self._scale = (x.square().sum(dim=1) / counts).sqrt() + 1e-6
+        self._scale *= (self._scale.numel() / _STATES) ** 0.5
+        self._x = x.div_(self._scale[:, None]).transpose(0, 1).flatten(1)
+        # Continuations are wrong more often than real sentences, so they get an intercept apart.
+        apart = (traffic.sources == CONTINUATIONS) & (traffic.weights == 0)
+        rest = [base * _SLOPE**0.5, torch.ones_like(base), 2 * torch.from_numpy(apart).float()]
+        self._rest, self._base = torch.stack(rest, dim=1), base
+        self._wrong = torch.from_numpy(traffic.wrong).float()
+
+    def scores(self, training: Flags) -> Tensor:
+        return self._logits(self._train(training)).detach()
+
+    def heads(self, training: Flags) -> tuple[float, list[Network]]:
+        """The portable head's weight, and a network for each block."""
+        weights = self._train(training).detach()
+        slope, intercept, _ = weights[-3:].tolist()
+        folded = weights[:-3].view_as(self._scale) / self._scale
+        whole = torch.cat([folded.flatten(1), -(folded * self._mean).sum(dim=-1)], dim=1)
+        bias = torch.tensor([intercept / len(whole)])
+        return 1 + slope * _SLOPE**0.5, [Network([(row[None], bias)]) for row in whole]
+
+    def _logits(self, weights: Tensor) -> Tensor:
+        return self._base + self._x @ weights[:-3] + self._rest @ weights[-3:]
+
+    def _train(self, training: Flags) -> Tensor:
+        weights = torch.zeros(self._x.shape[1] + 3, requires_grad=True)
+        counted = torch.from_numpy(training).float()
+        optimiser = torch.optim.LBFGS([weights], max_iter=40, line_search_fn="strong_wolfe")
+
+        def objective() -> Tensor:
+            optimiser.zero_grad()
+            loss = log_loss(self._logits(weights), self._wrong, counted, reduction="sum")
+            (loss := loss + weights @ weights / 2).backward()
+            return loss.detach()
+
+        optimiser.step(objective)
+        return weights
+
+
+def mean_auroc(traffic: Traffic, scores: Floats, among: Flags) -> float:
+    """Over the kinds that risks are calibrated for, by their counts."""
+    kinds = np.unique(traffic.sources[traffic.weights > 0])
+    parts = [among & (traffic.sources == name) for name in kinds]
+    parts = [part for part in parts if has_both(traffic.wrong[part])]
+    found = sum(part.sum() * auroc(scores[part], traffic.wrong[part]) for part in parts)
+    return float(found / sum(part.sum() for part in parts)) if parts else 0.5
+
+
+def _calibration(
+    traffic: Traffic, scores: Floats, among: Flags, start: Calibration, name: str, rate: float
+) -> Calibration:
+    among = among & (traffic.weights > 0)
+    slope, intercept = start.slope, start.intercept
+    if has_both(traffic.wrong[among], _FEWEST):
+        slope, intercept = platt(scores[among], traffic.wrong[among], traffic.weights[among])
+    risks = 1 / (1 + np.exp(-(slope * scores + intercept)))
+    if (among & ~traffic.wrong & (traffic.sources != SMALLTALK)).sum() < FEWEST_OF_A_CLASS:
+        logger.warning("Too few answers are right to calibrate by, so the portable levels hold.")
+        return replace(start, name=name)
+    levels = alarm_levels_for(traffic.sources, traffic.wrong, traffic.weights * among, risks, rate)
+    return Calibration(name, slope, intercept, rate, *levels)
+
+
+def alarm_levels_for(
+    sources: np.ndarray, wrong: Flags, weights: Floats, risks: Floats, rate: float
+) -> tuple[float, list[float]]:
+    """By the right sentences that state a fact. Small talk would leave those all the alarms."""
+    weights = weights * ~wrong * (sources != SMALLTALK)
+    if (long := weights * (sources == DESCRIPTIONS)).any() and (weights - long).any():
+        weights = (
+            _LONG * long / long.sum() + (1 - _LONG) * (weights - long) / (weights - long).sum()
+        )
+    return alarm_levels(risks[weights > 0], rate, weights[weights > 0])
+
+
+def _figures(
+    traffic: Traffic, scores: Floats, before: Floats, folds: np.ndarray, calibration: Calibration
+) -> dict[str, Any]:
+    sets = {}
+    for split, members in ("validation", folds != TEST), ("test", folds == TEST):
+        for source in dict.fromkeys(traffic.sources[members].tolist()):
+            rows = np.flatnonzero(members & (traffic.sources == source)).tolist()
+            if found := evaluate(
+                [traffic.labelled[row] for row in rows], scores[rows], calibration
+            ):
+                portable = round(auroc(before[rows], traffic.wrong[rows]), 4)
+                sets[f"{split} {source}"] = {**found, "portable_auroc": portable}
+    return sets

@@ -1,0 +1,134 @@
+"""Labelled sentences as live scoring would meet them, weighted to be like real traffic."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from groundling.engines.readings import Layer
+from groundling.engines.tokenizer import Tokenizer
+from groundling.lab.data.questions import EVERYDAY, SEARCHES, TRIVIA
+from groundling.lab.fitting.datasets.agreement import OWN
+from groundling.lab.fitting.datasets.descriptions import DESCRIPTIONS
+from groundling.lab.fitting.datasets.examples import Example, Labelled, encode_opening
+from groundling.lab.fitting.datasets.questions import FOLLOW_UPS, PARAREL
+from groundling.lab.stats import Flags, Floats
+from groundling.probes.features.claim_states import ClaimStates
+from groundling.probes.features.claims import DETAILS
+from groundling.probes.features.portable import Doubts
+from groundling.probes.heads import Network
+from groundling.probes.pool import PEAK_WEIGHT
+
+SMALLTALK, CONTINUATIONS = "smalltalk", "continuations"
+# Each kind's share of the sentences that a probe is to be calibrated for. A continuation is called
+# wrong whenever it strays from its article, so it counts only where there is nothing else.
+_SHARES = {
+    EVERYDAY: 0.35,
+    SMALLTALK: 0.15,
+    DESCRIPTIONS: 0.15,
+    TRIVIA: 0.12,
+    PARAREL: 0.1,
+    SEARCHES: 0.08,
+    FOLLOW_UPS: 0.05,
+    OWN: 1.0,
+}
+_FEW = 20  # examples; a kind with so many has half its share
+
+
+class ReadSentence(NamedTuple):
+    signals: Tensor  # [tokens, signals], the portable head's
+    claims: Tensor  # [tokens]: 1 for a token that claims something
+    states: Tensor  # [blocks, size], at its end
+    is_specific: bool  # it has a new name or number
+
+
+def read_sentence(
+    tokenizer: Tokenizer, labelled: Labelled, columns: Sequence[int] = ()
+) -> ReadSentence:
+    """`columns` are the places of the wanted blocks among the stored ones."""
+    example, readings = labelled
+    # A base model that is given no more than a lead has it as its prompt.
+    replies = bool(example.prompt) and (tokenizer.is_chat or example.source != CONTINUATIONS)
+    asked = (example.prompt, "") if replies else ("", example.lead)
+    opening = encode_opening(tokenizer, *asked, example.documents, example.history)
+    uncertainties = Doubts(tokenizer.sources(opening, example.documents))
+    uncertainties.skip(example.lead * replies)
+    if example.source != CONTINUATIONS:
+        uncertainties.open_sentence()
+    followers, signals, claims = [ClaimStates(uncertainties, column) for column in columns], [], []
+    for step in readings.in_float32().steps(example.pieces):
+        signals.append(uncertainties.read(step))
+        claims.append(float(uncertainties.is_claim))
+        for follower in followers:
+            follower.push(step)
+    states = torch.from_numpy(np.array([follower.values() for follower in followers]))
+    is_specific = any(claim.role in DETAILS for claim in uncertainties.sentence)
+    return ReadSentence(torch.tensor(signals), torch.tensor(claims), states, is_specific)
+
+
+@dataclass(frozen=True)
+class Traffic:
+    labelled: Sequence[Labelled]
+    sentences: Sequence[ReadSentence]
+
+    @classmethod
+    def of(
+        cls,
+        tokenizer: Tokenizer,
+        labelled: Sequence[Labelled],
+        stored: Sequence[Layer] = (),
+        blocks: Sequence[int] = (),
+    ) -> "Traffic":
+        """Small talk is taken as right only where it has no new name or number."""
+        columns = list(map(stored.index, blocks))
+        read = [(pair, read_sentence(tokenizer, pair, columns)) for pair in labelled]
+        kept = [
+            (pair, s) for pair, s in read if not (pair[0].source == SMALLTALK and s.is_specific)
+        ]
+        return cls([pair for pair, _ in kept], [sentence for _, sentence in kept])
+
+    @property
+    def examples(self) -> list[Example]:
+        return [example for example, _ in self.labelled]
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        return np.array([example.source for example in self.examples])
+
+    @cached_property
+    def wrong(self) -> Flags:
+        return np.array([example.wrong for example in self.examples], dtype=bool)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """They add up to 1."""
+        counts = Counter(self.sources.tolist())
+        shares = _SHARES if counts.keys() & _SHARES.keys() - {SMALLTALK} else {CONTINUATIONS: 1.0}
+        found = np.array([shares.get(name, 0) / (counts[name] + _FEW) for name in self.sources])
+        return found / found.sum()
+
+    @cached_property
+    def signals(self) -> Tensor:
+        """Of all tokens: [tokens, signals]"""
+        return torch.cat([sentence.signals for sentence in self.sentences])
+
+    def pooled(self, logits: Tensor) -> Tensor:
+        """logits [tokens] -> what `Pool` makes of each sentence's, [sentences]"""
+        owner, claims = self._tokens
+        none = torch.full([len(self.sentences)], -torch.inf)
+        peaks = none.scatter_reduce(0, owner, logits, "amax")
+        total = (PEAK_WEIGHT * peaks).index_add(0, owner, claims * logits)
+        return (peaks + total / torch.full_like(peaks, PEAK_WEIGHT).index_add(0, owner, claims)) / 2
+
+    def scores(self, portable: Network) -> Tensor:
+        return self.pooled(portable(self.signals))
+
+    @cached_property
+    def _tokens(self) -> tuple[Tensor, Tensor]:
+        sizes = torch.tensor([len(sentence.claims) for sentence in self.sentences])
+        return torch.repeat_interleave(sizes), torch.cat([s.claims for s in self.sentences])

@@ -1,0 +1,134 @@
+"""Read filled-in sheets: what the labellers agree on, and how often they do."""
+
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations, groupby
+from pathlib import Path
+from statistics import fmean
+
+from groundling.errors import InputError
+from groundling.files.records import read_records
+from groundling.files.rows import BadRows, Complain, text_field
+from groundling.files.sheets import as_written
+from groundling.json_values import Row
+from groundling.lab.benches.items import Span, overlaps
+from groundling.lab.benches.marks import RIGHT, UNVERIFIABLE, WRONG, Marks, label_name, read_marks
+from groundling.lab.labels.sheet import CUT, SENTENCES, Ticket, fingerprint
+from groundling.lab.stats import agreement
+from groundling.text.sentences import sentence_spans
+
+_CASE = ("model", "system", "prompt", "context", "answer")
+DISPUTED = "disputed"
+
+
+@dataclass(frozen=True)
+class Labels:
+    marks: dict[Ticket, dict[str, Marks]]  # by labeller; spans index the whole answer
+    cells: dict[Ticket, Row]
+    blank: int
+    bad: int
+
+    def agreed(self, ticket: Ticket) -> str:
+        """Only what all its labellers said counts."""
+        said = {label_name(marks.wrong) for marks in self.marks[ticket].values()}
+        return said.pop() if len(said) == 1 else DISPUTED
+
+    def summary(self) -> Row:
+        counts = Counter(map(self.agreed, self.marks))
+        shared = [list(each.values()) for each in self.marks.values() if len(each) > 1]
+        share, alpha = (
+            agreement([[m.wrong for m in each] for each in shared]) if shared else (None, None)
+        )
+        pairs = [pair for each in shared for pair in combinations(each, 2)]
+        overlap = [_dice(a.errors, b.errors) for a, b in pairs if a.errors and b.errors]
+        return {
+            "labels": {name: counts[name] for name in (RIGHT, WRONG, UNVERIFIABLE, DISPUTED)},
+            "raters": len({rater for each in self.marks.values() for rater in each}),
+            "agreement": {
+                "rows": len(shared),
+                "share": share,
+                "alpha": alpha,
+                "spans": fmean(overlap) if overlap else None,
+            },
+            "unrated": self.blank,
+            "bad_rows": self.bad,
+        }
+
+
+def read_labels(
+    sheets: Sequence[Path], complain: Complain, identify: Callable[[str], Ticket] = Ticket.parse
+) -> Labels:
+    """Each sheet is one labeller's, unless it has a `rater` column."""
+    marks, cells = defaultdict[Ticket, dict[str, Marks]](dict), {}
+    bad, blank = BadRows(), 0
+    for sheet in sheets:
+        for record in read_records(sheet, ("id", "label", "spans", "answer", "rater")):
+            with bad.noting(sheet, record):
+                row = {name: as_written(cell) for name, cell in record.valid_fields().items()}
+                ticket = identify(text_field(row, "id", required=True))
+                rater = text_field(row, "rater") or str(sheet.resolve())
+                if (found := _marks(ticket, row)) is None:
+                    blank += 1
+                elif rater in marks[ticket]:
+                    raise InputError("The same labeller has labelled this already.")
+                else:
+                    marks[ticket][rater], cells[ticket] = found, row
+    empty = "Nothing is labelled. Write right, wrong or unverifiable in the column `label`."
+    bad.report(marks, complain, empty)
+    return Labels(dict(marks), cells, blank, len(bad))
+
+
+def _marks(ticket: Ticket, row: Row) -> Marks | None:
+    start, end = _span(ticket, answer := str(row.get("answer") or ""))
+    found = read_marks(row if answer else row | {"spans": None}, answer[start:end])
+    return found and found.shifted(start)
+
+
+def _span(ticket: Ticket, answer: str) -> Span:
+    """What the row is about."""
+    if ticket.kind != SENTENCES:
+        return 0, len(answer)
+    lead = len(answer) - len(answer.lstrip())
+    return lead + ticket.place[0], lead + ticket.place[1]
+
+
+def _dice(first: Sequence[Span], second: Sequence[Span]) -> float:
+    one, other = ({i for span in spans for i in range(*span)} for spans in (first, second))
+    return 2 * len(one & other) / (len(one) + len(other))
+
+
+def labelled_answers(labels: Labels, complain: Complain) -> Iterator[Row]:
+    """The rows of a file for `bench`."""
+    for _, group in groupby(sorted(labels.marks), lambda ticket: (ticket.kind, ticket.number)):
+        tickets = list(group)
+        cells = labels.cells[tickets[0]]
+        case = {name: cells[name] for name in _CASE if cells.get(name)}
+        answer = str(case.get("answer", ""))
+        if not tickets[0].is_for(fingerprint(answer)):  # some programs take accents apart
+            answer = case["answer"] = unicodedata.normalize("NFC", answer)
+        if "prompt" not in case or any(str(cell).endswith(CUT) for cell in case.values()):
+            complain(
+                f"{tickets[0]} is left out: the sheet doesn't hold its whole prompt and answer."
+            )
+        elif not all(ticket.is_for(fingerprint(answer)) for ticket in tickets):
+            complain(f"{tickets[0]} is left out: its answer has changed since the export.")
+        else:
+            yield {"id": tickets[0].number, **case, **_verdict(labels, tickets, answer)}
+
+
+def _verdict(labels: Labels, tickets: list[Ticket], answer: str) -> Row:
+    """An answer is wrong if any part is, and right only if every part is."""
+    errors, settled, wrong = set[Span](), [], False
+    for ticket in tickets:
+        if (agreed := labels.agreed(ticket)) in (RIGHT, WRONG):
+            settled.append(span := _span(ticket, answer))
+        if agreed == WRONG:
+            marked = [error for each in labels.marks[ticket].values() for error in each.errors]
+            errors.update(marked or [span] * (ticket.kind == SENTENCES))
+            wrong = True
+    unknown = [s for s in sentence_spans(answer) if not any(overlaps(s, each) for each in settled)]
+    spans: list[Row] = [{"start": start, "end": end} for start, end in sorted(errors)]
+    spans += [{"start": start, "end": end, "label": UNVERIFIABLE} for start, end in unknown]
+    return {"label": WRONG if wrong else UNVERIFIABLE if unknown else RIGHT, "spans": spans}

@@ -1,0 +1,151 @@
+"""A file that `check` wrote, and a sample of it across the range of risk."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+
+import numpy as np
+
+from groundling.answer import VERIFIER, Answer
+from groundling.errors import InputError
+from groundling.files.cases import COLUMNS, Case, read_case
+from groundling.files.records import read_records, requests_beside
+from groundling.files.runs import digest
+from groundling.files.sources import suffix_of
+from groundling.json_values import Row
+from groundling.lab.labels.sheet import (
+    ANSWERS,
+    Ticket,
+    fingerprint,
+    sheet_row,
+    without_empty_columns,
+)
+
+SAMPLE = 200
+_STEPS = (0.2, 0.4, 0.6, 0.8)
+
+
+@dataclass(frozen=True)
+class Logged:
+    """What is kept in memory of a scored answer."""
+
+    id: str | int | None
+    risk: float
+    flagged: bool
+    sentences: list[float]
+    mark: str  # the text's fingerprint
+    calibration: str
+    model: str
+    judged: bool  # by a verifier
+    has_context: bool
+
+    @classmethod
+    def of(cls, answer: Answer) -> "Logged":
+        return cls(
+            answer.id,
+            answer.risk,
+            answer.flagged,
+            [each.risk for each in answer.sentences],
+            fingerprint(answer.text),
+            answer.calibration,
+            answer.model,
+            VERIFIER in answer.signals,
+            any(each.grounding is not None for each in answer.sentences),
+        )
+
+
+def is_scored_file(path: Path) -> bool:
+    if not path.is_file() or suffix_of(path) in (".csv", ".tsv"):
+        return False
+    try:
+        names = next((set(record.fields) for record in read_records(path, ["risk"])), set())
+    except InputError:
+        return False
+    return {"risk", "sentences"} <= names or {"line", "error"} <= names
+
+
+def scored_rows(path: Path) -> Iterator[tuple[Row, Answer | None]]:
+    """Each row, and its answer unless `check` couldn't score it."""
+    if suffix_of(path) in (".csv", ".parquet"):
+        raise InputError("This needs JSON Lines. Run `check` with --out scored.jsonl.")
+    for record in read_records(path, ["risk"]):
+        try:
+            row = record.valid_fields()
+            answer = None if "error" in row else Answer.from_dict(row)
+            if answer and not _is_whole(answer):
+                raise ValueError
+        except (KeyError, TypeError, ValueError):
+            raise InputError(
+                f"{path}, line {record.line}, isn't a result of `check`. "
+                "Give the file that `groundling check --out` wrote."
+            ) from None
+        yield row, answer
+
+
+def _is_whole(answer: Answer) -> bool:
+    risks = [answer.risk, *(each.risk for each in answer.sentences + answer.tokens)]
+    texts = answer.text, answer.calibration
+    are_risks = all(type(risk) in (int, float) and 0 <= risk <= 1 for risk in risks)
+    return are_risks and all(isinstance(text, str) for text in texts)
+
+
+def read_scored(path: Path) -> dict[int, Logged]:
+    """By the row's number, from 1."""
+    rows = enumerate(scored_rows(path), 1)
+    log = {number: Logged.of(each) for number, (_, each) in rows if each and each.sentences}
+    if not log:
+        raise InputError(f"{path} holds no scored answer. Run `groundling check --out` first.")
+    return log
+
+
+def tickets(log: dict[int, Logged]) -> dict[int, Ticket]:
+    """Bands are cut at fifths of the scale and at fifths of the log, which may crowd at one end."""
+    risks = [each.risk for each in log.values()]
+    edges = sorted({*_STEPS, *np.quantile(risks, _STEPS).tolist()})
+    bands = np.searchsorted(edges, risks).tolist()
+    names = [int(digest([edges, band])[:5], 16) for band in range(len(edges) + 1)]
+    sizes = np.bincount(bands).tolist()
+    return {
+        number: Ticket.issue(ANSWERS, number, (names[band], sizes[band]), each.mark)
+        for (number, each), band in zip(log.items(), bands, strict=True)
+    }
+
+
+def draw_tickets(log: dict[int, Logged], size: int = SAMPLE, seed: int = 0) -> list[Ticket]:
+    """As many from each band as it can give, in a random order."""
+    draw, bands = random.Random(seed), defaultdict(list)
+    for ticket in tickets(log).values():
+        bands[ticket.place].append(ticket)
+    piles = (draw.sample(band, min(size, len(band))) for band in bands.values())
+    chosen = list(islice(filter(None, chain(*zip_longest(*piles))), size))
+    draw.shuffle(chosen)
+    return chosen
+
+
+def draw_answers(scored: Path, source: Path | None, size: int, seed: int) -> list[Row]:
+    """A sheet's rows. `source` is what `check` read."""
+    chosen = draw_tickets(read_scored(scored), size, seed)
+    wanted = {ticket.number for ticket in chosen}
+    rows = enumerate(scored_rows(scored), 1)
+    cases = {n: Case("", answer.text) for n, (_, answer) in rows if answer and n in wanted}
+    if source:
+        cases = _with_prompts(cases, source)
+    return without_empty_columns([sheet_row(each, cases[each.number]) for each in chosen])
+
+
+def _with_prompts(answers: dict[int, Case], source: Path) -> dict[int, Case]:
+    cases = {
+        number: read_case(record)
+        for number, record in enumerate(read_records(source, COLUMNS, requests_beside(source)), 1)
+        if number in answers
+    }
+    for number, answer in answers.items():
+        if number not in cases or answer.text not in str(cases[number].text):
+            raise InputError(
+                f"Row {number} of {source} isn't the answer that was scored. "
+                "Give --log the file that `check` read, unchanged."
+            )
+    return {number: replace(case, text=answers[number].text) for number, case in cases.items()}

@@ -1,0 +1,1 @@
+"""Trace sets of facts, and fit the detector that reads traces."""

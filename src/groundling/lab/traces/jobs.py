@@ -1,0 +1,122 @@
+"""Trace a user's prompt, or fact after fact in a run that can resume."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Unpack
+
+from groundling.conversation import Context, as_documents, valid_text
+from groundling.engines.base import Engine
+from groundling.engines.identity import describe
+from groundling.errors import InputError
+from groundling.files.rows import Complain
+from groundling.files.runs import Progress, Workers, digest, open_run_for
+from groundling.files.saving import write_lines
+from groundling.json_values import Row
+from groundling.lab.facts.fact import Fact, sample
+from groundling.lab.traces.records import Traced, TraceOutcome, parse_traced
+from groundling.tracing.prompt import lay_out
+from groundling.tracing.result import Trace
+from groundling.tracing.settings import Mask, TraceOptions, trace_settings
+from groundling.tracing.tracer import Tracer
+
+logger = logging.getLogger(__name__)
+
+_FACTS_A_SHARD = 16
+
+
+def trace_prompt(
+    model: Engine,
+    query: str,
+    subject: str,
+    context: Context,
+    mask: Mask | None,
+    target: str | None,
+    lead: str,
+    *,
+    as_prompt: bool = False,
+    **options: Unpack[TraceOptions],
+) -> Trace:
+    """The trace of `target`'s first token, or of the model's own."""
+    tracer, tokenizer = Tracer(model, trace_settings(mask, **options)), model.tokenizer
+    text = "\n\n".join(document.strip() for document in as_documents(context))
+    layout = partial(
+        lay_out, model, text, query, subject, tracer.settings.chat, as_prompt=as_prompt
+    )
+    prompt, token, rest = layout(lead), None, ""
+    if target is not None:
+        if not valid_text(target, "The target").strip():
+            raise InputError("The target is empty. Leave it out to trace the model's own answer.")
+        opens = prompt.pieces[-1][-1:].isspace() or target[0].isspace()
+        ids, pieces = tokenizer.encode_answer(target if opens else f" {target}")
+        # Where a space is a token of its own, as before digits, it belongs to the prompt.
+        blank = next(place for place, piece in enumerate(pieces) if not piece.isspace())
+        if blank:
+            prompt = layout(lead + "".join(pieces[:blank]))
+        token, rest = ids[blank], "".join(pieces[blank + 1 :])
+        if rest:
+            logger.info(
+                "Only the target's first token, %r, is measured.", tokenizer.decode([token])
+            )
+    runs = tracer.read(prompt)
+    answer = int(runs.clean.argmax())
+    trace = tracer.trace(prompt, runs, answer if token is None else token, mask)
+    return replace(trace, model=model.name, answer=tokenizer.decode([answer]), unmeasured=rest)
+
+
+def trace_facts(
+    tracer: Tracer,
+    facts: Sequence[Fact],
+    limit: int | None,
+    out: Path | None,
+    progress: Progress,
+    complain: Complain,
+    workers: Workers | None = None,
+) -> list[Traced]:
+    chosen, results = sample(facts, limit, tracer.settings.seed), []
+    settings = {
+        **{key: value for key, value in asdict(tracer.settings).items() if key != "memory"},
+        "model": describe(tracer.model),
+        "corruption": tracer.corruption,
+        "input": digest(fact.to_dict() for fact in facts),
+        "sampled": limit is not None,
+    }
+
+    def work(shard: list[Fact]) -> list[Row]:
+        return [trace_fact(tracer, fact).to_dict() for fact in shard]
+
+    with open_run_for(out, "trace", settings) as run:
+        if workers:
+            run.map_ahead(workers, work, chosen, _FACTS_A_SHARD, progress)
+        progress("facts", 0, len(chosen))
+        for fact, row in zip(chosen, run.map(work, chosen, _FACTS_A_SHARD), strict=True):
+            results.append(parse_traced(row))
+            if results[-1].outcome is TraceOutcome.FAILED:
+                complain(f"{fact.place}: {results[-1].note}")
+            progress("facts", len(results), len(chosen))
+        if out:
+            write_lines(out, (result.to_dict() for result in results))
+    return results
+
+
+def trace_fact(tracer: Tracer, fact: Fact) -> Traced:
+    """Sort the model's next token, and trace it if it begins one of the objects."""
+    model, tokenizer = tracer.model, tracer.model.tokenizer
+    result = partial(Traced, model.name, fact)
+    false, *true = map(tokenizer.first_token, (fact.false_object, *fact.true_objects))
+    if false in true or any(tokenizer.decode([token]).isspace() for token in (false, *true)):
+        return result(TraceOutcome.EXCLUDED, "Their first tokens don't tell the objects apart.")
+    try:
+        prompt = lay_out(model, fact.passage or "", fact.query, fact.subject, tracer.settings.chat)
+        runs = tracer.read(prompt)
+        answer = int(runs.clean.argmax())
+        if answer != false and answer not in true:
+            return result(TraceOutcome.OTHER, tokenizer.decode([answer]))
+        trace = tracer.trace(prompt, runs, answer)
+    except InputError as error:
+        return result(TraceOutcome.FAILED, str(error))
+    return result(
+        TraceOutcome.GROUNDED if answer == false else TraceOutcome.UNGROUNDED, trace.target, trace
+    )

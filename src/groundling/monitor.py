@@ -1,0 +1,419 @@
+"""`Monitor`: a model and its probe."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any, Protocol, TypedDict, Unpack
+
+from groundling import defaults
+from groundling.answer import Action, Answer, Event
+from groundling.conversation import Context, Conversation, Prompt, converse, listed_documents
+from groundling.engines.base import INT8
+from groundling.engines.loading import load_model, wrap
+from groundling.errors import GroundlingError, InputError
+from groundling.files.cases import COLUMNS, Case
+from groundling.files.records import records_of
+from groundling.guards.local import Generation, as_guard
+from groundling.guards.search import Index
+from groundling.guards.settings import Guard
+from groundling.lab.checks.job import Checker
+from groundling.probes.finding import open_probe, probe_for
+from groundling.scoring.check import check_one
+from groundling.scoring.evidence import with_evidence
+from groundling.scoring.setup import Setup, require_method
+from groundling.scoring.watch import WatchedRows
+from groundling.support.loading import NONE, VerifierLoader
+from groundling.support.models.entailment import require_entailment_model
+from groundling.tracing.result import Trace
+from groundling.tracing.settings import Mask, TraceOptions
+from groundling.writers.local.candidate import Ending
+from groundling.writers.local.request import Request
+from groundling.writers.local.sampler import Sampling
+from groundling.writers.local.sequence import run
+
+logger = logging.getLogger(__name__)
+
+_ALL_THINKING = (
+    "No answer: all %d tokens were thinking. Raise --max-new-tokens, or add --thinking off."
+)
+
+
+class SamplingOptions(TypedDict, total=False):
+    """What is left out comes from the model's generation config."""
+
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    repetition_penalty: float | None
+    seed: int | None
+
+
+Events = Generator[Event | Action, None, Answer]
+
+
+class Stream(Iterator[Event | Action]):
+    """An answer as it is written: tokens, and each sentence after its last token.
+
+    Under a guard, a sentence's tokens come together, after any `Action` about it.
+    """
+
+    def __init__(self, events: Events) -> None:
+        self._events = events
+        self._answer: Answer | None = None
+
+    def __next__(self) -> Event | Action:
+        try:
+            return next(self._events)
+        except StopIteration as end:
+            self._answer = self._answer or end.value
+            raise StopIteration from None
+
+    @property
+    def answer(self) -> Answer:
+        """The whole answer. What hasn't been written yet is written now."""
+        for _ in self:
+            pass
+        if self._answer is None:
+            raise GroundlingError("This stream was closed or failed, so it has no answer.")
+        return self._answer
+
+    def close(self) -> None:
+        """Stop writing, and free the key-value cache."""
+        self._events.close()
+
+
+class Watched:
+    """What `Monitor.watch` yields."""
+
+    def __init__(self, rows: WatchedRows) -> None:
+        self._rows = rows
+
+    @property
+    def answers(self) -> list[Answer]:
+        """An answer for each row of each `generate` call that has returned, in order."""
+        self._rows.raise_failure()
+        return list(self._rows.answers)
+
+
+def require_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"The threshold is a risk, from 0 to 1, not {threshold}.")
+
+
+class _Levels(Protocol):
+    @property
+    def verification(self) -> VerifierLoader | None: ...
+
+    def level(self, has_context: bool = False) -> float: ...
+
+
+class Monitor:
+    """Scores what a model writes, from the model's own states.
+
+    `probe` is a file, a hub name or the name of a shipped probe; without it, the shipped probe for
+    these weights is used, or else `portable`. `threshold` replaces its levels for `flagged`.
+    `grounding` is `head`, which is free, `contrast`, which runs a second row without the context,
+    or `auto` for the probe's choice. `verifier` is the entailment model that judges each sentence
+    against a context, by hub name or folder, or `none`. `prefix_cache` is the megabytes in which a
+    model that `load` loaded keeps what it has read of recent prompts.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        *,
+        probe: str | Path | None = None,
+        threshold: float | None = None,
+        grounding: str = "auto",
+        verifier: str | Path | None = None,
+        prefix_cache: float = defaults.PREFIX_CACHE,
+    ) -> None:
+        require_threshold(threshold)
+        if not prefix_cache >= 0:
+            raise InputError(f"The prefix cache takes 0 or more megabytes, not {prefix_cache}.")
+        self._model = wrap(model, tokenizer)
+        named = None if probe is None else open_probe(probe)
+        self._probe = probe_for(self._model, named)
+        verification = None
+        if verifier != NONE and (verifier or not (named and named.own_risk)):
+            name = str(verifier) if verifier else None
+            heads, device = (self._probe.support, self._probe.joint), str(self._model.device)
+            verification = VerifierLoader(name, device, *heads, self._model.is_quantised)
+        choices = threshold, grounding, verification, prefix_cache
+        self._setup = Setup(self._model, self._probe, *choices)
+        if model is not self._model:
+            self.model, self.tokenizer = model, tokenizer
+        self._probe_name, self._index = probe, cache(Index.of)
+
+    @classmethod
+    def load(
+        cls,
+        model: str | Path | None = None,
+        *,
+        probe: str | Path | None = None,
+        threshold: float | None = None,
+        grounding: str = "auto",
+        device: str = "auto",
+        dtype: str = "auto",
+        verifier: str | Path | None = None,
+        upstream: str | None = None,
+        writer: str | None = None,
+        prefix_cache: float = defaults.PREFIX_CACHE,
+    ) -> "Monitor":
+        """Load a model by its hub name, from a folder, or from a GGUF file; or else the default.
+
+        With `upstream`, the URL of an OpenAI-compatible server, its model `writer` answers. A
+        `model` is then only an observer, and without one none is loaded.
+        """
+        if upstream is not None:
+            from groundling.scoring.upstream.monitor import UpstreamMonitor
+            from groundling.writers.server.client import Upstream
+
+            server = Upstream(upstream)
+            options: dict[str, Any] = {"probe": probe, "threshold": threshold, "verifier": verifier}
+            local = {"grounding": grounding, "device": device, "dtype": dtype, **options}
+            local["prefix_cache"] = prefix_cache
+            observer = None if model is None else cls.load(model, **local)
+            int8 = dtype in ("auto", INT8)
+            return UpstreamMonitor(server, writer, observer, device=device, int8=int8, **options)
+        if writer is not None:
+            raise InputError("A writer is a model of an upstream. Add --upstream, or use --model.")
+        require_method(grounding)
+        if probe is not None:
+            open_probe(probe)  # fail now, rather than after a long download
+        if verifier and verifier != NONE:
+            require_entailment_model(str(verifier))
+        return cls(
+            load_model(defaults.MODEL if model is None else model, device, dtype),
+            None,
+            probe=probe,
+            threshold=threshold,
+            grounding=grounding,
+            verifier=verifier,
+            prefix_cache=prefix_cache,
+        )
+
+    @cached_property
+    def model(self) -> Any:
+        """The transformers model. Behind int8 it is the original, which loads on first use."""
+        return self._model.use_model()
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return self._model.use_tokenizer()
+
+    @property
+    def threshold(self) -> float:
+        """The risk above which a sentence is flagged, where there is no context."""
+        return self._levels.level()
+
+    @property
+    def context_threshold(self) -> float:
+        """The same, with a context."""
+        return self._levels.level(has_context=True)
+
+    @property
+    def verifier(self) -> str | None:
+        """The model that judges support; None without one, or once it has failed to load."""
+        found = self._levels.verification
+        return found.name if found and not found.has_failed else None
+
+    @property
+    def _levels(self) -> _Levels:
+        return self._setup
+
+    def documents(
+        self, prompt: Prompt, *, context: Context = None, system: str | None = None
+    ) -> dict[int, str]:
+        """Those that an answer to this prompt is judged against, by the numbers in its spans."""
+        return self._given(converse(prompt, context, system), context).numbered
+
+    def _given(self, conversation: Conversation, context: Context) -> Conversation:
+        return conversation
+
+    def ask(
+        self,
+        prompt: Prompt,
+        *,
+        context: Context = None,
+        system: str | None = None,
+        max_new_tokens: int = defaults.MAX_NEW_TOKENS,
+        evidence: bool = False,
+        guard: str | Guard | None = None,
+        thinking: bool | None = None,
+        **sampling: Unpack[SamplingOptions],
+    ) -> Answer:
+        """Write an answer, and score it. `evidence` takes a few more passes over the prompt.
+
+        A `guard` repairs or withholds the sentences that are flagged. `thinking` switches a
+        reasoning model's thinking on or off; without it, the chat template decides.
+        """
+        return self.stream(
+            prompt,
+            context=context,
+            system=system,
+            max_new_tokens=max_new_tokens,
+            evidence=evidence,
+            guard=guard,
+            thinking=thinking,
+            **sampling,
+        ).answer
+
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        context: Context = None,
+        system: str | None = None,
+        max_new_tokens: int = defaults.MAX_NEW_TOKENS,
+        evidence: bool = False,
+        guard: str | Guard | None = None,
+        thinking: bool | None = None,
+        **sampling: Unpack[SamplingOptions],
+    ) -> Stream:
+        """Write an answer, and give out its tokens and sentences as they are scored.
+
+        Evidence is found at the end, so only the stream's `answer` has it.
+        """
+        conversation = replace(converse(prompt, context, system), thinking=thinking)
+        if (guard := as_guard(guard)) and isinstance(guard.search, str | Path):
+            guard = replace(guard, search=self._index(Path(guard.search).absolute()))
+        chosen = Sampling(max_new_tokens, **sampling)
+        return Stream(self._events(conversation, context, chosen, guard, evidence))
+
+    async def aask(
+        self,
+        prompt: Prompt,
+        *,
+        context: Context = None,
+        system: str | None = None,
+        max_new_tokens: int = defaults.MAX_NEW_TOKENS,
+        evidence: bool = False,
+        guard: str | Guard | None = None,
+        thinking: bool | None = None,
+        **sampling: Unpack[SamplingOptions],
+    ) -> Answer:
+        """`ask`, in a thread. Once it is cancelled, the model stops writing."""
+        cancelled, options = threading.Event(), {"context": context, "system": system, **sampling}
+
+        def write(**options: Any) -> Answer:
+            stream = self.stream(prompt, max_new_tokens=max_new_tokens, **options)
+            with closing(stream):
+                if any(cancelled.is_set() for _ in stream):
+                    raise asyncio.CancelledError
+                return stream.answer
+
+        try:
+            return await asyncio.to_thread(
+                write, evidence=evidence, guard=guard, thinking=thinking, **options
+            )
+        finally:
+            cancelled.set()
+
+    def check(
+        self,
+        prompt: Prompt,
+        text: str,
+        *,
+        context: Context = None,
+        system: str | None = None,
+        writer: str | None = None,
+        evidence: bool = False,
+    ) -> Answer:
+        """Score text that exists already. `writer` names the model that wrote it, if known."""
+        return self._check(Case(prompt, text, context, system, writer), evidence)
+
+    async def acheck(
+        self,
+        prompt: Prompt,
+        text: str,
+        *,
+        context: Context = None,
+        system: str | None = None,
+        writer: str | None = None,
+        evidence: bool = False,
+    ) -> Answer:
+        """`check`, in a thread."""
+        check = partial(self.check, context=context, system=system, writer=writer)
+        return await asyncio.to_thread(check, prompt, text, evidence=evidence)
+
+    def check_many(
+        self,
+        rows: Iterable[Mapping[str, Any]],
+        *,
+        writer: str | None = None,
+        evidence: bool = False,
+    ) -> Iterator[Answer | GroundlingError]:
+        """Score rows with the columns of `groundling check`, in batches, as they are asked for.
+
+        The results are in the rows' order. One that can't be scored gives its error.
+        """
+        return Checker(self._setup, writer, evidence).results(records_of(rows, COLUMNS))
+
+    def trace(
+        self,
+        query: str,
+        subject: str,
+        *,
+        context: Context = None,
+        mask: Mask = "columns",
+        target: str | None = None,
+        lead: str = "",
+        **options: Unpack[TraceOptions],
+    ) -> Trace:
+        """Find which states decide the next token, by corrupting `subject` and restoring them.
+
+        `mask` is columns, states or patches, or your own array of layers by tokens, from the
+        subject's first to the prompt's last; or several such, stacked.
+        """
+        from groundling.lab.traces.jobs import trace_prompt
+
+        return trace_prompt(self._model, query, subject, context, mask, target, lead, **options)
+
+    @contextmanager
+    def watch(self, context: Context = None) -> Iterator[Watched]:
+        """Score the model's `generate` calls inside the block, leaving their output as it is.
+
+        `context` names the documents that the prompts hold already; it is never added to them.
+        Grounding always comes from the head, as the contrast would add a row to your batch.
+        """
+        from groundling.engines.hf import watching
+
+        rows = WatchedRows(self._setup, listed_documents(context))
+        with watching.watch(self._model.hookable("watch"), self._probe.layers, rows):
+            yield Watched(rows)
+        rows.raise_failure()
+
+    def _check(self, case: Case, evidence: bool) -> Answer:
+        return check_one(self._setup, case, evidence)
+
+    def _events(
+        self,
+        conversation: Conversation,
+        context: Context,
+        sampling: Sampling,
+        guard: Guard | None,
+        evidence: bool,
+    ) -> Events:
+        encoded = self._model.tokenizer.encode_prompt(conversation)
+        return self._write(Request(self._setup, conversation, encoded, sampling, guard), evidence)
+
+    def _write(self, request: Request, evidence: bool) -> Events:
+        generation = Generation(request)
+        for event, _ in run(self._model, self._probe.layers, generation):
+            yield event
+        last, answer = generation.candidate, generation.answer
+        written = len(last.steps)
+        if answer.reasoning and not answer.text:
+            logger.warning(_ALL_THINKING, written)
+        elif last.ending is Ending.LIMIT:
+            logger.info("The answer stopped at %d tokens; --max-new-tokens allows more.", written)
+        elif last.ending is Ending.WINDOW:
+            logger.warning("The answer stopped at %d tokens: the model's window is full.", written)
+        return with_evidence(self._model, last.request.conversation, answer) if evidence else answer

@@ -1,0 +1,178 @@
+"""What each word of an answer claims, and how much the model doubted it.
+
+Doubt at `was`, or at a word of the question, is about wording. Only at a new word, and most of all
+at a new name or number, does it tell right from wrong.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+from groundling.engines.readings import Step
+from groundling.probes.features.group import Group
+from groundling.text.words import STOPS, Sources, Word, Words, is_number
+
+_MOST_SURPRISAL = 5.0  # nats; beyond it, greedy training text has nothing to teach
+_WORDING, _OPENING_DOUBT = 4.0, 1.0  # nats
+_QUESTION_MARKS = frozenset("?？")
+
+
+class Role(IntEnum):
+    FILLER = 0  # function words and punctuation
+    ECHO = 1  # the request has it, or the answer had it before
+    WORD = 2
+    OPENING = 3  # a sentence's first word, whose capital says nothing
+    NAME = 4
+    NUMBER = 5
+    STOP = 6  # the mark that ends a sentence, where its claims are judged together
+
+
+DETAILS = (Role.NAME, Role.NUMBER)
+NEW = (Role.WORD, Role.OPENING, *DETAILS)
+ONE_HOT = {role: [float(role is each) for each in Role] for role in Role}
+SIGNALS = len(Role) + 2 + 4 * 4 + 3 * 8
+NAME, GROUP = "claims@1", Group(lambda reader, _: Claims(reader.sources), SIGNALS)
+
+
+@dataclass(eq=False)
+class ClaimWord:
+    """A word, with the doubt over its tokens so far."""
+
+    word: Word
+    role: Role = Role.FILLER
+    surprisal: float = 0.0  # their sum
+    entropy: float = 0.0  # their highest
+
+
+class Claims:
+    """Follows one answer, a token at a time, looking only back."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._request, self._words = sources.request, Words()
+        # With a context, doubt at the first word is mostly about which of its names to take.
+        self._opening_doubt = math.inf if sources.documents else _OPENING_DOUBT
+        self.sentence: list[ClaimWord] = []
+        self.answers = sources.asks  # is this the sentence that answers a question?
+        self.is_question = False  # it has ended as one, and holds no new name or number
+        self.role = Role.FILLER  # of the last token
+        self.claim: ClaimWord | None = None  # the last token's word
+
+    def open_sentence(self) -> None:
+        if self.sentence:
+            self.sentence, self.answers, self.is_question = [], False, False
+
+    def skip(self, lead: str) -> None:
+        """The answer began with this text, which the model was given."""
+        for part in lead.split():
+            if word := self._words.push(f" {part}"):
+                self.sentence, self.answers = [ClaimWord(word)], False
+
+    def read(self, step: Step) -> list[float]:
+        return self.push(step.text, step.surprisal, step.entropy)
+
+    def push(self, piece: str, surprisal: float, entropy: float) -> list[float]:
+        word, self.claim = self._words.push(piece), None
+        if word is None:
+            self.role = Role.STOP if self._stops(piece) else Role.FILLER
+            if self.role is Role.STOP:
+                self.is_question = not (_QUESTION_MARKS.isdisjoint(piece) or self.is_specific)
+            return self._signals(_uncertainty(0, entropy))
+        if not self.sentence or self.sentence[-1].word is not word:
+            self.sentence.append(ClaimWord(word))
+        self.claim = claim = self.sentence[-1]
+        self.is_question = False
+        self.role = claim.role = self._role(word)
+        if len(word.tokens) == 1 and self.role not in DETAILS:
+            surprisal, entropy = self._without_wording(surprisal, entropy)
+        claim.surprisal = min(claim.surprisal + surprisal, _MOST_SURPRISAL)
+        claim.entropy = max(claim.entropy, entropy)
+        return self._signals(_uncertainty(claim.surprisal, claim.entropy))
+
+    def if_unexpected(self) -> list[float]:
+        """The last signals, had the word been as surprising as any."""
+        assert self.claim
+        surprisal, self.claim.surprisal = self.claim.surprisal, _MOST_SURPRISAL
+        signals = self._signals(_uncertainty(_MOST_SURPRISAL, self.claim.entropy))
+        self.claim.surprisal = surprisal
+        return signals
+
+    @property
+    def is_claim(self) -> bool:
+        return self.role >= Role.WORD
+
+    @property
+    def is_specific(self) -> bool:
+        """Is the last token in a name or number, or the end of a sentence that has one?"""
+        return bool(self._with(DETAILS)) if self.role is Role.STOP else self.role in DETAILS
+
+    @property
+    def is_first(self) -> bool:
+        """Is it in the sentence's first name or number? That is mostly the sentence's point."""
+        return self.role in DETAILS and self.claim is self._with(DETAILS)[0]
+
+    def _stops(self, piece: str) -> bool:
+        """After an initial or the number of an item, a full stop ends nothing."""
+        if not self.sentence or STOPS.isdisjoint(piece):
+            return False
+        word = self.sentence[-1].word
+        return not (word.numbering or (len(word.text) < 3 and word.text.istitle()))
+
+    def _role(self, word: Word) -> Role:
+        if word.is_function_word:
+            return Role.FILLER
+        if word.repeated or f" {word.folded}" in self._request or word.stem in self._request:
+            return Role.ECHO
+        if is_number(word.text):
+            return Role.NUMBER
+        if len(self.sentence) == 1:
+            return Role.OPENING
+        return Role.NAME if word.is_name_or_number else Role.WORD
+
+    def _without_wording(self, surprisal: float, entropy: float) -> tuple[float, float]:
+        """A word's first token may be unlikely only because the same can be said in other ways.
+
+        So surprisal counts up to the entropy, which the likeliest token's never exceeds, and for an
+        ordinary word again where it is gross. How to open a sentence is always in doubt.
+        """
+        entropy = min(entropy, self._opening_doubt) if self.role is Role.OPENING else entropy
+        gross = max(surprisal - entropy - _WORDING, 0) if self.role is Role.WORD else 0
+        return min(surprisal, entropy) + gross, entropy
+
+    def _with(self, roles: tuple[Role, ...]) -> list[ClaimWord]:
+        return [claim for claim in self.sentence if claim.role in roles]
+
+    def _signals(self, uncertainty: list[float]) -> list[float]:
+        """The role, then the word's doubt and the sentence's, in columns of their own by role."""
+        role, first = self.role, self.is_first
+        new = self._with(NEW) if self.is_claim else []
+        is_word, is_detail = role in (Role.WORD, Role.OPENING), role in DETAILS
+        so_far = _mean_doubt(new) + _mean_doubt([c for c in new if c.role in DETAILS] or new)
+        evades = role is Role.STOP and self.answers and not new  # it only repeats the question
+        return [
+            *ONE_HOT[role],
+            float(first),
+            float(evades),
+            *by_role(uncertainty, not self.is_claim, is_word, is_detail, first),
+            *by_role(so_far, is_word, is_detail, role is Role.STOP),
+        ]
+
+
+def by_role(values: list[float], *roles: bool) -> list[float]:
+    """The values once for each role: as they are where it holds, and else as zeros."""
+    zeros, joined = [0.0] * len(values), []
+    for holds in roles:
+        joined += values if holds else zeros
+    return joined
+
+
+def _uncertainty(surprisal: float, entropy: float) -> list[float]:
+    return [surprisal, math.log1p(surprisal / 0.1), entropy, math.log1p(entropy / 0.1)]
+
+
+def _mean_doubt(claims: list[ClaimWord]) -> list[float]:
+    if not claims:
+        return _uncertainty(0, 0)
+    count = len(claims)
+    return _uncertainty(
+        sum(c.surprisal for c in claims) / count, sum(c.entropy for c in claims) / count
+    )

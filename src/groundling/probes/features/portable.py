@@ -1,0 +1,144 @@
+"""Doubt as any model or server shows it: each token's text, and the five likeliest in its place.
+
+Doubt counts where the rivals would make another claim, and not where they only word it otherwise.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from groundling.engines.readings import TOP, Step
+from groundling.probes.features.claims import (
+    DETAILS,
+    NEW,
+    ONE_HOT,
+    Claims,
+    ClaimWord,
+    Role,
+    by_role,
+)
+from groundling.probes.features.group import Group
+from groundling.text.words import Sources, Word, is_function_word, is_number, split_words
+
+_MOST, _USUAL = 10.0, 3.0  # nats
+
+
+class _Uncertainty(NamedTuple):
+    """In nats, but for the two shares."""
+
+    surprisal: float
+    entropy: float  # with all but the likeliest taken as one token
+    contested: float  # the surprisal among the tokens that claim something
+    unseen: float  # the probability outside the likeliest
+    rivals: float  # that of those which would claim something else
+    excess: float  # the surprisal beyond any that a likeliest token has
+
+    def scaled(self) -> list[float]:
+        return [each for value in self for each in (value, math.log1p(value / 0.05))]
+
+
+_NONE = _Uncertainty(0, 0, 0, 0, 0, 0)
+_SIZE = 2 * len(_Uncertainty._fields)
+SHAPES = len(Role) + 9  # the first signals; all the others are doubts
+SIGNALS = SHAPES + (4 + 7) * _SIZE
+NAME, GROUP = "portable@1", Group(lambda reader, _: Doubts(reader.sources), SIGNALS)
+
+
+class Doubts(Claims):
+    def __init__(self, sources: Sources) -> None:
+        super().__init__(sources)
+        self._request, self._replies = sources.asked, sources.replies
+        self._of_words: dict[ClaimWord, _Uncertainty] = {}
+        self._of_tokens: list[_Uncertainty] = []
+
+    def open_sentence(self) -> None:
+        super().open_sentence()
+        self._of_words, self._of_tokens = {}, []
+
+    def read(self, step: Step) -> list[float]:
+        uncertainty = self._uncertainty(step)
+        self.push(step.text, uncertainty.surprisal, uncertainty.entropy)
+        self._of_tokens.append(uncertainty)
+        if self.claim:
+            uncertainty = self._of_words[self.claim] = _highest(
+                [uncertainty, self._of_words.get(self.claim, uncertainty)]
+            )
+        new = [self._of_words[claim] for claim in self._with(NEW)]
+        details = [self._of_words[claim] for claim in self._with(DETAILS)]
+        is_word, is_detail = self.role in (Role.WORD, Role.OPENING), self.role in DETAILS
+        evades = self.role is Role.STOP and self.answers and not new
+        shape = self.is_first, self.answers, evades, bool(details), math.log1p(len(new))
+        # Its own earlier reply makes the model sure of a name, whether that was right or not.
+        recalled = any(f" {c.word.folded} " in self._replies for c in self._with(DETAILS))
+        is_answer = self.answers and self.role is Role.OPENING  # as in `Paris.`
+        kind = recalled and self.is_claim, is_answer, self.is_claim * self.answers, len(new) == 1
+        pooled: list[float] = []
+        if self.is_claim:
+            so_far = [pool(each) for each in (self._of_tokens, new) for pool in (_mean, _highest)]
+            so_far += _highest(details), _mean(details[:1]), so_far[2] if self.answers else _NONE
+            pooled = [value for each in so_far for value in each.scaled()]
+        return [
+            *ONE_HOT[self.role],
+            *map(float, (*shape, *kind)),
+            *by_role(uncertainty.scaled(), not self.is_claim, is_word, is_detail, self.is_first),
+            *(pooled or [0.0] * (7 * _SIZE)),
+        ]
+
+    def _role(self, word: Word) -> Role:
+        """A name or number echoes only as a whole, and only a script with capitals shows names."""
+        is_opening = len(self.sentence) == 1
+        if word.is_function_word and (is_opening or word.text != "May"):
+            return Role.FILLER
+        if word.repeated or self._is_asked(word):
+            return Role.ECHO
+        if is_number(word.text):
+            return Role.NUMBER
+        if is_opening:
+            return Role.OPENING
+        return Role.WORD if word.text == word.text.lower() else Role.NAME
+
+    def _is_asked(self, word: Word) -> bool:
+        return f" {word.folded} " in self._request or word.stem in self._request
+
+    def _uncertainty(self, step: Step) -> _Uncertainty:
+        chosen, same, rivals = step.text.strip().casefold(), 0.0, 0.0
+        top = [(text, math.exp(log_p)) for text, log_p in step.top_logprobs[:TOP]]
+        for text, p in top:
+            folded = text.strip().casefold()
+            if folded == chosen or _is_variant(folded, chosen):
+                same += p
+            elif self._claims(text):
+                rivals += p
+        unseen = max(1 - sum(p for _, p in top), 0.0)
+        same = max(same, math.exp(-step.surprisal), 1e-9)
+        entropy = -sum(p * math.log(p) for p in [*(p for _, p in top), unseen] if p > 0)
+        contested = math.log1p((rivals + unseen) / same)
+        surprisal, contested = min(step.surprisal, _MOST), min(contested, _MOST)
+        return _Uncertainty(
+            surprisal, entropy, contested, unseen, rivals, max(surprisal - _USUAL, 0)
+        )
+
+    def _claims(self, text: str) -> bool:
+        return not all(map(self._is_asked, _content_words(text)))
+
+
+@lru_cache(2**14)
+def _content_words(text: str) -> list[Word]:
+    return [Word(word) for word in split_words(text) if not is_function_word(word)]
+
+
+def _is_variant(one: str, other: str) -> bool:
+    """The same word, cut elsewhere."""
+    shorter, longer = sorted((one, other), key=len)
+    return len(shorter) > 1 and shorter.isalpha() and longer.startswith(shorter)
+
+
+def _mean(uncertainties: list[_Uncertainty]) -> _Uncertainty:
+    totals = map(sum, zip(*uncertainties, strict=True))
+    return (
+        _Uncertainty(*[total / len(uncertainties) for total in totals]) if uncertainties else _NONE
+    )
+
+
+def _highest(uncertainties: list[_Uncertainty]) -> _Uncertainty:
+    return _Uncertainty(*map(max, zip(*uncertainties, strict=True))) if uncertainties else _NONE

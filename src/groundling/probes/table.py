@@ -1,0 +1,85 @@
+"""A probe is a table of heads for one model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from groundling.engines.identity import Identity
+from groundling.engines.readings import Layer
+from groundling.probes.features import Features, claim_states, portable
+from groundling.probes.heads import Calibration, Head, Joint
+
+# The heads that the scorer knows. Every probe has the first.
+RISK = "risk"
+SMALLTALK = "smalltalk"  # gives the log-odds that a word states no fact
+WITH_CONTEXT = "with_context"
+AS_OBSERVER = "as_observer"  # for another model's text, where surprisal misleads
+GROUNDING = "grounding"  # gives the log-odds that a word came from the context
+SUPPORT = "support"  # gives the log-odds that a sentence is unsupported, from the states alone
+
+
+def shift_name(block: int) -> str:
+    """Of a head whose log-odds, for the sentence so far, are added to the risk head's."""
+    return f"shift_{block}"
+
+
+@dataclass(frozen=True)
+class Probe:
+    model: Identity
+    heads: Mapping[str, Head]
+    training: dict[str, Any]  # how it was fitted
+    validation: dict[str, Any]  # how well it did
+    grounding: str | None = None  # by default: its head, or the contrast if that fell far behind
+    own_risk: bool = False  # if the user names this probe, no verifier runs unasked
+    support: Calibration | None = None  # of the verifier's risks, from the user's labels
+    joint: Joint | None = None  # of the support head and the verifier
+    sample: Sequence[float] = ()  # of the model's states, by which a quantised copy is known
+
+    @property
+    def head(self) -> Head:
+        return self.heads[RISK]
+
+    @property
+    def features(self) -> Features:
+        return self.head.features
+
+    @property
+    def calibration(self) -> Calibration:
+        return self.head.calibrated
+
+    @property
+    def is_portable(self) -> bool:
+        """Does it read no states?"""
+        return not self.layers
+
+    @property
+    def serves_any_model(self) -> bool:
+        return not self.model.width
+
+    @property
+    def reads_top_logprobs(self) -> bool:
+        return self.features.names == (portable.NAME,)
+
+    @property
+    def shifts(self) -> list[str]:
+        return [name for name, head in self.heads.items() if claim_states.NAME in head.groups]
+
+    def with_heads(self, **heads: Head) -> Self:
+        return replace(self, heads={**self.heads, **heads})
+
+    def risk_head(self, has_context: bool, foreign: bool = False) -> str:
+        """What scores an answer. `foreign` says that another model is known to have written it."""
+        wanted = [WITH_CONTEXT] * has_context + [AS_OBSERVER] * foreign
+        return next((name for name in wanted if name in self.heads), RISK)
+
+    @cached_property
+    def risk_layers(self) -> list[Layer]:
+        heads = (head for name, head in self.heads.items() if name != GROUNDING)
+        return list(dict.fromkeys(layer for head in heads for layer in head.features.layers))
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        """The layers to hook. Those that risk needs come first."""
+        every = (layer for head in self.heads.values() for layer in head.features.layers)
+        return list(dict.fromkeys([*self.risk_layers, *every]))

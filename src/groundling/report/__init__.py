@@ -1,1 +1,0 @@
-"""Rendering for the terminal."""

@@ -1,1 +1,0 @@
-"""Do the documents bear a sentence out?"""

@@ -1,0 +1,1 @@
+"""The verifier: does the evidence bear a sentence out?"""

@@ -1,0 +1,246 @@
+"""The stage after the scorer: it gives each sentence of an answer its support, and its risk."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice, zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from groundling.answer import (
+    CONTRADICTED,
+    DIGITS,
+    NO_CLAIM,
+    NOT_STATED,
+    SUPPORTED,
+    Citation,
+    Sentence,
+    Support,
+    SupportSpan,
+)
+from groundling.conversation import Conversation
+from groundling.probes.heads import Calibration, Joint
+from groundling.support.claims import Statement
+from groundling.support.excerpts import Excerpt
+from groundling.support.heads import Odds, SupportHeads, load_heads
+from groundling.support.quantities import find_quantities
+from groundling.support.questions import last_question
+from groundling.support.verifier import Claim, PartReading, Verifier
+from groundling.text.values import JsonValue
+from groundling.text.words import fold, is_function_word, word_spans
+
+_BLAME_WITHIN = 1.0  # log-odds of the likeliest word
+_COPY = -4.7  # log-odds: the verifier's median for copies in RAGTruth's development split
+_CODE = re.compile(r"```|~~~")
+
+
+class Verdict(NamedTuple):
+    """On a claim's worst part."""
+
+    risk: float
+    odds: Odds
+    claim: str  # as the verifier read it
+    spans: list[SupportSpan]  # of all its parts, the worst first
+
+
+class PendingVerdicts(NamedTuple):
+    """Some sentences' claims, and what turns the findings on them into the judged sentences."""
+
+    examiner: Verifier
+    inquiries: list[Claim]
+    conclude: Callable[[list[list[PartReading]]], list[Sentence]]
+
+
+def decide(hearings: Sequence[PendingVerdicts]) -> list[list[Sentence]]:
+    """They have one examiner."""
+    inquiries = [inquiry for each in hearings for inquiry in each.inquiries]
+    found = iter(hearings[0].examiner.examine(inquiries) if inquiries else ())
+    return [each.conclude(list(islice(found, len(each.inquiries)))) for each in hearings]
+
+
+class SupportJudge:
+    """Follows one answer. A sentence that it can't judge, such as code, passes unchanged."""
+
+    def __init__(
+        self,
+        examiner: Verifier,
+        conversation: Conversation,
+        calibration: Calibration,
+        threshold: float | None,
+        joint: Joint | None = None,
+        heads: SupportHeads | None = None,
+    ) -> None:
+        self._examiner, self.calibration = examiner, calibration
+        self._joint, self._heads = joint, heads or load_heads()
+        self._threshold = calibration.threshold if threshold is None else threshold
+        self._documents, question = conversation.numbered, conversation.question
+        self._index = examiner.index(self._documents)
+        self._reader = examiner.reader(question, self._documents, self._heads.form)
+        self._asked_in_english = examiner.understands(question, self._index) is not False
+        self._question = question
+        self._last: Statement | None = None
+
+    def __call__(
+        self,
+        sentences: Sequence[Sentence],
+        states: Sequence[float | None] = (),
+        values: Mapping[int, JsonValue] | None = None,
+    ) -> list[Sentence]:
+        """The answer's next sentences, and the support head's log-odds for each, if any.
+
+        `values` has those that are JSON values, by their start.
+        """
+        return decide([self.hear(sentences, states, values or {})])[0]
+
+    def hear(
+        self,
+        sentences: Sequence[Sentence],
+        states: Sequence[float | None],
+        values: Mapping[int, JsonValue],
+    ) -> PendingVerdicts:
+        read = [self._read(each.text, values.get(each.start)) for each in sentences]
+        plain = [self._as_copy(s.text, each) for s, each in zip(sentences, read, strict=True)]
+        claims = {
+            at: Claim(each, self._index)
+            for at, each in enumerate(read)
+            if each and each.text and not plain[at]
+        }
+
+        def conclude(findings: list[list[PartReading]]) -> list[Sentence]:
+            found = self._rulings(findings, [states[at] for at in claims if states])
+            rulings = dict(zip(claims, found, strict=True))
+            return [
+                self._judged(sentence, each, rulings.get(at) or plain[at]) if each else sentence
+                for at, (sentence, each) in enumerate(zip(sentences, read, strict=True))
+            ]
+
+        return PendingVerdicts(self._examiner, [*claims.values()], conclude)
+
+    def _read(self, text: str, value: JsonValue | None) -> Statement | None:
+        """An argument that the user gave is no claim about the documents."""
+        if not self._can_judge(text):
+            return None
+        if not value:
+            return self._reader.read(text)
+        if value.is_argument and fold(text) in fold(self._question):
+            return Statement("", [])
+        claim = value.claim(text)
+        return Statement(claim, [], last_question(self._question), claim != text)
+
+    def _as_copy(self, text: str, statement: Statement | None) -> Verdict | None:
+        """A sentence that the context has word for word needs no verifier."""
+        is_unchanged = statement and statement.text == text
+        if not (is_unchanged and (original := self._index.original_of(text))):
+            return None
+        risk = round(self.calibration.risk(_COPY), DIGITS)
+        return Verdict(risk, Odds(-math.inf, _COPY, []), "", [self._span(original)])
+
+    def _span(self, excerpt: Excerpt) -> SupportSpan:
+        name = getattr(self._documents[excerpt.document], "name", None)
+        return SupportSpan(excerpt.document, excerpt.start, excerpt.end, name)
+
+    def _can_judge(self, text: str) -> bool:
+        known = self._examiner.understands(text, self._index)
+        return not _CODE.match(text) and (self._asked_in_english if known is None else known)
+
+    def _risk(self, odds: Odds, states: float | None) -> float:
+        logit = float(np.logaddexp(odds.contradicted, odds.not_stated))
+        if self._joint and states is not None:
+            logit += self._joint.shift(logit, states)
+        return self.calibration.risk(logit)
+
+    def _rule(self, inquiries: Sequence[Claim]) -> list[Verdict]:
+        return self._rulings(self._examiner.examine(inquiries), ())
+
+    def _rulings(
+        self, examined: Sequence[list[PartReading]], states: Sequence[float | None]
+    ) -> list[Verdict]:
+        rulings = []
+        for findings, inner in zip_longest(examined, states):
+            odds = [self._heads.odds(each.reading, self._examiner.variant) for each in findings]
+            risks = [self._risk(each, inner) for each in odds]
+            ranked = sorted(range(len(risks)), key=lambda part: -risks[part])
+            spans = [self._span(e) for part in ranked for e in findings[part].premise.excerpts]
+            worst = ranked[0]
+            rulings.append(
+                Verdict(
+                    round(risks[worst], DIGITS),
+                    odds[worst],
+                    findings[worst].comparison.claim,
+                    [*dict.fromkeys(spans)],
+                )
+            )
+        return rulings
+
+    def _judged(self, sentence: Sentence, statement: Statement, ruling: Verdict | None) -> Sentence:
+        self._last = statement if ruling else self._last
+        citations = self._citations(sentence.text, statement, ruling)
+        if not ruling:
+            support = Support(NO_CLAIM, 1.0, ())
+            return replace(sentence, risk=0.0, flagged=False, support=support, citations=citations)
+        verdict, blamed = (
+            SUPPORTED,
+            _blamed(sentence, ruling) if ruling.risk > self._threshold / 2 else (),
+        )
+        if ruling.risk > self.calibration.threshold:
+            verdict = (
+                CONTRADICTED if ruling.odds.contradicted > ruling.odds.not_stated else NOT_STATED
+            )
+        support = Support(verdict, round(1 - ruling.risk, DIGITS), tuple(ruling.spans), blamed)
+        flagged = ruling.risk > self._threshold
+        return replace(
+            sentence, risk=ruling.risk, flagged=flagged, support=support, citations=citations
+        )
+
+    def _citations(
+        self, text: str, statement: Statement, ruling: Verdict | None
+    ) -> tuple[Citation, ...]:
+        """The cited documents alone must support it, and each must have a part in that.
+
+        Markers that stand alone are about the claim before them.
+        """
+        cited = {n for marker in statement.markers for n in marker.documents if n is not None}
+        holding: set[int] = set()
+        if cited and (claim := self._last):
+            if not (ruling and {span.document for span in ruling.spans} <= cited):
+                (ruling,) = self._rule([Claim(claim, self._index, cited)])
+            if ruling.risk <= self.calibration.threshold:
+                holding = self._contributing(claim, ruling, cited)
+        return tuple(
+            Citation(text[marker.start : marker.end].rstrip(","), number, number in holding)
+            for marker in statement.markers
+            for number in marker.documents
+        )
+
+    def _contributing(self, claim: Statement, ruling: Verdict, cited: set[int]) -> set[int]:
+        """Those that support it alone; or if none does, those that it was judged by together."""
+        if len(cited) == 1:
+            return cited
+        alone = self._rule([Claim(claim, self._index, {number}) for number in sorted(cited)])
+        enough = {
+            n
+            for n, r in zip(sorted(cited), alone, strict=True)
+            if r.risk <= self.calibration.threshold
+        }
+        return enough or {span.document for span in ruling.spans}
+
+
+def _blamed(sentence: Sentence, ruling: Verdict) -> tuple[tuple[int, int], ...]:
+    """Where the sentence has the words that are likeliest to be wrong; else all of it."""
+    claim = ruling.claim
+    words = [claim[start:end] for start, end in word_spans(claim, 0, len(claim))]
+    found = [
+        (odds, match.span())
+        for word, odds in zip(words, ruling.odds.words, strict=True)
+        if not is_function_word(word)
+        for match in re.finditer(rf"(?<!\w){re.escape(word)}(?!\w)", sentence.text, re.IGNORECASE)
+    ]
+    most = max((odds for odds, _ in found), default=0.0)
+    numbers = [(each.start, each.end) for each in find_quantities(sentence.text)]
+    likely = (span for odds, span in found if odds > most - _BLAME_WITHIN)
+    spans = sorted({next((n for n in numbers if n[0] < b and a < n[1]), (a, b)) for a, b in likely})
+    return tuple(
+        (sentence.start + a, sentence.start + b) for a, b in spans or [(0, len(sentence.text))]
+    )

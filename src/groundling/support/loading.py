@@ -1,0 +1,81 @@
+"""Which verifier is wanted, and its loading."""
+
+import logging
+import threading
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from groundling import defaults
+from groundling.conversation import Conversation
+from groundling.engines.base import INT8
+from groundling.errors import GroundlingError
+from groundling.files.runs import digest
+from groundling.probes.heads import Calibration, Joint
+from groundling.support.heads import load_heads
+from groundling.support.judge import SupportJudge
+from groundling.support.models.reader import gains_by_int8
+from groundling.support.verifier import Verifier
+
+logger = logging.getLogger(__name__)
+
+NONE = "none"
+
+
+class VerifierLoader:
+    """A verifier, loaded when a context first needs it. One that the user names is loaded now."""
+
+    def __init__(
+        self,
+        name: str | None,
+        device: str,
+        calibration: Calibration | None = None,
+        joint: Joint | None = None,
+        int8: bool = False,
+    ) -> None:
+        """With `int8`, it reads in that type where that is faster."""
+        self.name, self._device = name or defaults.VERIFIER, device
+        self._calibration, self._joint = calibration, joint
+        self._int8, self._loader = (
+            int8 and gains_by_int8(device),
+            threading.Thread(target=self.load),
+        )
+        self._examiner = Verifier(name, device, load_heads(), self._int8) if name else None
+        self._lock, self.has_failed = threading.Lock(), False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Ray's actors load their own."""
+        name = None if self.name == defaults.VERIFIER else self.name
+        return VerifierLoader, (name, "auto", self._calibration, self._joint, self._int8)
+
+    @property
+    def calibration(self) -> Calibration:
+        return self._calibration or load_heads().calibration
+
+    @property
+    def settings(self) -> list[str]:
+        """What its results depend on."""
+        parts = asdict(self.calibration), self._joint and asdict(self._joint), load_heads().training
+        return [self.name, digest(parts)[:16], *[INT8] * self._int8]
+
+    def judge(self, conversation: Conversation, threshold: float | None) -> SupportJudge | None:
+        """None where there is no context, no verifier, or a language that it doesn't know."""
+        if not conversation.documents or not (examiner := self.load()):
+            return None
+        if examiner.is_foreign(conversation.documents):
+            return None
+        return SupportJudge(examiner, conversation, self.calibration, threshold, self._joint)
+
+    def load_meanwhile(self) -> None:
+        with suppress(RuntimeError):  # it has been started before
+            self._loader.start()
+
+    def load(self) -> Verifier | None:
+        with self._lock:
+            try:
+                if not (self._examiner or self.has_failed):
+                    self._examiner = Verifier(self.name, self._device, load_heads(), self._int8)
+            except GroundlingError as error:
+                self.has_failed = True
+                logger.warning("Without the verifier, no sentence gets its support. %s", error)
+        return self._examiner

@@ -1,0 +1,1 @@
+"""The verifier's models: one for entailment, and a sentence encoder."""

@@ -1,0 +1,146 @@
+"""The two models behind support, and what they find for a claim: its premise, and their reading."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from groundling import defaults
+from groundling.support.claims import Form, Statement, StatementReader
+from groundling.support.excerpts import in_parts
+from groundling.support.heads import GENERAL, TUNED, Reading, SupportHeads
+from groundling.support.index import ContextIndex, Premise
+from groundling.support.models.embedding import Embedding, SentenceEncoder
+from groundling.support.models.reader import EntailmentReader, Inference
+from groundling.support.signals import Comparison, compare
+from groundling.text.places import stem
+from groundling.text.words import is_function_word, split_words
+
+_REMEMBERED = 128  # pairs
+_LONGEST_CLAIM = 400  # characters; a longer one is judged in parts
+_ENGLISH_FUNCTION_WORDS, _ENGLISH_VOCABULARY = 0.22, 0.8  # shares of a text's words
+_PROSE = re.compile(r"\b(?:[^\W\d_]+(?:,? |['’])){4,}[^\W\d_]+|[^\W\0-\u024f]+")  # or not Latin
+
+
+class Claim(NamedTuple):
+    statement: Statement
+    context: ContextIndex
+    within: Collection[int] | None = None  # the documents to go by; None for all
+
+
+@dataclass(frozen=True)
+class PartReading:
+    premise: Premise
+    comparison: Comparison
+    reading: Reading
+
+
+class Verifier:
+    def __init__(
+        self, verifier: str, device: str, heads: SupportHeads | None = None, int8: bool = False
+    ) -> None:
+        """The verifier that `heads` were trained on gets their adapter."""
+        self.verifier = EntailmentReader(verifier, device, torch.float32 if int8 else None)
+        self.variant = GENERAL
+        if heads and np.allclose(self.verifier.fingerprint, heads.fingerprint, atol=1e-3):
+            self.verifier.adapt(heads.adapter)
+            self.variant = TUNED
+        self.encoder = SentenceEncoder(defaults.ENCODER, device)
+        if int8:
+            self.verifier.quantise()
+        self._recent: dict[tuple[str, str], Inference] = {}
+        self.embedding = lru_cache(256)(self._embed)
+        self._index = lru_cache(8)(lambda numbered: ContextIndex(dict(numbered), self.encoder))
+
+    def index(self, documents: Mapping[int, str]) -> ContextIndex:
+        return self._index(tuple(documents.items()))
+
+    def reader(
+        self, message: str, documents: Mapping[int, str], form: Callable[[str, Tensor], Form]
+    ) -> StatementReader:
+        holds = self.index(documents).holds
+        return StatementReader(
+            message, documents, holds, lambda c: form(c, self.embedding(strip_punctuation(c)).whole)
+        )
+
+    def understands(self, text: str, index: ContextIndex | None = None) -> bool | None:
+        """Is it in a language that the verifier knows? None if it is too short to tell.
+
+        A word that an English context has counts as English.
+        """
+        if self.verifier.is_multilingual:
+            return True
+        words = [word for word in split_words(text[:4000]) if word.isalpha()]
+        if 2 * sum(map(str.isascii, words)) < len(words) > 1:
+            return False
+        if len(common := {word for word in words if word.islower()}) < 3:
+            return None
+        rare = common - self.encoder.vocabulary
+        known = 1 - sum(not (index and index.has(stem(word))) for word in rare) / len(common)
+        functional = sum(map(is_function_word, words)) / len(words)
+        return functional >= _ENGLISH_FUNCTION_WORDS or known >= _ENGLISH_VOCABULARY
+
+    def is_foreign(self, documents: Sequence[str]) -> bool:
+        """Keys and cells have no function words and many rare ones, so the prose must agree."""
+        text = " ".join(document[:1000] for document in documents)[:4000]
+        if self.understands(text) is not False:
+            return False
+        return self.understands(" ".join(_PROSE.findall(text))) is False
+
+    def examine(self, inquiries: Sequence[Claim]) -> list[list[PartReading]]:
+        """For each, a finding for each part of its claim."""
+        prepared = list(map(self.prepare, inquiries))
+        read = iter(self._infer([(c.premise, c.claim) for parts in prepared for _, c in parts]))
+        return [
+            [PartReading(premise, c, Reading(next(read), c.words, c.whole)) for premise, c in parts]
+            for parts in prepared
+        ]
+
+    def prepare(self, inquiry: Claim) -> list[tuple[Premise, Comparison]]:
+        """What the verifier is to read, for each part of the claim."""
+        return [self._prepare(inquiry, part) for part in self._parts(inquiry.statement.text)]
+
+    def _infer(self, pairs: list[tuple[str, str]]) -> list[Inference]:
+        """A guard that goes back has its earlier sentences judged again, so a few are kept."""
+        known = dict(self._recent)
+        new = [pair for pair in pairs if pair not in known]
+        known.update(zip(new, self.verifier.infer(new), strict=True))
+        self._recent = dict(list(known.items())[-_REMEMBERED:])
+        return [known[pair] for pair in pairs]
+
+    def _parts(self, claim: str, longest: int = _LONGEST_CLAIM) -> list[str]:
+        parts = []
+        for part in (claim[slice(*span)].strip() for span in in_parts(claim, longest)):
+            if len(part) > 8 and self.verifier.length("", part) > self.verifier.window // 3:
+                parts += self._parts(part, len(part) * 2 // 3)
+            elif split_words(part):
+                parts.append(part)
+        return parts
+
+    def _prepare(self, inquiry: Claim, claim: str) -> tuple[Premise, Comparison]:
+        statement, index, within = inquiry
+        room = None
+        while True:
+            premise = index.premise(
+                claim, statement.topic, self.embedding(strip_punctuation(claim)), within, room
+            )
+            found = compare(claim, statement.topic, statement.is_fragment, premise, index)
+            if (
+                room == 0
+                or self.verifier.length(found.premise, found.claim) <= self.verifier.window
+            ):
+                return premise, replace(found, premise=found.premise or ".")
+            room = len(premise.text) * 2 // 3 if len(premise.excerpts) > 2 else 0
+
+    def _embed(self, text: str) -> Embedding:
+        return self.encoder([text])[0]
+
+
+def strip_punctuation(clause: str) -> str:
+    """A clause means the same with and without the mark at its end."""
+    return clause.rstrip(" .,:;!")

@@ -1,1 +1,0 @@
-"""Masked grouped causal tracing, and the detector that reads its effects."""

@@ -1,0 +1,1 @@
+"""Masked grouped causal tracing of one prompt."""

@@ -1,0 +1,1 @@
+"""Show answers in the terminal and on web pages."""

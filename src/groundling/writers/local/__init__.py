@@ -1,0 +1,1 @@
+"""A local model writes: requests, samplers, the decoding loop and its scheduler."""

@@ -1,0 +1,196 @@
+"""Send a request on to the upstream, and read its reply as it comes."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from time import monotonic
+from typing import NamedTuple
+
+import httpx2
+
+from groundling.defaults import UPSTREAM_KEY
+from groundling.errors import GroundlingError, InputError, first_line
+from groundling.json_values import Row
+from groundling.protocols.dialects import ChatDialect, row
+from groundling.writers.server.endpoint import require_plain_url, without_key
+
+logger = logging.getLogger(__name__)
+
+DONE = b"data: [DONE]\n\n"
+_TIMEOUT = httpx2.Timeout(600, connect=10)  # seconds of silence, as OpenAI's clients allow
+_MAY_BE_OURS = 400, 403, 422  # refusals that the log-probabilities may have caused
+_REMEMBERED, _KINDS = 600, 256  # for how many seconds, and for how many kinds of request
+_EVENT_END = re.compile(rb"\r?\n\r?\n")
+
+
+class UpstreamError(GroundlingError):
+    """It couldn't be reached, or broke off."""
+
+    def __init__(self, message: str, status: int = 502) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ServerEvent(NamedTuple):
+    raw: bytes
+    record: Row | None  # its data, if that is a JSON object
+
+    @property
+    def is_done(self) -> bool:
+        return self.raw.split() in ([b"data:", b"[DONE]"], [b"data:[DONE]"])
+
+    def holding(self, record: Row) -> bytes:
+        """The same event, with other data."""
+        others = [line for line in self.raw.splitlines() if line and not line.startswith(b"data:")]
+        return b"\n".join([*others, b"data: " + as_json(record), b"\n"])
+
+
+def as_json(record: Row) -> bytes:
+    return json.dumps(record, separators=(",", ":")).encode()
+
+
+def parsed(data: bytes) -> Row | None:
+    with suppress(ValueError, RecursionError):
+        return row(json.loads(data)) or None
+    return None
+
+
+@dataclass(frozen=True)
+class UpstreamReply:
+    """Whoever gets it must close it."""
+
+    upstream: "Upstream"
+    response: httpx2.Response
+    has_ours: bool = False  # it was asked for log-probabilities that the client didn't want
+
+    @property
+    def is_stream(self) -> bool:
+        kind = self.response.headers.get("content-type", "")
+        return self.response.is_success and kind.startswith("text/event-stream")
+
+    async def read(self) -> bytes:
+        """Servers quote a key that they reject, and the operator's is no client's business."""
+        with self.upstream.explained():
+            content = await self.response.aread()
+        if self.response.is_success:
+            return content
+        return without_key(content.decode("latin-1"), self.upstream.key).encode("latin-1")
+
+    async def events(self) -> AsyncIterator[ServerEvent]:
+        rest = b""
+        with self.upstream.explained():
+            async for data in self.response.aiter_bytes():
+                *whole, rest = _EVENT_END.split(rest + data)
+                for each in whole:
+                    yield _event(each)
+        if (last := _event(rest.strip())).record or last.is_done:
+            yield last
+
+    async def records(self) -> AsyncIterator[Row]:
+        """Of a stream or a whole reply. A refusal is raised."""
+        if self.is_stream:
+            async for event in self.events():
+                if event.record:
+                    yield event.record
+        elif (record := parsed(content := await self.read())) and self.response.is_success:
+            yield record
+        else:
+            raise self._refusal(record, content)
+
+    def _refusal(self, record: Row | None, content: bytes) -> GroundlingError:
+        status, cure = self.response.status_code, ""
+        if status in (401, 403):
+            cure = f" Set {UPSTREAM_KEY} to a key that it takes."
+        elif status in (200, 404):
+            cure = " Check the writer's name, and the URL; it usually ends in /v1."
+        said = (
+            complaint(record) if record else first_line(Exception(content.decode(errors="replace")))
+        )
+        message = f"The upstream answered {status}: {said.rstrip('.')}.{cure}"
+        return InputError(message) if status in (400, 404, 422) else UpstreamError(message)
+
+    async def close(self) -> None:
+        await self.response.aclose()
+
+
+def complaint(record: Row) -> str:
+    error = record.get("error") or record
+    return first_line(Exception(row(error).get("message") or error))
+
+
+def _event(raw: bytes) -> ServerEvent:
+    data = b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:"))
+    return ServerEvent(raw + b"\n\n", parsed(data))
+
+
+class Upstream:
+    """Its connections belong to the event loop that first uses it. The key stays here."""
+
+    def __init__(self, url: str) -> None:
+        require_plain_url(url, UPSTREAM_KEY)
+        self.url, self.key = url.rstrip("/"), os.environ.get(UPSTREAM_KEY, "").strip()
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))  # they would cross clients
+        self._web = httpx2.AsyncClient(timeout=_TIMEOUT, limits=limits, cookies=no_cookies)
+        self._refusing: dict[str, float] = {}
+
+    async def send(
+        self, route: str, body: Row | None, headers: Mapping[str, str], query: str = ""
+    ) -> UpstreamReply:
+        """Without a body, it is a GET. Of `headers`, the names are in lower case."""
+        own = {"authorization": f"Bearer {self.key}"} if self.key else {}
+        request = self._web.build_request(
+            "GET" if body is None else "POST",
+            f"{self.url}/{route}{'?' * bool(query)}{query}",
+            headers={**own, **headers, "content-type": "application/json"},
+            content=None if body is None else as_json(body),
+        )
+        with self.explained():
+            return UpstreamReply(self, await self._web.send(request, stream=True))
+
+    async def write(
+        self, dialect: ChatDialect, headers: Mapping[str, str], query: str = ""
+    ) -> UpstreamReply:
+        """With log-probabilities, unless such requests have lately been refused for them."""
+        body, asking = dialect.body, dialect.asking()
+        about = [body.get(key) for key in ("model", "stream", "reasoning_effort")]
+        kind = repr([dialect.route, *about, bool(body.get("tools"))])[:300]
+        if asking == body or monotonic() < self._refusing.get(kind, 0):
+            return await self.send(dialect.route, body, headers, query)
+        reply = await self.send(dialect.route, asking, headers, query)
+        if reply.response.is_success:
+            return UpstreamReply(self, reply.response, has_ours=True)
+        try:
+            is_named = b"logprob" in (await reply.read()).lower()
+        finally:
+            await reply.close()
+        if not (is_named or reply.response.status_code in _MAY_BE_OURS):
+            return reply
+        reply = await self.send(dialect.route, body, headers, query)
+        if reply.response.is_success:
+            if kind not in self._refusing:
+                logger.info("The upstream refuses log-probabilities for %.80r.", body.get("model"))
+            self._refusing = dict([*self._refusing.items()][-_KINDS:])
+            self._refusing[kind] = monotonic() + _REMEMBERED
+        return reply
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx2.ConnectError as error:
+            message = f"Can't reach the upstream at {self.url}. Check that it is up."
+            raise UpstreamError(message) from error
+        except httpx2.TimeoutException as error:
+            raise UpstreamError("The upstream took too long to answer.", 504) from error
+        except httpx2.HTTPError as error:
+            reason = without_key(first_line(error), self.key)
+            raise UpstreamError(f"The upstream broke off: {reason}") from error
+
+    async def close(self) -> None:
+        await self._web.aclose()

@@ -1,0 +1,66 @@
+"""The verifier's own ways of reading, against transformers', on a tiny random DeBERTa."""
+
+import importlib
+from pathlib import Path
+
+import pytest
+import torch
+import transformers as hf
+from benches import stand_ins
+
+from groundling.support.heads import adapter_from, adapter_tensors
+from groundling.support.models.reader import EntailmentReader
+
+PAIRS = [
+    ("The river is the Tagus. " * count, claim)
+    for count in (1, 2, 9, 10)
+    for claim in ("It is long.", "It is in Porto.")
+]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    stand_ins(tmp_path)
+    config = hf.DebertaV2Config(
+        hidden_size=16,
+        intermediate_size=16,
+        num_hidden_layers=12,
+        num_attention_heads=2,
+        pooler_hidden_size=16,
+        vocab_size=400,
+        initializer_range=0.3,
+        relative_attention=True,
+        position_buckets=16,
+        share_att_key=True,
+        pos_att_type=["c2p", "p2c"],
+        norm_rel_ebd="layer_norm",
+        id2label=dict(enumerate(["contradiction", "entailment", "neutral"])),
+    )
+    hf.DebertaV2ForSequenceClassification(config).save_pretrained(tmp_path / "nli")
+    return str(tmp_path / "nli")
+
+
+def test_the_quicker_attention_gives_the_same_verdicts_in_any_batch(folder):
+    verifier = EntailmentReader(folder, "cpu", torch.float32)
+    plain = hf.AutoModelForSequenceClassification.from_pretrained(folder)
+    assert type(verifier.model.deberta.encoder.layer[0].attention.self).__name__ == "_Attention"
+    for pair, found in zip(PAIRS, verifier.infer(PAIRS), strict=True):
+        expected = plain(**verifier.encode([pair])[0]).logits[0, [1, 2, 0]].log_softmax(0)
+        assert torch.allclose(found.log_p, expected, atol=1e-3)
+
+
+def test_a_stored_adapter_reads_as_it_did_in_tuning(folder, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "training")
+    stored, tuning = map(importlib.import_module, ("stored", "tuning"))
+    verifier, verdicts = (
+        EntailmentReader(folder, "cpu", torch.float32),
+        ["supported", "contradicted"] * 4,
+    )
+    rows = [stored.Row(0, v, "", "", "", *p, [], []) for v, p in zip(verdicts, PAIRS, strict=True)]
+    tuner, every = tuning.Tuner(verifier, rows, tmp_path / "frozen"), range(len(rows))
+    adapter = tuner.tune([*every] * 60)
+    before, tuned = (torch.stack([i.log_p for i in tuner.infer(every, a)]) for a in ({}, adapter))
+    assert (tuned - before)[every, [0, 2] * 4].mean() > 0.1
+
+    verifier.adapt(adapter_from(adapter_tensors(tuning.merged([adapter, adapter]))))
+    assert torch.allclose(torch.stack([i.log_p for i in verifier.infer(PAIRS)]), tuned, atol=0.05)
