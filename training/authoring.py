@@ -160,14 +160,19 @@ def drafts(paths: list[str]) -> Iterator[tuple[str, list[tuple[str, str, str]]]]
 
 
 def build(data: str, out: str, *paths: str) -> None:
-    """Write the scenes that compile, and name the first fault of each that doesn't."""
-    scenes, faults = [], 0
+    """Add the scenes that compile to a set, and name the first fault of each that doesn't.
+
+    A scene replaces the one in the set that has its id.
+    """
+    by_id = {scene["id"]: scene for scene in read(out)} if Path(out).exists() else {}
+    faults = 0
     for name, blocks in drafts(list(paths)):
         try:
-            scenes.append(compile_scene(Path(data), name, blocks))
+            by_id[name] = compile_scene(Path(data), name, blocks)
         except (DraftError, LookupError, OSError, TypeError) as error:
             print(f"{name}: {error!r}")
             faults += 1
+    scenes = list(by_id.values())
     write(out, scenes)
     answers = [answer for _, _, _, answer in numbered(scenes)]
     verdicts = Counter(each["verdict"] for answer in answers for each in answer["sentences"])
