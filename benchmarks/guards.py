@@ -38,7 +38,7 @@ from groundling.scoring.setup import Setup
 from groundling.writers.local import sequence
 from groundling.writers.local.request import Request
 from groundling.writers.local.sampler import Sampling
-from groundling.writers.local.sequence import Read
+from groundling.writers.local.sequence import ForwardRequest
 
 BATCH, SAMPLING = 15, Sampling(48, 0)
 EVEN = 0.5  # the risk at which a sentence is as likely wrong as right
@@ -101,7 +101,7 @@ class Memory:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._found, self._longest = setup, {}, {}
 
-    def finish(self, reads: Sequence[Read]) -> None:
+    def finish(self, reads: Sequence[ForwardRequest]) -> None:
         fresh = [read for read in reads if tuple(read.ids) not in self._found]
         for read in (read for read in reads if read not in fresh):
             ids, read.done = tuple(read.ids), True
@@ -115,7 +115,7 @@ class Memory:
             self._longest.pop(ids[:-1], None)
             self._longest[ids] = read.cache
 
-    def release(self, reads: Sequence[Read]) -> None:
+    def release(self, reads: Sequence[ForwardRequest]) -> None:
         """A finished sequence would otherwise keep its whole batch in memory."""
         for ids in {tuple(read.ids) for read in reads} & self._longest.keys():
             store, (places,) = packed([self._longest[ids]])

@@ -76,16 +76,11 @@ def command_as_given(*words: object) -> list[Any]:
     return [json.loads(line) for line in printed.buffer.getvalue().splitlines()]
 
 
-def shipped(model: str) -> str:
-    """A released probe that is named must give its own risks in every later release."""
-    return model.rpartition("/")[2].lower()
-
-
 @cache
 def monitor(model: str) -> Any:
     from groundling import Monitor
 
-    return Monitor.load(model, probe=shipped(model), dtype="float32")
+    return Monitor.load(model, dtype="float32")
 
 
 def ask(model: str, turn: int, _: Path) -> tuple[float, Any]:
@@ -97,17 +92,15 @@ def ask(model: str, turn: int, _: Path) -> tuple[float, Any]:
 
 def check(model: str, turn: int, folder: Path) -> tuple[float, Any]:
     (log := folder / "log.json").write_text(json.dumps(rows()[50 * turn : 50 * turn + 50]))
-    began, options = perf_counter(), ["--grounding", "contrast"] * (turn % 2)
-    found = command("check", log, "--model", model, "--probe", shipped(model), *options)
+    began, options = perf_counter(), ["--grounding", "contrast"] if turn % 2 else []
+    found = command("check", log, "--model", model, *options)
     return perf_counter() - began, found
 
 
 def labelling(model: str, turn: int, folder: Path) -> tuple[float, Any]:
     """From the run folder's manifest to its last shard. Training isn't timed, and may fail."""
-    from groundling.lab.fitting.recipes import RECIPES
-
     counts = ["--limit", 40, "--questions", 40, "--open-book", 0, "--contexts", 0]
-    counts += ["--recipe", "entities"] * ("entities" in RECIPES)  # the first release's default
+    counts += ["--recipe", "entities"]
     command("fit", model, "--out", folder / "p", "--seed", turn, "--tagger", "rules", *counts)
     shards, manifest = sorted((folder / "p.run").glob("*.jsonl")), folder / "p.run/manifest.json"
     seconds = max(shard.stat().st_mtime for shard in shards) - manifest.stat().st_mtime

@@ -31,14 +31,14 @@ class OtherHeads(VerifierAlone):
 
     def __init__(self, path: Path) -> None:
         self._heads = load_heads(path)
-        self._examiner = Verifier(defaults.VERIFIER, "auto", self._heads)
+        self._verifier = Verifier(defaults.VERIFIER, "auto", self._heads)
 
     def prepare(self) -> None:
         pass
 
     def judge(self, text: Text) -> SupportJudge:
         conversation, heads = text.item.case.conversation(), self._heads
-        return SupportJudge(self._examiner, conversation, heads.calibration, None, heads=heads)
+        return SupportJudge(self._verifier, conversation, heads.calibration, None, heads=heads)
 
 
 def told(figure: Row) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-ROOT, RELEASE = Path(__file__).parents[1], "5e95c6c"
+ROOT, RELEASE = Path(__file__).parents[1], "b9e4150"
 
 
 @dataclass(frozen=True)

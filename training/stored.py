@@ -33,13 +33,13 @@ class Row:
     signals: list[float]
 
 
-def rows(folder: Path, pairs: Iterable[Pair], examiner: Verifier, form: Forms) -> list[Row]:
+def rows(folder: Path, pairs: Iterable[Pair], verifier: Verifier, form: Forms) -> list[Row]:
     """It resumes from the shards that the folder has. Claims of several parts are left out."""
     folder.mkdir(parents=True, exist_ok=True)
     pairs, number = iter(pairs), 0
     while shard := list(islice(pairs, _A_SHARD)):
         if not (path := folder / f"{(number := number + 1):04}.jsonl").exists():
-            write_lines(path, map(asdict, _prepare(shard, examiner, form)))
+            write_lines(path, map(asdict, _prepare(shard, verifier, form)))
             print(folder.name, number * _A_SHARD, file=sys.stderr, flush=True)
     return load(folder)
 
@@ -49,21 +49,21 @@ def load(folder: Path) -> list[Row]:
     return [Row(**json.loads(line)) for line in lines]
 
 
-def _prepare(shard: list[Pair], examiner: Verifier, form: Forms) -> Iterator[Row]:
+def _prepare(shard: list[Pair], verifier: Verifier, form: Forms) -> Iterator[Row]:
     for _, alike in groupby(shard, lambda pair: pair.case):
         pairs = list(alike)
-        for pair, inquiry in zip(pairs, _ask(pairs, examiner, form), strict=True):
-            if len(parts := examiner.prepare(inquiry)) == 1:
+        for pair, inquiry in zip(pairs, _ask(pairs, verifier, form), strict=True):
+            if len(parts := verifier.prepare(inquiry)) == 1:
                 labels = pair.key, pair.verdict, pair.blamed, pair.group, pair.part
                 found = parts[0][1]
                 signals = found.words.tolist(), found.whole.tolist()
                 yield Row(*labels, found.premise, found.claim, *signals)
 
 
-def _ask(examples: list[Pair], examiner: Verifier, form: Forms) -> Iterator[Claim]:
+def _ask(examples: list[Pair], verifier: Verifier, form: Forms) -> Iterator[Claim]:
     """The sentences of one answer, each read after those that it may lean on."""
     text, conversation = examples[0].case.text, examples[0].case.conversation()
-    reader = examiner.reader(conversation.question, conversation.numbered, form)
+    reader = verifier.statement_reader(conversation.question, conversation.numbered, form)
     spans, done = sentence_spans(text), 0
     for example in examples:
         skipped = [
@@ -74,4 +74,4 @@ def _ask(examples: list[Pair], examiner: Verifier, form: Forms) -> Iterator[Clai
         for sentence in [s for s in skipped if s.endswith(":") or (leans and s is skipped[-1])]:
             reader.read(sentence)
         done = example.span[1]
-        yield Claim(reader.read(text[slice(*example.span)]), examiner.index(conversation.numbered))
+        yield Claim(reader.read(text[slice(*example.span)]), verifier.index(conversation.numbered))

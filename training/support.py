@@ -57,7 +57,7 @@ def sampled(name: str, limit: int | None) -> list[Pair]:
     return [pairs[n] for n in sorted(kept)]
 
 
-def train_forms(examiner: Verifier, names: Sequence[str]) -> dict[str, Network]:
+def train_forms(verifier: Verifier, names: Sequence[str]) -> dict[str, Network]:
     """RAGTruth's right sentences include refusals and lead-ins, so only its wrong ones serve."""
     draw, statements = Random(0), set()
     for name in names:
@@ -66,7 +66,7 @@ def train_forms(examiner: Verifier, names: Sequence[str]) -> dict[str, Network]:
         texts = [text for text in texts if len(text.split()) > (4 if name == "made" else 5)]
         statements.update(islice(draw.sample(texts, len(texts)), 700 if name == "made" else 350))
     texts, forms, groups = zip(*clauses(sorted(statements), draw), strict=True)
-    meanings = examiner.encoder(list(map(strip_punctuation, texts)))
+    meanings = verifier.encoder(list(map(strip_punctuation, texts)))
     x = torch.stack([form_features(t, m.whole) for t, m in zip(texts, meanings, strict=True)])
     forms, folds, networks = torch.tensor(forms), torch.tensor(list(map(fold_of, groups))), {}
     sizes = Counter(groups)  # a pattern counts alike, however many clauses it gives
@@ -129,17 +129,17 @@ def main(
     lab.quieten()
     names = [name for name in SETS if name not in (without or ())]
     folder.mkdir(parents=True, exist_ok=True)
-    examiner = Verifier(defaults.VERIFIER, "cpu")
+    verifier = Verifier(defaults.VERIFIER, "cpu")
     levels = [hazard(min(SUREST, 1 - (1 - THRESHOLD) * 0.95 ** (n - 1))) for n in ANSWER_LENGTHS]
     name = "RAGTruth, SummEdits, FactCG, WiCE, CAD, and pairs made for it"
     calibration = Calibration(name, 1.0, 0.0, defaults.FALSE_ALARM_RATE, THRESHOLD, levels)
     if not (kept := folder / "forms.safetensors").exists():
-        save_heads(SupportHeads(train_forms(examiner, names), calibration, [], {}, {}), kept)
+        save_heads(SupportHeads(train_forms(verifier, names), calibration, [], {}, {}), kept)
     forms = load_heads(kept)
-    sets = {n: stored.rows(folder / n, sampled(n, limit), examiner, forms.form) for n in names}
+    sets = {n: stored.rows(folder / n, sampled(n, limit), verifier, forms.form) for n in names}
     rows = [row for found in sets.values() for row in found]
 
-    tuner = Tuner(examiner.verifier, rows, folder / "frozen")
+    tuner = Tuner(verifier.reader, rows, folder / "frozen")
     halves = [[n for n, r in enumerate(rows) if fold_of(r.group) % 2 == half] for half in range(2)]
     # Each half is read by the adapter that was tuned on the other.
     adapters = [tune_half(tuner, rows, other, folder) for other in reversed(halves)]
@@ -151,7 +151,7 @@ def main(
         trained, odds = train(chosen, readings, variant)
         networks, training[variant] = networks | trained, report(chosen, readings, odds)
     held_out = dict(zip((row.key for row in chosen), odds.logsumexp(-1).tolist(), strict=True))
-    about = examiner.verifier.fingerprint, training, held_out, merged(adapters)
+    about = verifier.reader.fingerprint, training, held_out, merged(adapters)
     save_heads(SupportHeads(networks, calibration, *about), out)
 
 

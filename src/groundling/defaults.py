@@ -15,3 +15,4 @@ CONCURRENCY = 4  # requests to an endpoint at a time
 SAMPLES = 5  # further answers, for the detectors that compare
 PASSAGE_TOKENS = 160
 QUIZ_TOKENS, THINKING_TOKENS = 100, 2048  # of a reply
+TOP = 5  # alternatives that are read at each token; no server gives fewer

@@ -372,7 +372,7 @@ class Monitor:
         `mask` is columns, states or patches, or your own array of layers by tokens, from the
         subject's first to the prompt's last; or several such, stacked.
         """
-        from groundling.lab.traces.jobs import trace_prompt
+        from groundling.tracing.api import trace_prompt
 
         return trace_prompt(self._model, query, subject, context, mask, target, lead, **options)
 

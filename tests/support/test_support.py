@@ -222,7 +222,7 @@ def test_an_amount_counts_by_its_value(small, context, right, wrong):
 def test_the_verifier_is_loaded_only_for_a_context_and_not_for_a_released_probe(small):
     monitor = Monitor(small.model, small.tokenizer)
     assert monitor.check("Where?", "In Oslo.").signals == ("states", "probabilities", "observer")
-    assert (monitor.verifier, monitor._setup.verification._examiner) == (defaults.VERIFIER, None)
+    assert (monitor.verifier, monitor._setup.verification._verifier) == (defaults.VERIFIER, None)
     assert Monitor(small.model, small.tokenizer, probe="smollm2-135m-instruct").verifier is None
 
 
@@ -287,7 +287,7 @@ def test_the_bench_sets_it_beside_the_count_of_new_words(teller, tmp_path):
 
 
 def test_a_copy_needs_no_verifier_unless_it_stands_under_a_heading(small, monkeypatch):
-    verifier, read = small._setup.verification.load().verifier, []
+    verifier, read = small._setup.verification.load().reader, []
     infer, copy = verifier.infer, "The tenant pays a deposit of 90 euros."
     monkeypatch.setattr(verifier, "infer", lambda pairs: read.extend(pairs) or infer(pairs))
     (sentence,) = small.check("How much?", copy, context=["It rains.", f"So. {copy}"]).sentences

@@ -17,7 +17,7 @@ from groundling.text.stops import before_stop
 from groundling.writers.local.request import Request
 from groundling.writers.local.sampler import Sampling
 from groundling.writers.local.scheduler import Job, Scheduler
-from groundling.writers.local.sequence import Read, fill
+from groundling.writers.local.sequence import ForwardRequest, fill
 
 LAYERS = [2, 4]
 
@@ -38,15 +38,15 @@ def test_any_history_of_reads_equals_a_fresh_pass(family, monkeypatch):
     def tokens(count):
         return [draw.randrange(4, 300) for _ in range(count)]
 
-    reads = [Read(tokens(count)) for count in (1, 5, 23)]
+    reads = [ForwardRequest(tokens(count)) for count in (1, 5, 23)]
     for turn in range(8):
         fill(model, LAYERS, reads)
         for read in reads:
             assert_as_alone(model, read)
-        one, reads = reads[-1], [Read(read.ids + tokens(1), read.cache) for read in reads]
+        one, reads = reads[-1], [ForwardRequest(read.ids + tokens(1), read.cache) for read in reads]
         if turn in (2, 5):
-            back = Read(one.ids[: len(one.ids) // 2] + tokens(turn - 1), one.cache)
-            reads = [*reads[1:], Read(one.ids + tokens(1), one.cache), back]
+            back = ForwardRequest(one.ids[: len(one.ids) // 2] + tokens(turn - 1), one.cache)
+            reads = [*reads[1:], ForwardRequest(one.ids + tokens(1), one.cache), back]
 
 
 def job_for(monitor, prompt, answers, *, context=None, **sampling):

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from groundling.defaults import TOP
 from groundling.errors import GroundlingError
 
 # A block's output, counted from 1, or the mean of all of them. The last block is read after the
@@ -17,7 +18,6 @@ from groundling.errors import GroundlingError
 Layer = int | Literal["mean"]
 
 _NEVER = -1e4  # stands for -inf, with which some models rule tokens out: 0 * -inf is NaN
-TOP = 5  # as many as any server gives
 TopLogprobs = Sequence[tuple[str, float]]  # the likeliest tokens' text and log p, in order
 
 

@@ -3,9 +3,10 @@
 import os
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
-from groundling.errors import InputError
+from groundling.errors import InputError, missing_extra
 from groundling.files.sources import STDIN, suffix_of, table_parts
 
 PICTURES, PAGES = (".png", ".svg", ".pdf"), (".html", ".htm")
@@ -64,8 +65,8 @@ def require_plot(
     require_writable(plot, *inputs, flag="--plot")
     if plot and plot.suffix.lower() not in formats:
         raise InputError(f"This plot's name must end in {', '.join(formats)}; {plot} doesn't.")
-    if plot and plot.suffix.lower() in PICTURES:
-        import groundling.lab.plots  # noqa: F401 (a missing extra fails before the work)
+    if plot and plot.suffix.lower() in PICTURES and not find_spec("matplotlib"):
+        raise missing_extra("matplotlib", "lab")
 
 
 def require_json_lines(out: Path | None, *inputs: Path | None) -> None:

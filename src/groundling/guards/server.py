@@ -14,7 +14,7 @@ from groundling.engines.interruption import interruptibly
 from groundling.errors import GroundlingError, InputError
 from groundling.guards.settings import ABSTAIN, BEST_OF, GROUND, RETRIEVE, STOP, Guard
 from groundling.guards.transcript import Transcript
-from groundling.json_values import Row
+from groundling.json_values import Row, text_of
 from groundling.protocols.dialects import ChatDialect
 from groundling.scoring.upstream.answering import as_given_out
 from groundling.scoring.upstream.following import Following
@@ -24,7 +24,6 @@ from groundling.text.words import content_words
 from groundling.writers.local.candidate import Segment
 from groundling.writers.local.request import Emitted
 from groundling.writers.server.client import UpstreamError, UpstreamReply, complaint
-from groundling.writers.server.endpoint import text_of
 from groundling.writers.server.steps import unseen
 
 _EXPLORING = 0.8  # the temperature of best-of's further answers, where the request is greedy

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from groundling.engines.readings import TOP
-from groundling.json_values import Row
-from groundling.writers.server.endpoint import text_of
+from groundling.defaults import TOP
+from groundling.json_values import Row, row, rows, text_of
 
 FIELD = "groundling"
 _INCLUDE = "message.output_text.logprobs"
@@ -32,15 +31,6 @@ class Delta:
     reasoning: str = ""
     calls: Sequence[CallDelta] = ()
     finish: str | None = None
-
-
-def rows(value: object) -> list[Row]:
-    """The objects of what should be a list of them."""
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
-
-
-def row(value: object) -> Row:
-    return value if isinstance(value, dict) else {}
 
 
 def _number(value: object, otherwise: int = 0) -> int:

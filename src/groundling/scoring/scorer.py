@@ -101,12 +101,12 @@ class Scorer:
     @staticmethod
     def judge_together(scorers: Sequence["Scorer"]) -> None:
         """The verifier reads the sentences of all these answers in shared batches."""
-        hearings = {
+        pending = {
             each: judge.hear(each._sentences, each.unsupported, each._values)
             for each in scorers
             if (judge := each._judge)
         }
-        for scorer, sentences in zip(hearings, decide([*hearings.values()]), strict=True):
+        for scorer, sentences in zip(pending, decide([*pending.values()]), strict=True):
             scorer._sentences = sentences
 
     def seal(self) -> None:

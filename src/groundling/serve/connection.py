@@ -10,9 +10,9 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from groundling.errors import GroundlingError
-from groundling.json_values import Row
+from groundling.json_values import Row, as_json
 from groundling.serve.refusals import Refusal
-from groundling.writers.server.client import DONE, as_json
+from groundling.writers.server.client import DONE
 
 T = TypeVar("T")
 

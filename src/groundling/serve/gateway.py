@@ -16,14 +16,8 @@ from groundling.errors import InputError
 from groundling.files.cases import Case
 from groundling.guards.server import GuardedAsking
 from groundling.guards.settings import GROUND, KINDS, RETRIEVE, Guard, Search
-from groundling.json_values import Row
-from groundling.protocols.dialects import (
-    FIELD,
-    ChatDialect,
-    CompletionDialect,
-    ResponsesDialect,
-    rows,
-)
+from groundling.json_values import Row, as_json, parsed, rows
+from groundling.protocols.dialects import FIELD, ChatDialect, CompletionDialect, ResponsesDialect
 from groundling.scoring.upstream.answering import UnscoredError, check_case
 from groundling.scoring.upstream.setup import Asked, UpstreamSetup
 from groundling.serve.connection import EventStream, chat_events, while_connected
@@ -35,7 +29,7 @@ from groundling.serve.relay import Keep, Relay
 from groundling.serve.requests import Check, Options
 from groundling.serve.service import guard_of, within_documents
 from groundling.serve.settings import Limits
-from groundling.writers.server.client import UpstreamReply, as_json, parsed
+from groundling.writers.server.client import UpstreamReply
 
 _KEYS = "authorization", "api-key", "x-api-key", "x-goog-api-key"
 # These are about one connection, or about the client and this server alone.

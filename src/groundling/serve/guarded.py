@@ -6,8 +6,8 @@ from copy import deepcopy
 from groundling.answer import Action, Reasoning, Sentence, Token
 from groundling.errors import GroundlingError
 from groundling.guards.server import GuardedAsking
-from groundling.json_values import Row
-from groundling.protocols.dialects import FIELD, row, rows
+from groundling.json_values import Row, row, rows
+from groundling.protocols.dialects import FIELD
 from groundling.serve.relay import Keep, failure, news_of, repeat_in_delta, scores_of
 from groundling.text.calls import HERMES, CallFilter
 from groundling.writers.server.client import UpstreamError, UpstreamReply

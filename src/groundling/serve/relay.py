@@ -7,15 +7,15 @@ from functools import partial
 
 from groundling.answer import Action, Answer, Event, Sentence, Token, plain
 from groundling.errors import GroundlingError
-from groundling.json_values import Row
-from groundling.protocols.dialects import FIELD, ChatDialect, row, rows
+from groundling.json_values import Row, as_json, parsed, row, rows
+from groundling.protocols.dialects import FIELD, ChatDialect
 from groundling.scoring.upstream.answering import as_given_out
 from groundling.scoring.upstream.following import Following
 from groundling.scoring.upstream.setup import Asked, UpstreamSetup
 from groundling.serve.connection import data_event
 from groundling.serve.refusals import Refusal
 from groundling.writers.local.request import Emitted
-from groundling.writers.server.client import ServerEvent, UpstreamReply, as_json, parsed
+from groundling.writers.server.client import ServerEvent, UpstreamReply
 
 logger = logging.getLogger(__name__)
 

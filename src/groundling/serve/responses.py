@@ -7,11 +7,10 @@ from uuid import uuid4
 from pydantic import ValidationError
 
 from groundling.errors import GroundlingError
-from groundling.json_values import Row
-from groundling.protocols.dialects import FIELD, messages_of, row
+from groundling.json_values import Row, as_json, row
+from groundling.protocols.dialects import FIELD, messages_of
 from groundling.serve.refusals import Refusal, invalid
 from groundling.serve.requests import Chat, Responses
-from groundling.writers.server.client import as_json
 
 _ITEMS = "message", "function_call", "function_call_output", "reasoning"
 _SHARED = {"model", "temperature", "top_p", "parallel_tool_calls", "chat_template_kwargs"}

@@ -9,13 +9,13 @@ from groundling.engines.tokenizer import EncodedPrompt
 from groundling.files.cases import Case
 from groundling.guards.settings import KINDS, RETRIEVE, Guard, Search
 from groundling.json_values import Row
-from groundling.lab.traces.jobs import trace_prompt
 from groundling.scoring.check import check_one
 from groundling.scoring.setup import Setup
 from groundling.serve.log import ExchangeLog
 from groundling.serve.refusals import Refusal
 from groundling.serve.requests import Chat, Check, Completion, GenerationBody, GuardOptions, Tracing
 from groundling.serve.settings import Limits
+from groundling.tracing.api import trace_prompt
 from groundling.tracing.prompt import lay_out
 from groundling.writers.local.grammar import Grammar
 from groundling.writers.local.request import Request

@@ -48,16 +48,16 @@ class Verdict(NamedTuple):
 class PendingVerdicts(NamedTuple):
     """Some sentences' claims, and what turns the findings on them into the judged sentences."""
 
-    examiner: Verifier
-    inquiries: list[Claim]
+    verifier: Verifier
+    claims: list[Claim]
     conclude: Callable[[list[list[PartReading]]], list[Sentence]]
 
 
-def decide(hearings: Sequence[PendingVerdicts]) -> list[list[Sentence]]:
-    """They have one examiner."""
-    inquiries = [inquiry for each in hearings for inquiry in each.inquiries]
-    found = iter(hearings[0].examiner.examine(inquiries) if inquiries else ())
-    return [each.conclude(list(islice(found, len(each.inquiries)))) for each in hearings]
+def decide(pending: Sequence[PendingVerdicts]) -> list[list[Sentence]]:
+    """They have one verifier."""
+    claims = [inquiry for each in pending for inquiry in each.claims]
+    found = iter(pending[0].verifier.examine(claims) if claims else ())
+    return [each.conclude(list(islice(found, len(each.claims)))) for each in pending]
 
 
 class SupportJudge:
@@ -65,20 +65,20 @@ class SupportJudge:
 
     def __init__(
         self,
-        examiner: Verifier,
+        verifier: Verifier,
         conversation: Conversation,
         calibration: Calibration,
         threshold: float | None,
         joint: Joint | None = None,
         heads: SupportHeads | None = None,
     ) -> None:
-        self._examiner, self.calibration = examiner, calibration
+        self._verifier, self.calibration = verifier, calibration
         self._joint, self._heads = joint, heads or load_heads()
         self._threshold = calibration.threshold if threshold is None else threshold
         self._documents, question = conversation.numbered, conversation.question
-        self._index = examiner.index(self._documents)
-        self._reader = examiner.reader(question, self._documents, self._heads.form)
-        self._asked_in_english = examiner.understands(question, self._index) is not False
+        self._index = verifier.index(self._documents)
+        self._reader = verifier.statement_reader(question, self._documents, self._heads.form)
+        self._asked_in_english = verifier.understands(question, self._index) is not False
         self._question = question
         self._last: Statement | None = None
 
@@ -109,14 +109,14 @@ class SupportJudge:
         }
 
         def conclude(findings: list[list[PartReading]]) -> list[Sentence]:
-            found = self._rulings(findings, [states[at] for at in claims if states])
-            rulings = dict(zip(claims, found, strict=True))
+            found = self._verdicts(findings, [states[at] for at in claims if states])
+            verdicts = dict(zip(claims, found, strict=True))
             return [
-                self._judged(sentence, each, rulings.get(at) or plain[at]) if each else sentence
+                self._judged(sentence, each, verdicts.get(at) or plain[at]) if each else sentence
                 for at, (sentence, each) in enumerate(zip(sentences, read, strict=True))
             ]
 
-        return PendingVerdicts(self._examiner, [*claims.values()], conclude)
+        return PendingVerdicts(self._verifier, [*claims.values()], conclude)
 
     def _read(self, text: str, value: JsonValue | None) -> Statement | None:
         """An argument that the user gave is no claim about the documents."""
@@ -142,7 +142,7 @@ class SupportJudge:
         return SupportSpan(excerpt.document, excerpt.start, excerpt.end, name)
 
     def _can_judge(self, text: str) -> bool:
-        known = self._examiner.understands(text, self._index)
+        known = self._verifier.understands(text, self._index)
         return not _CODE.match(text) and (self._asked_in_english if known is None else known)
 
     def _risk(self, odds: Odds, states: float | None) -> float:
@@ -151,20 +151,20 @@ class SupportJudge:
             logit += self._joint.shift(logit, states)
         return self.calibration.risk(logit)
 
-    def _rule(self, inquiries: Sequence[Claim]) -> list[Verdict]:
-        return self._rulings(self._examiner.examine(inquiries), ())
+    def _rule(self, claims: Sequence[Claim]) -> list[Verdict]:
+        return self._verdicts(self._verifier.examine(claims), ())
 
-    def _rulings(
+    def _verdicts(
         self, examined: Sequence[list[PartReading]], states: Sequence[float | None]
     ) -> list[Verdict]:
-        rulings = []
+        verdicts = []
         for findings, inner in zip_longest(examined, states):
-            odds = [self._heads.odds(each.reading, self._examiner.variant) for each in findings]
+            odds = [self._heads.odds(each.reading, self._verifier.variant) for each in findings]
             risks = [self._risk(each, inner) for each in odds]
             ranked = sorted(range(len(risks)), key=lambda part: -risks[part])
             spans = [self._span(e) for part in ranked for e in findings[part].premise.excerpts]
             worst = ranked[0]
-            rulings.append(
+            verdicts.append(
                 Verdict(
                     round(risks[worst], DIGITS),
                     odds[worst],
@@ -172,7 +172,7 @@ class SupportJudge:
                     [*dict.fromkeys(spans)],
                 )
             )
-        return rulings
+        return verdicts
 
     def _judged(self, sentence: Sentence, statement: Statement, ruling: Verdict | None) -> Sentence:
         self._last = statement if ruling else self._last

@@ -40,7 +40,7 @@ class VerifierLoader:
             int8 and gains_by_int8(device),
             threading.Thread(target=self.load),
         )
-        self._examiner = Verifier(name, device, load_heads(), self._int8) if name else None
+        self._verifier = Verifier(name, device, load_heads(), self._int8) if name else None
         self._lock, self.has_failed = threading.Lock(), False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,11 +60,11 @@ class VerifierLoader:
 
     def judge(self, conversation: Conversation, threshold: float | None) -> SupportJudge | None:
         """None where there is no context, no verifier, or a language that it doesn't know."""
-        if not conversation.documents or not (examiner := self.load()):
+        if not conversation.documents or not (verifier := self.load()):
             return None
-        if examiner.is_foreign(conversation.documents):
+        if verifier.is_foreign(conversation.documents):
             return None
-        return SupportJudge(examiner, conversation, self.calibration, threshold, self._joint)
+        return SupportJudge(verifier, conversation, self.calibration, threshold, self._joint)
 
     def load_meanwhile(self) -> None:
         with suppress(RuntimeError):  # it has been started before
@@ -73,9 +73,9 @@ class VerifierLoader:
     def load(self) -> Verifier | None:
         with self._lock:
             try:
-                if not (self._examiner or self.has_failed):
-                    self._examiner = Verifier(self.name, self._device, load_heads(), self._int8)
+                if not (self._verifier or self.has_failed):
+                    self._verifier = Verifier(self.name, self._device, load_heads(), self._int8)
             except GroundlingError as error:
                 self.has_failed = True
                 logger.warning("Without the verifier, no sentence gets its support. %s", error)
-        return self._examiner
+        return self._verifier

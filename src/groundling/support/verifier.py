@@ -45,14 +45,14 @@ class Verifier:
         self, verifier: str, device: str, heads: SupportHeads | None = None, int8: bool = False
     ) -> None:
         """The verifier that `heads` were trained on gets their adapter."""
-        self.verifier = EntailmentReader(verifier, device, torch.float32 if int8 else None)
+        self.reader = EntailmentReader(verifier, device, torch.float32 if int8 else None)
         self.variant = GENERAL
-        if heads and np.allclose(self.verifier.fingerprint, heads.fingerprint, atol=1e-3):
-            self.verifier.adapt(heads.adapter)
+        if heads and np.allclose(self.reader.fingerprint, heads.fingerprint, atol=1e-3):
+            self.reader.adapt(heads.adapter)
             self.variant = TUNED
         self.encoder = SentenceEncoder(defaults.ENCODER, device)
         if int8:
-            self.verifier.quantise()
+            self.reader.quantise()
         self._recent: dict[tuple[str, str], Inference] = {}
         self.embedding = lru_cache(256)(self._embed)
         self._index = lru_cache(8)(lambda numbered: ContextIndex(dict(numbered), self.encoder))
@@ -60,7 +60,7 @@ class Verifier:
     def index(self, documents: Mapping[int, str]) -> ContextIndex:
         return self._index(tuple(documents.items()))
 
-    def reader(
+    def statement_reader(
         self, message: str, documents: Mapping[int, str], form: Callable[[str, Tensor], Form]
     ) -> StatementReader:
         holds = self.index(documents).holds
@@ -73,7 +73,7 @@ class Verifier:
 
         A word that an English context has counts as English.
         """
-        if self.verifier.is_multilingual:
+        if self.reader.is_multilingual:
             return True
         words = [word for word in split_words(text[:4000]) if word.isalpha()]
         if 2 * sum(map(str.isascii, words)) < len(words) > 1:
@@ -92,9 +92,9 @@ class Verifier:
             return False
         return self.understands(" ".join(_PROSE.findall(text))) is False
 
-    def examine(self, inquiries: Sequence[Claim]) -> list[list[PartReading]]:
+    def examine(self, claims: Sequence[Claim]) -> list[list[PartReading]]:
         """For each, a finding for each part of its claim."""
-        prepared = list(map(self.prepare, inquiries))
+        prepared = list(map(self.prepare, claims))
         read = iter(self._infer([(c.premise, c.claim) for parts in prepared for _, c in parts]))
         return [
             [PartReading(premise, c, Reading(next(read), c.words, c.whole)) for premise, c in parts]
@@ -109,14 +109,14 @@ class Verifier:
         """A guard that goes back has its earlier sentences judged again, so a few are kept."""
         known = dict(self._recent)
         new = [pair for pair in pairs if pair not in known]
-        known.update(zip(new, self.verifier.infer(new), strict=True))
+        known.update(zip(new, self.reader.infer(new), strict=True))
         self._recent = dict(list(known.items())[-_REMEMBERED:])
         return [known[pair] for pair in pairs]
 
     def _parts(self, claim: str, longest: int = _LONGEST_CLAIM) -> list[str]:
         parts = []
         for part in (claim[slice(*span)].strip() for span in in_parts(claim, longest)):
-            if len(part) > 8 and self.verifier.length("", part) > self.verifier.window // 3:
+            if len(part) > 8 and self.reader.length("", part) > self.reader.window // 3:
                 parts += self._parts(part, len(part) * 2 // 3)
             elif split_words(part):
                 parts.append(part)
@@ -130,10 +130,7 @@ class Verifier:
                 claim, statement.topic, self.embedding(strip_punctuation(claim)), within, room
             )
             found = compare(claim, statement.topic, statement.is_fragment, premise, index)
-            if (
-                room == 0
-                or self.verifier.length(found.premise, found.claim) <= self.verifier.window
-            ):
+            if room == 0 or self.reader.length(found.premise, found.claim) <= self.reader.window:
                 return premise, replace(found, premise=found.premise or ".")
             room = len(premise.text) * 2 // 3 if len(premise.excerpts) > 2 else 0
 

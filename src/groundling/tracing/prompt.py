@@ -6,7 +6,6 @@ from itertools import accumulate
 from groundling.conversation import converse, tidied, valid_text
 from groundling.engines.base import Engine
 from groundling.errors import InputError
-from groundling.lab.facts.quiz.prompts import NEXT_TOKEN, fill
 from groundling.tracing.settings import locate_subject
 
 
@@ -68,6 +67,4 @@ def _encode(
         return tokenizer.encode(
             f"Context: {context}\n" * bool(context) + f"Question: {query}\nAnswer:"
         )
-    return tokenizer.encode(
-        fill(NEXT_TOKEN, {"passage": context, "query": query}) if context else query
-    )
+    return tokenizer.encode(f"Context: {context}\nAnswer: {query}" if context else query)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from groundling import defaults
 from groundling.conversation import valid_text
 from groundling.errors import InputError
-from groundling.lab.facts.mentions import find_mentions
+from groundling.text.mentions import find_mentions
 
 Mask = str | ArrayLike  # a name, or [layers, tokens], or [masks, layers, tokens]
 MASKS = ("columns", "states", "patches")

@@ -16,8 +16,8 @@ from groundling.files.runs import Progress, digest, open_run_for
 from groundling.json_values import Row
 from groundling.lab.facts.fact import Fact, parse_fact, sample
 from groundling.lab.facts.local import LocalModel
-from groundling.lab.facts.mentions import mentions
 from groundling.lab.facts.relations import Relation, Template
+from groundling.text.mentions import mentions
 
 _FACTS_A_SHARD = 128
 

@@ -3,7 +3,7 @@
 import re
 
 from groundling.lab.facts.fact import Fact
-from groundling.text.pieces import LETTER
+from groundling.text.mentions import name_pattern
 
 # Stand-ins from Unicode's private area, so that names with commas or `not` in them do no harm.
 SUBJECT, FALSE, TRUE = "\ue000", "\ue001", "\ue002"
@@ -15,21 +15,5 @@ def mark(text: str, fact: Fact) -> str:
     names += [(name, TRUE) for name in fact.true_objects]
     # Where the subject is its own object, as Singapore's capital is, the object counts.
     names.sort(key=lambda pair: (-len(pair[0]), pair[1] == SUBJECT))
-    pattern = "|".join(f"({_pattern(name)})" for name, _ in names)
+    pattern = "|".join(f"({name_pattern(name)})" for name, _ in names)
     return re.sub(pattern, lambda found: names[(found.lastindex or 1) - 1][1], text, flags=re.I)
-
-
-def mentions(text: str, name: str) -> bool:
-    return bool(re.search(_pattern(name), text, re.I))
-
-
-def find_mentions(text: str, name: str) -> list[tuple[int, int]]:
-    """Where the name stands as written, or failing that, in another case."""
-    found = list(re.finditer(_pattern(name), text)) or re.finditer(_pattern(name), text, re.I)
-    return [mention.span() for mention in found]
-
-
-def _pattern(name: str) -> str:
-    """Whole words only, in scripts that put spaces between them."""
-    words = r"\s+".join(map(re.escape, name.split()))
-    return rf"(?<!{LETTER}){words}(?!{LETTER})"

@@ -9,8 +9,8 @@ from functools import cache
 from itertools import islice
 
 from groundling.lab.facts.fact import Fact, sentence
-from groundling.lab.facts.mentions import mentions
 from groundling.lab.facts.relations import pararel_link
+from groundling.text.mentions import mentions
 
 
 def build_multihop(

@@ -83,10 +83,11 @@ def trace_prompt(
     """`Monitor.trace`, for a model that needn't have a probe."""
     trace_settings(mask, **options)
     locate_subject(query, subject)
-    from groundling.lab.traces import jobs
+
+    from groundling.tracing import api as tracing
 
     engine = Loader(model, device, dtype).exact().engine()
-    return jobs.trace_prompt(engine, query, subject, context, mask, target, lead, **options)
+    return tracing.trace_prompt(engine, query, subject, context, mask, target, lead, **options)
 
 
 def plot_trace(trace: Trace, path: File | None = None) -> "Figure":

@@ -7,7 +7,8 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from groundling.engines.readings import TOP, Step
+from groundling.defaults import TOP
+from groundling.engines.readings import Step
 from groundling.probes.features.claims import (
     DETAILS,
     NEW,

@@ -54,8 +54,8 @@ class UpstreamSetup:
 
     def _instructs(self, sentence: str) -> bool:
         """The verifier is loaded only once a prompt is long enough to hold a document."""
-        examiner = self.verification.load() if self.verification else None
-        return not examiner or instructs_by(examiner.encoder)(sentence)
+        verifier = self.verification.load() if self.verification else None
+        return not verifier or instructs_by(verifier.encoder)(sentence)
 
     def level(self, has_context: bool = False) -> float:
         if self.threshold is not None:

@@ -1,11 +1,10 @@
 """Send a request on to the upstream, and read its reply as it comes."""
 
-import json
 import logging
 import os
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from time import monotonic
@@ -15,8 +14,8 @@ import httpx2
 
 from groundling.defaults import UPSTREAM_KEY
 from groundling.errors import GroundlingError, InputError, first_line
-from groundling.json_values import Row
-from groundling.protocols.dialects import ChatDialect, row
+from groundling.json_values import Row, as_json, parsed, row
+from groundling.protocols.dialects import ChatDialect
 from groundling.writers.server.endpoint import require_plain_url, without_key
 
 logger = logging.getLogger(__name__)
@@ -48,16 +47,6 @@ class ServerEvent(NamedTuple):
         """The same event, with other data."""
         others = [line for line in self.raw.splitlines() if line and not line.startswith(b"data:")]
         return b"\n".join([*others, b"data: " + as_json(record), b"\n"])
-
-
-def as_json(record: Row) -> bytes:
-    return json.dumps(record, separators=(",", ":")).encode()
-
-
-def parsed(data: bytes) -> Row | None:
-    with suppress(ValueError, RecursionError):
-        return row(json.loads(data)) or None
-    return None
 
 
 @dataclass(frozen=True)

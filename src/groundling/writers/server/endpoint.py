@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from groundling.errors import GroundlingError, InputError, missing_extra
+from groundling.json_values import text_of
 from groundling.text.reasoning import without_reasoning
 
 logger = logging.getLogger(__name__)
@@ -172,14 +173,6 @@ class Endpoint:
 def without_key(text: str, key: str) -> str:
     """Servers quote a key that they reject."""
     return text.replace(key, "[key]") if len(key) > PLACEHOLDER else text
-
-
-def text_of(content: object) -> str | None:
-    """A message's content is text, or a list of parts. None for anything else."""
-    if not isinstance(content, list):
-        return content if isinstance(content, str) else None
-    texts = (part.get("text") for part in content if isinstance(part, dict))
-    return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def _is_all_thinking(body: str, text: str) -> bool:

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from groundling.engines.readings import TOP, Step
-from groundling.json_values import Row
-from groundling.protocols.dialects import rows
+from groundling.defaults import TOP
+from groundling.engines.readings import Step
+from groundling.json_values import Row, rows
 
 _OPENING = 24  # characters by which a text is found among the tokens
 _LONGEST_GAP = 8  # characters

@@ -13,7 +13,6 @@ from groundling.engines.readings import Layer, Readings
 from groundling.lab.data.pararel import FactQuestion
 from groundling.lab.facts import frames
 from groundling.lab.facts.fact import Fact
-from groundling.lab.facts.mentions import find_mentions, mentions
 from groundling.lab.facts.quiz.prompts import NEXT_TOKEN, fill
 from groundling.lab.fitting.datasets.grounding.replies import (
     Answered,
@@ -22,6 +21,7 @@ from groundling.lab.fitting.datasets.grounding.replies import (
     answer_tasks,
     ask,
 )
+from groundling.text.mentions import find_mentions, mentions
 from groundling.writers.local.completion import next_token_log_probabilities
 
 # `agreeing` and `unrelated` are no conflicts. They teach that knowing a fact doesn't settle it.
