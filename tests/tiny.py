@@ -133,13 +133,14 @@ def probe(module, words, path, *, pooling="words", layer=3, grounding=2):
         heads[WITH_CONTEXT] = head(Features((claims.NAME, overlap.NAME), layer), 4, 0.55)
         heads[AS_OBSERVER] = head(Features.of(CLAIMS, layer), 5, 0.65)
     identity = Identity.of(TransformersEngine(module, words))
-    save_probe(Probe(identity, heads, {}, {}, HEAD if grounding else None, own_risk=True), path)
+    save_probe(Probe(identity, heads, {}, {}, HEAD if grounding else None), path)
     return path
 
 
 def monitor(folder, module=None, words=None, **options):
     module, words = module or model(), words or tokenizer()
-    return Monitor(module, words, probe=probe(module, words, folder / "p.safetensors", **options))
+    path = probe(module, words, folder / "p.safetensors", **options)
+    return Monitor(module, words, probe=path, verifier="none")
 
 
 def script(module, words, *texts):

@@ -141,7 +141,7 @@ class Monitor:
         named = None if probe is None else open_probe(probe)
         self._probe = probe_for(self._model, named)
         verification = None
-        if verifier != NONE and (verifier or not (named and named.own_risk)):
+        if verifier != NONE:
             name = str(verifier) if verifier else None
             heads, device = (self._probe.support, self._probe.joint), str(self._model.device)
             verification = VerifierLoader(name, device, *heads, self._model.is_quantised)

@@ -106,8 +106,10 @@ def test_another_column_never_gets_the_first_runs_scores(change, released, cli, 
     assert cli(*command).status == 0
     before, manifest = read_rows(tmp_path / "a.jsonl"), tmp_path / "a.jsonl.run/manifest.json"
     stored = json.loads(manifest.read_text())
-    for later in ["columns", "encoding", "requests", "heads"] * released:
-        del stored["settings"][later]
+    if released:
+        stored["version"] = 1
+        for unrecorded in "columns", "encoding", "requests", "heads":
+            del stored["settings"][unrecorded]
     manifest.write_text(json.dumps(stored))
     done = cli(*command, "--column", change)
     assert done.status == 2 and "other settings (columns)" in done.err

@@ -33,26 +33,22 @@ def prompt_ids(monitor, prompt):
 def test_the_shipped_probes():
     probes = {path.stem: load_probe(path) for path in SHIPPED.glob("*.safetensors")}
     assert probes.pop("portable").is_portable
-    released = {
+    small = {
         "smollm2-360m-instruct": defaults.MODEL,
         "smollm2-135m-instruct": SMALL,
         "gpt2": GPT2,
     }
-    renewed = {f"{name}-2": model for name, model in released.items()}
     larger = {"smollm2-1.7b-instruct": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
-    assert {name: probe.model.name for name, probe in probes.items()} == released | renewed | larger
+    assert {name: probe.model.name for name, probe in probes.items()} == small | larger
     assert all(path.stat().st_size < 2e6 for path in SHIPPED.iterdir())
-    assert all(probes[name].shifts and probes[name].sample for name in renewed | larger)
-    for probe in map(probes.get, released | renewed):
+    assert all(probe.shifts and probe.sample for probe in probes.values())
+    for probe in map(probes.get, small):
         assert probe.grounding and ("with_context" in probe.heads or probe.model.name == GPT2)
 
 
-def test_a_renewed_probe_scores_a_context_as_the_released_one_does(small):
-    asked = "Where is the firm?", "It is in Porto, and has 82 staff."
+def test_a_shipped_probes_name_means_the_models_own_probe(small):
     found = [
-        Monitor(small.model, small.tokenizer, probe=probe, verifier="none").check(
-            *asked, context="The firm is in Porto. It has 825 staff."
-        )
+        Monitor(small.model, small.tokenizer, probe=probe).check("Where is Porto?", "In Spain.")
         for probe in (None, "smollm2-135m-instruct")
     ]
     assert_same(*found)

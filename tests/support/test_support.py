@@ -219,11 +219,12 @@ def test_an_amount_counts_by_its_value(small, context, right, wrong):
     assert flags == [False, True]
 
 
-def test_the_verifier_is_loaded_only_for_a_context_and_not_for_a_released_probe(small):
+def test_the_verifier_is_loaded_only_for_a_context_whichever_probe_is_named(small):
     monitor = Monitor(small.model, small.tokenizer)
     assert monitor.check("Where?", "In Oslo.").signals == ("states", "probabilities", "observer")
     assert (monitor.verifier, monitor._setup.verification._verifier) == (defaults.VERIFIER, None)
-    assert Monitor(small.model, small.tokenizer, probe="smollm2-135m-instruct").verifier is None
+    named = Monitor(small.model, small.tokenizer, probe="smollm2-135m-instruct")
+    assert named.verifier == defaults.VERIFIER
 
 
 def test_the_states_alone_know_that_82_is_not_825(small):

@@ -1,36 +1,26 @@
 """Where the default verifier can't be had, scoring goes on, and never passes for verified."""
 
-from dataclasses import replace
-
 import pytest
 from helpers import write_rows
 
 from groundling import InputError
-from groundling.probes.file import load_probe, save_probe
 
 ROW = {"prompt": "Where?", "answer": " In Porto.", "context": "It is in Porto."}
 
 
-@pytest.fixture
-def flags(saved, tmp_path):
-    probe = replace(load_probe(saved / "probe.safetensors"), own_risk=False)
-    save_probe(probe, path := tmp_path / "new.safetensors")
-    return ["--model", saved, "--probe", path]
-
-
-def test_it_says_so_once_and_the_states_score(cli, flags, tmp_path):
+def test_it_says_so_once_and_the_states_score(cli, on_tiny, tmp_path):
     log = write_rows(tmp_path / "a.jsonl", [ROW] * 3)
     done, alone = (
-        cli("check", log, *flags, "--json"),
-        cli("check", log, *flags, "--json", "--verifier", "none"),
+        cli("check", log, *on_tiny, "--json"),
+        cli("check", log, *on_tiny, "--json", "--verifier", "none"),
     )
     assert (done.status, done.err.count("Without the verifier")) == (0, 1)
     assert done.rows == alone.rows and "verifier" not in alone.err
     assert done.rows[0]["sentences"][0]["support"] is None
 
 
-def test_a_gate_on_flags_fails_unless_it_was_told_to_do_without(cli, flags, tmp_path):
-    command = "check", write_rows(tmp_path / "a.jsonl", [ROW]), *flags
+def test_a_gate_on_flags_fails_unless_it_was_told_to_do_without(cli, on_tiny, tmp_path):
+    command = "check", write_rows(tmp_path / "a.jsonl", [ROW]), *on_tiny
     done = cli(*command, "--fail-flagged", 1)
     assert done.status == 1 and "needs the verifier" in done.err
     assert cli(*command, "--fail-flagged", 1, "--verifier", "none").status == 0
@@ -39,17 +29,18 @@ def test_a_gate_on_flags_fails_unless_it_was_told_to_do_without(cli, flags, tmp_
     assert cli(*command, "--verifier", "acme/missing").status != 0
 
 
-def test_a_run_that_began_without_it_goes_on_so(cli, flags, tmp_path):
+def test_a_run_that_began_without_it_resumes_only_without_it(cli, on_tiny, tmp_path):
     command = (
         "check",
         write_rows(tmp_path / "a.jsonl", [ROW] * 70),
-        *flags,
+        *on_tiny,
         "--out",
         tmp_path / "b.jsonl",
     )
     assert cli(*command, "--verifier", "none", "--limit", 64).status == 0
     done = cli(*command)
-    assert done.status == 0 and "began without a verifier" in done.err
+    assert done.status == 2 and "other settings (verifier)" in done.err
+    assert cli(*command, "--verifier", "none").status == 0
 
 
 def test_documents_in_a_prompt_that_names_none_are_pointed_out(monitor, caplog):

@@ -15,10 +15,11 @@ from typing import Any, Protocol, TypeVar
 from filelock import FileLock, Timeout
 
 from groundling.errors import GroundlingError, InputError, first_line, too_new
+from groundling.files.run_migration import UNKNOWN, migrate
 from groundling.files.saving import atomic_write, write_lines
 from groundling.json_values import Row
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ Progress = Callable[[str, int, int], None]  # the task, how much is done, and of
 
 
 def digest(records: Iterable[Any]) -> str:
-    """A hash of JSON values, by which a run knows its input again."""
+    """Return the SHA-256 of some JSON values."""
     hasher = hashlib.sha256()
     for record in records:
         hasher.update(json.dumps(record, sort_keys=True).encode())
@@ -34,7 +35,7 @@ def digest(records: Iterable[Any]) -> str:
 
 
 def folder_beside(out: Path) -> Path:
-    """Where the job that writes `out` keeps its run."""
+    """Return the run folder of the job that writes `out`."""
     return out.with_name(out.name + ".run")
 
 
@@ -54,6 +55,7 @@ class Run:
 
     folder: Path
     settings: dict[str, Any]
+    checksum: str = ""  # of the settings as its manifest has them; `read_run` sets it
     _read_ahead: dict[str, list[Row]] = field(default_factory=dict, repr=False, compare=False)
 
     def shard(self, name: str) -> Path:
@@ -76,7 +78,7 @@ class Run:
     def map(
         self, work: Callable[[list[T]], list[Row]], items: Iterable[T], size: int
     ) -> Iterator[Row]:
-        """A row for each item, in order. Finished shards are read back instead of made again."""
+        """Yield a row for each item, in order. Finished shards are read back, not made again."""
         for index, shard in shards_of(items, size):
             name = _rows(index)
             rows = self._read_ahead.pop(name, None) or (self.read(name) if self.has(name) else [])
@@ -106,7 +108,7 @@ class Run:
             progress("shards", done, total)
 
     def _is_finished(self, index: int, size: int) -> bool:
-        """Only the last of a series can be short, so no other is read to find out."""
+        """Return whether a shard has all its rows. Only the last can be short, and is read."""
         if not self.has(name := _rows(index)) or self.has(_rows(index + 1)):
             return self.has(name)
         if len(rows := self.read(name)) >= size:
@@ -134,7 +136,8 @@ class Workers(Protocol):
 def read_run(folder: Path, job: str) -> Run:
     """Open an existing run of `job`, to read it."""
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        stored = json.loads((folder / MANIFEST).read_bytes())
+        manifest = migrate(stored)
         found, kind, settings = int(manifest["version"]), manifest["job"], manifest["settings"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
@@ -144,33 +147,23 @@ def read_run(folder: Path, job: str) -> Run:
         raise too_new(folder)
     if kind != job:
         raise InputError(f"{folder} is a run of `{kind}`, not of `{job}`. Name another folder.")
-    return Run(folder, settings)
-
-
-def begun_run(folder: Path, job: str) -> Run | None:
-    """The run in this folder, if it has a shard already, and so is bound to its settings."""
-    return read_run(folder, job) if any(folder.glob("*.jsonl")) else None
+    return Run(folder, settings, digest([stored["settings"]]))
 
 
 def begun_dtype(folder: Path) -> str | None:
-    """The type of the model with which a run of any job began."""
+    """Return the dtype of the model that a run began with, or None if none has begun."""
     try:
         settings = json.loads((folder / MANIFEST).read_bytes())["settings"]
         model = settings.get("model") or settings["writer"]["model"]
-        return model["dtype"] if any(folder.glob("*.jsonl")) else None
+        return model["dtype"] if _has_shards(folder) else None
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None  # opening the run says what is wrong with it
 
 
 @contextmanager
-def open_run(
-    folder: Path, job: str, settings: Mapping[str, Any], later: Mapping[str, Any] | None = None
-) -> Iterator[Run]:
-    """Start a run, or resume it under the same settings. One process holds it at a time.
-
-    The first release didn't record the `later` settings, so its runs can't be held to them.
-    """
-    wanted = json.loads(json.dumps({**settings, **(later or {})}))
+def open_run(folder: Path, job: str, settings: Mapping[str, Any]) -> Iterator[Run]:
+    """Start a run, or resume it under the same settings. One process holds it at a time."""
+    wanted = json.loads(json.dumps(settings))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".lock", timeout=0).acquire()
@@ -179,26 +172,25 @@ def open_run(
     except OSError as error:
         raise InputError(f"Can't write to {folder}: {error.strerror}. Change --out.") from None
     with lock:
-        if begun := begun_run(folder, job):
-            wanted = {k: v for k, v in wanted.items() if k in settings or k in begun.settings}
-            _refuse_other_settings(begun, wanted)
+        if _has_shards(folder):
+            _refuse_other_settings(read_run(folder, job), wanted)
         else:
             _write_manifest(folder, job, wanted)
         yield Run(folder, wanted)
 
 
 @contextmanager
-def open_run_for(
-    out: Path | None, job: str, settings: Mapping[str, Any], later: Mapping[str, Any] | None = None
-) -> Iterator[Run]:
-    """The run beside `out`. A job that writes no file gets one that is thrown away."""
+def open_run_for(out: Path | None, job: str, settings: Mapping[str, Any]) -> Iterator[Run]:
+    """Open the run beside `out`, or a temporary one for a job that writes no file."""
     with ExitStack() as stack:
         folder = folder_beside(out) if out else Path(stack.enter_context(TemporaryDirectory()))
-        yield stack.enter_context(open_run(folder, job, settings, later))
+        yield stack.enter_context(open_run(folder, job, settings))
 
 
 def agree(first: Any, second: Any) -> bool:
-    """Are two settings the same? Where a revision is unknown, the fingerprint decides."""
+    """Return whether two settings are the same. A model's revision counts only if both have one."""
+    if UNKNOWN in (first, second):
+        return True
     if not (isinstance(first, dict) and isinstance(second, dict)):
         return bool(first == second)
     unknown = {"revision"} if None in (first.get("revision"), second.get("revision")) else set()
@@ -207,16 +199,16 @@ def agree(first: Any, second: Any) -> bool:
     )
 
 
+def _has_shards(folder: Path) -> bool:
+    return any(folder.glob("*.jsonl"))
+
+
 def _refuse_other_settings(run: Run, wanted: dict[str, Any]) -> None:
     if changed := [key for key in wanted if not agree(run.settings.get(key), wanted[key])]:
-        raise other_settings(run, changed)
-
-
-def other_settings(run: Run, changed: Iterable[str]) -> InputError:
-    return InputError(
-        f"{run.folder} holds a run with other settings ({', '.join(changed)}). "
-        "Use the same ones to resume it, or choose another --out, or delete the folder."
-    )
+        raise InputError(
+            f"{run.folder} holds a run with other settings ({', '.join(changed)}). "
+            "Use the same ones to resume it, or choose another --out, or delete the folder."
+        )
 
 
 def _write_manifest(folder: Path, job: str, settings: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import safetensors.torch
@@ -14,19 +14,12 @@ from groundling.engines.identity import Identity
 from groundling.errors import ProbeError, first_line, too_new
 from groundling.files.saving import atomic_write
 from groundling.json_values import Row
-from groundling.probes.features import CLAIMS, GROUPS, WORDS, Features, claims, grounding, overlap
+from groundling.probes.features import GROUPS, Features, grounding
 from groundling.probes.heads import Calibration, Head, Joint, Network
-from groundling.probes.table import (
-    AS_OBSERVER,
-    GROUNDING,
-    RISK,
-    SMALLTALK,
-    SUPPORT,
-    WITH_CONTEXT,
-    Probe,
-)
+from groundling.probes.migration import migrate
+from groundling.probes.table import AS_OBSERVER, GROUNDING, RISK, SUPPORT, WITH_CONTEXT, Probe
 
-FORMAT_VERSION = 4  # 1 had only the main head, 2 added grounding, and 3 three more fixed heads
+FORMAT_VERSION = 4
 _KEY = "groundling"
 
 
@@ -34,7 +27,11 @@ def save_probe(probe: Probe, path: Path) -> None:
     networks = {name: head.network for name, head in probe.heads.items()}
     tensors = {k: v for name, each in networks.items() for k, v in each.tensors(name).items()}
     rows = {
-        name: _row(head.features, asdict(head.calibration) if head.calibration else None)
+        name: {
+            "features": head.features.names,
+            "layer": head.layer,
+            "calibration": head.calibration and asdict(head.calibration),
+        }
         for name, head in probe.heads.items()
     }
     description = {
@@ -44,7 +41,6 @@ def save_probe(probe: Probe, path: Path) -> None:
         "heads": rows,
         "last_layer": "after the final norm",
         "grounding": probe.grounding,
-        "own_risk": probe.own_risk,
         "support": probe.support and asdict(probe.support),
         "joint": probe.joint and asdict(probe.joint),
         "sample": list(probe.sample),
@@ -63,8 +59,7 @@ def load_probe(path: Path) -> Probe:
                 raise ValueError("it is some other safetensors file")
             description = json.loads(file.metadata()[_KEY])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if description["version"] < 4:
-            description |= _as_table(description, f"{SMALLTALK}.0.weight" in tensors)
+        description = migrate(description, tensors)
         if description["version"] <= FORMAT_VERSION and all(
             name in GROUPS for row in description["heads"].values() for name in row["features"]
         ):
@@ -75,28 +70,6 @@ def load_probe(path: Path) -> Probe:
             "Copy it again, or make a new one with `groundling fit`."
         ) from None
     raise too_new(path, ProbeError)
-
-
-def _row(features: Features, calibration: Row | None = None) -> Row:
-    return {"features": features.names, "layer": features.layer, "calibration": calibration}
-
-
-def _as_table(old: Row, has_smalltalk: bool) -> Row:
-    """Up to version 3, a head's name implied its features."""
-    main = Features.of(old["features"]["pooling"], old["features"]["layer"])
-    implied = {
-        WITH_CONTEXT: Features((claims.NAME, overlap.NAME), main.layer),
-        AS_OBSERVER: Features.of(CLAIMS, main.layer),
-    }
-    rows = {RISK: _row(main, old["calibration"])}
-    if has_smalltalk:
-        rows[SMALLTALK] = _row(main)
-    if (variants := old.get("variants", {})) and main.pooling != WORDS:
-        raise ValueError("its settings are out of range")
-    rows |= {name: _row(implied[name], variants[name]) for name in variants}
-    if source := old.get("grounding"):
-        rows[GROUNDING] = _row(Features((grounding.NAME,), source["layer"]))
-    return {"heads": rows, "grounding": source and source["default"], "own_risk": True}
 
 
 def _assemble(description: Row, tensors: dict[str, Tensor]) -> Probe:
@@ -110,12 +83,16 @@ def _assemble(description: Row, tensors: dict[str, Tensor]) -> Probe:
         )
         for name, row in description["heads"].items()
     }
-    rest = (description[key] for key in ("training", "validation", "grounding"))
-    probe = Probe(Identity(**description["model"]), heads, *rest)
-    support = description.get("support") and Calibration(**description["support"])
-    joint = Joint(**description["joint"]) if SUPPORT in heads else None
-    probe = replace(probe, own_risk=bool(description.get("own_risk")), support=support, joint=joint)
-    probe = replace(probe, sample=tuple(map(float, description.get("sample", ()))))
+    probe = Probe(
+        model=Identity(**description["model"]),
+        heads=heads,
+        training=description["training"],
+        validation=description["validation"],
+        grounding=description["grounding"],
+        support=description["support"] and Calibration(**description["support"]),
+        joint=Joint(**description["joint"]) if SUPPORT in heads else None,
+        sample=tuple(map(float, description["sample"])),
+    )
     uncalibrated = {name for name, head in heads.items() if not head.calibration}
     if RISK not in heads or uncalibrated & {RISK, WITH_CONTEXT, AS_OBSERVER}:
         raise ValueError("a head or its calibration is missing")

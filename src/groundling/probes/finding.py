@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 from groundling.engines.base import Engine
@@ -17,8 +16,6 @@ logger = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).parent / "shipped"
 PORTABLE = "portable"
-# The first release's. They serve only by name, and then keep their own risk, as they did there.
-RELEASED = "gpt2", "smollm2-135m-instruct", "smollm2-360m-instruct"
 _HUB_FILE = "probe.safetensors"
 
 
@@ -30,7 +27,7 @@ def open_probe(name: str | Path) -> Probe:
     if path.exists():
         return load_probe(path)
     if str(name) in shipped:
-        return replace(load_probe(shipped[str(name)]), own_risk=name in RELEASED)
+        return load_probe(shipped[str(name)])
     repository, file = hub_place(str(name))
     on_hub = repository and not repository.endswith(".safetensors")
     if on_hub and (found := download(repository, file or _HUB_FILE)):
@@ -82,8 +79,6 @@ def _is_copy(engine: Engine, probe: Probe) -> bool:
 def _shipped_for(engine: Engine, model: Identity, fit: str) -> Probe:
     hint = ""
     for name, path in shipped_probes().items():
-        if name in RELEASED:
-            continue
         probe = load_probe(path)
         if model.same_weights(probe.model):
             return probe

@@ -31,7 +31,6 @@ class Probe:
     training: dict[str, Any]  # how it was fitted
     validation: dict[str, Any]  # how well it did
     grounding: str | None = None  # by default: its head, or the contrast if that fell far behind
-    own_risk: bool = False  # if the user names this probe, no verifier runs unasked
     support: Calibration | None = None  # of the verifier's risks, from the user's labels
     joint: Joint | None = None  # of the support head and the verifier
     sample: Sequence[float] = ()  # of the model's states, by which a quantised copy is known

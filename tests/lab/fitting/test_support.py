@@ -79,6 +79,6 @@ def test_fit_adds_a_support_head_and_keeps_the_others(cli, tmp_path):
     done = cli("fit", tmp_path, "--support", *options)
     assert done.status == 0, done.err
     before, after = load_probe(old), load_probe(new)
-    assert {*after.heads} == {*before.heads, "support"} and after.joint and not after.own_risk
+    assert {*after.heads} == {*before.heads, "support"} and after.joint
     assert after.calibration == before.calibration
     assert "joined" in done.out and "made by rule" in done.out

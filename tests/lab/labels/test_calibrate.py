@@ -230,7 +230,7 @@ def test_labels_on_the_verifiers_risks_calibrate_those(cli, log, probe, tmp_path
     done = cli("calibrate", *files, "--probe", probe, "--out", out := tmp_path / "new.safetensors")
     assert done.status == 0, done.err
     new = load_probe(out)
-    assert (new.own_risk, new.support is not None) == (not judged, judged)
+    assert (new.support is not None) == judged
     if judged:
         old, after = rows[0]["sentences"][0]["risk"], read_rows(files[0])[0]["sentences"][0]["risk"]
         assert new.support.risk(math.log(old / (1 - old))) == pytest.approx(after, abs=1e-3)

@@ -15,7 +15,7 @@ from groundling.json_values import Row
 from groundling.lab.benches import metrics
 from groundling.lab.benches.cache import Cache, key_of
 from groundling.lab.fitting.datasets.examples import Labelled, read_shard
-from groundling.lab.fitting.recipes import ENTITIES, find_recipe, stored_recipe
+from groundling.lab.fitting.recipes import ENTITIES, find_recipe
 from groundling.lab.fitting.train.heads import MLP_DEPTH, penalty_for, train_linear, train_mlp
 from groundling.lab.fitting.train.splits import FOLDS, TEST, article_fold
 from groundling.lab.fitting.train.tables import tabulate
@@ -85,10 +85,10 @@ class _Study:
                 raise InputError(
                     f"{run.folder} holds another model's states, or another recipe's. Let the "
                     f"first run's model read that text: groundling fit {own['model']['name']} "
-                    f"--recipe {stored_recipe(own['recipe'])} --text-from {run.folder} "
+                    f"--recipe {own['recipe']} --text-from {run.folder} "
                     "--out other.safetensors"
                 )
-        self._runs, self._recipe = runs, find_recipe(stored_recipe(own["recipe"]))
+        self._runs, self._recipe = runs, find_recipe(own["recipe"])
         if self._recipe.mixed:  # its continuations are that recipe's
             self._recipe = find_recipe(ENTITIES)
         self._texts = list(map(self._read, runs))

@@ -16,7 +16,7 @@ from groundling.files.columns import mapped_columns
 from groundling.files.decoding import named_encoding
 from groundling.files.outputs import files_behind, probe_files, require_writable
 from groundling.files.records import Record, read_records, requests_beside
-from groundling.files.runs import Run, begun_run, folder_beside, open_run_for
+from groundling.files.runs import open_run_for
 from groundling.files.sources import checksum, rereadable
 from groundling.json_values import Row
 from groundling.lab.arguments import File, Loader, Model, Ray, listed, path_of, require_counts
@@ -30,7 +30,8 @@ from groundling.views.progress import progress_display
 if TYPE_CHECKING:
     from groundling.lab.checks.job import Failure
 
-_WORST, _SHAPES = 3, 4  # that are named
+_WORST = 3  # flagged sentences that the summary quotes
+_SHAPES = 4  # kinds of row whose fields are announced
 _OBSERVER = (
     "The scoring model isn't known to have written these answers, so the scores tell what it makes "
     "of them, not what their writer knew. If it did write them, say so with --writer."
@@ -51,7 +52,7 @@ class CheckedRow:
 
     @property
     def documents(self) -> Mapping[int, str]:
-        """Of a row that was scored, by the numbers that its evidence uses."""
+        """The documents of a scored row, by the numbers that its evidence uses."""
         return read_case(self._record).conversation().numbered
 
     def to_dict(self) -> Row:
@@ -100,9 +101,10 @@ def check(
     on_row: Callable[[CheckedRow], object] | None = None,
     progress: bool = True,
 ) -> CheckSummary:
-    """Write the results to `out` and `html`, and hand each to `on_row`. It resumes by `out`.
+    """Score each row, write the results to `out` and `html`, and hand each to `on_row`.
 
-    `requests` is the input file of an OpenAI batch, whose output `file` is.
+    With `out`, a job that was interrupted resumes. `requests` is the input file of the OpenAI
+    batch whose output is `file`.
     """
     file, out, html = Path(file), path_of(out), path_of(html)
     choices = parse_detectors(listed(detectors))
@@ -121,20 +123,19 @@ def check(
         records = _announced(islice(read_records(path, COLUMNS, asked), limit))
         if (first := next(records, None)) is None:
             raise InputError(f"{file} has no rows. Each needs a `prompt` and an `answer`.")
-        from groundling.lab.checks.job import Checker, check_ahead, check_log, heads_digest
+        from groundling.lab.checks.job import Checker, check_ahead, check_log
 
         loader, run = Loader(model, device, dtype).resuming(out).on(ray), None
-        may_resume = isinstance(model, str | Path) and not (verifier and probe)
-        if out and may_resume and (begun := begun_run(folder_beside(out), "check")):
-            verifier = verifier or ("none" if _began_without_verifier(begun) else None)
-            probe = probe or _released_probe(begun)
         setup = loader.monitor(probe, threshold, grounding, verifier)._setup
         checker = Checker(setup, writer, evidence)
         if out or ray:
-            settings = {**checker.settings, "input": checksum(path)}
-            later: Row = {"columns": mapped_columns(), "encoding": named_encoding.get()}
-            later |= {"requests": asked and checksum(asked), "heads": heads_digest(setup.probe)}
-            run = stack.enter_context(open_run_for(out, "check", settings, later))
+            settings = checker.settings | {
+                "input": checksum(path),
+                "requests": asked and checksum(asked),
+                "columns": mapped_columns(),
+                "encoding": named_encoding.get(),
+            }
+            run = stack.enter_context(open_run_for(out, "check", settings))
         keep = stack.enter_context(results_file(out)) if out else None
         report = stack.enter_context(review_page(html)) if html else None
         update = stack.enter_context(progress_display(quiet=not progress))
@@ -169,31 +170,14 @@ def check(
 
 
 def _announced(records: Iterator[Record]) -> Iterator[Record]:
-    """Say which field is taken for what: for the first row, and for any of another shape."""
+    """Yield the records, and log which field is taken for what whenever a new shape appears."""
     said: set[str] = set()
     for record in records:
         if len(said) < _SHAPES and "prompt" in record.fields:
             if (fields := describe_fields(record)) not in said:
-                logger.info("%s%s", f"Line {record.line}: " * bool(said), fields)
+                logger.info("%s", f"Line {record.line}: {fields}" if said else fields)
             said.add(fields)
         yield record
-
-
-def _began_without_verifier(run: Run) -> bool:
-    """A run resumes as it began, as do those from before there was a verifier."""
-    began = not run.settings.get("verifier")
-    if began:
-        logger.info("%s began without a verifier, and goes on so.", run.folder)
-    return began
-
-
-def _released_probe(run: Run) -> str | None:
-    """The one that a run of the first release began with."""
-    from groundling.lab.checks.job import probe_digest
-    from groundling.probes.finding import RELEASED, open_probe
-
-    used = run.settings.get("probe")
-    return next((name for name in RELEASED if probe_digest(open_probe(name)) == used), None)
 
 
 def _count(row: CheckedRow, summary: CheckSummary) -> None:

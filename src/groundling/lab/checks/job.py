@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
-from itertools import islice, tee
+from itertools import islice
 from typing import Any
 
 from groundling.answer import Answer
@@ -11,12 +11,11 @@ from groundling.engines.identity import describe
 from groundling.errors import GroundlingError, InputError
 from groundling.files.cases import Case, read_case, record_id
 from groundling.files.records import Record
-from groundling.files.runs import Progress, Run, Workers, digest, other_settings, shards_of
+from groundling.files.runs import Progress, Run, Workers, digest, shards_of
 from groundling.json_values import Row
 from groundling.probes.table import Probe
 from groundling.scoring.check import check_cases
 from groundling.scoring.setup import Setup
-from groundling.text.reasoning import without_reasoning
 
 _ROWS_A_SHARD = 64
 
@@ -47,6 +46,7 @@ class Checker:
         return {
             "model": describe(setup.model),
             "probe": probe_digest(setup.probe),
+            "heads": heads_digest(setup.probe),
             "threshold": setup.threshold,
             "writer": self.writer,
             "grounding": setup.method,
@@ -70,12 +70,13 @@ class Checker:
 
 
 def probe_digest(probe: Probe) -> str:
+    """Hash the calibration, features and training record of a probe's risk head."""
     features = {"pooling": probe.features.pooling, "layer": probe.features.layer}
     return digest([asdict(probe.calibration), features, probe.training])
 
 
 def heads_digest(probe: Probe) -> str:
-    """Two probes may differ in nothing but their weights, or in a further head."""
+    """Hash the weights and calibrations of all of a probe's heads."""
     heads = sorted(probe.heads.items())
     return digest(
         [
@@ -90,37 +91,19 @@ def heads_digest(probe: Probe) -> str:
 def check_log(
     checker: Checker, records: Iterable[Record], run: Run | None
 ) -> Iterator[Answer | Failure]:
-    """A result for each record, in order. With a `run`, finished shards are kept and reused."""
+    """Yield each record's result, in order. With a `run`, finished shards are kept and reused."""
     if run:
-        records, again = tee(records)
-        rows = run.map(partial(_stored, checker), records, _ROWS_A_SHARD)
-        for row, record in zip(rows, again, strict=True):
-            result = Failure(**row) if "error" in row else Answer.from_dict(row)
-            if "columns" not in run.settings and not _may_be_of(result, record, checker):
-                raise other_settings(run, ["columns"])
-            yield result
+        for row in run.map(partial(_stored, checker), records, _ROWS_A_SHARD):
+            yield Failure(**row) if "error" in row else Answer.from_dict(row)
         return
     for _, shard in shards_of(records, _ROWS_A_SHARD):
         yield from _check_shard(checker, shard)
 
 
-def _may_be_of(result: Answer | Failure, record: Record, checker: Checker) -> bool:
-    """A run of the first release has no record of its columns, but its results tell on them."""
-    case = _case(record, None)
-    if isinstance(result, Failure) or not result.sentences:
-        return True
-    if (
-        not isinstance(case, Case)
-        or result.text.strip() != without_reasoning(str(case.text)).strip()
-    ):
-        return False
-    had_context = result.sentences[0].grounding is not None or not result.tokens
-    return not checker.setup.method or had_context == bool(case.conversation().documents)
-
-
 def check_ahead(
     checker: Checker, records: Iterable[Record], run: Run, workers: Workers, progress: Progress
 ) -> None:
+    """Have the workers fill the run's missing shards, for `check_log` to read back."""
     run.map_ahead(workers, partial(_stored, checker), records, _ROWS_A_SHARD, progress)
 
 

@@ -40,7 +40,7 @@ def results_file(out: Path) -> Iterator[Keep]:
 
 
 def _flat(row: Row, record: Record) -> Row:
-    """One line an answer. A user's column that has one of our names is renamed."""
+    """Flatten a result to one CSV row. A user's column that has one of our names is renamed."""
     sentences = row.get("sentences", [])
     riskiest: Row = max(sentences, key=lambda sentence: sentence["risk"], default={})
     sources = [each["grounding"] for each in sentences if each["grounding"] is not None]

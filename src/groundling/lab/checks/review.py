@@ -25,7 +25,7 @@ class ReviewPage:
         self._log: dict[int, Logged] = {}
 
     def add(self, result: Any, record: Record, level: float | None) -> None:
-        """`result` is an answer, or a row's failure."""
+        """Write one row to the page. `result` is an answer or a failure."""
         self._count += 1
         shown = result.to_dict()
         if isinstance(result, Answer):
@@ -35,12 +35,12 @@ class ReviewPage:
         self._write("row", {"result": shown, "level": level, **self._given(record)})
 
     def finish(self) -> None:
-        """With the sample that `label export` draws from these scores."""
+        """Write the sample that `label export` draws from these scores."""
         tickets = draw_tickets(self._log) if self._log else []
         self._write("sample", [[each.number, str(each)] for each in tickets])
 
     def _given(self, record: Record) -> Row:
-        """Of a row that can't be read, whatever it has."""
+        """Return a row's messages, documents and answer, or its raw cells if it can't be read."""
         try:
             conversation = (case := read_case(record)).conversation()
         except InputError:
@@ -60,6 +60,7 @@ class ReviewPage:
         return {"messages": messages, "documents": documents, "answer": self._text(case.text)}
 
     def _text(self, value: object) -> int:
+        """Write a text to the page unless it is there already, and return its number."""
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         if (key := digest([text])[:24]) not in self._texts:
             self._texts[key] = len(self._texts)

@@ -18,7 +18,6 @@ from groundling.files.runs import (
     Progress,
     Run,
     Workers,
-    begun_run,
     digest,
     folder_beside,
     open_run,
@@ -36,13 +35,11 @@ from groundling.lab.fitting.datasets.labelling import LabelSource
 from groundling.lab.fitting.datasets.overlap import without_bench
 from groundling.lab.fitting.datasets.support.sources import support_sources
 from groundling.lab.fitting.recipes import (
-    DEFAULT,
     Recipe,
     candidates,
     find_recipe,
     grounding_blocks,
     stored_layers,
-    stored_recipe,
 )
 from groundling.lab.fitting.settings import FitSettings, with_defaults
 from groundling.lab.fitting.train.grounding import fit_grounding, lacks_memory
@@ -82,8 +79,7 @@ def fit_probe(
     workers: Workers | None = None,
 ) -> Probe:
     folder = folder_beside(settings.out)
-    stored_as = _recipe_name(settings.recipe, settings.text_from or folder)
-    recipe = find_recipe(stored_recipe(stored_as), settings.pooling, settings.head)
+    recipe = find_recipe(settings.recipe, settings.pooling, settings.head)
     settings = with_defaults(settings, recipe)
     earlier = _earlier(settings.risk_from, "--risk-from")
     renewed = _earlier(settings.renew, "--renew")
@@ -94,7 +90,7 @@ def fit_probe(
     layers = _layers(folder, stored_layers(recipe, model, settings.layers))
     manifest = {
         "model": describe(model),
-        "recipe": stored_as,
+        "recipe": recipe.name,
         "corpus": text.checksum,
         "tagger": settings.tagger,
         "seed": settings.seed,
@@ -124,14 +120,6 @@ def fit_probe(
     return probe
 
 
-def _recipe_name(asked: str, folder: Path) -> str:
-    """As a run folder has it. A run of the first release goes on under that release's default."""
-    began = (run := begun_run(folder, "fit")) and run.settings["recipe"]
-    if began == DEFAULT and asked in (DEFAULT, stored_recipe(DEFAULT)):
-        return DEFAULT
-    return find_recipe(asked).name
-
-
 def _earlier(name: str | None, flag: str) -> Probe | None:
     probe = open_probe(name) if name else None
     if probe and probe.serves_any_model:
@@ -148,14 +136,7 @@ def _with_the_rest(probe: Probe, old: Probe) -> Probe:
     validation = old.validation | probe.validation | {"sets": probe.validation["sets"] | open_book}
     training = old.training | probe.training
     heads = {**probe.heads, **kept}
-    return replace(
-        old,
-        model=probe.model,
-        heads=heads,
-        training=training,
-        validation=validation,
-        own_risk=False,
-    )
+    return replace(old, model=probe.model, heads=heads, training=training, validation=validation)
 
 
 def _label(
@@ -223,7 +204,7 @@ def _with_grounding(
     heads = {name: head for name, head in probe.heads.items() if name != GROUNDING}
     heads |= {GROUNDING: fitted.head} if fitted.head else {}
     probe = replace(probe, heads=heads, training=training, validation=validation)
-    return replace(probe, grounding=fitted.default, own_risk=False)
+    return replace(probe, grounding=fitted.default)
 
 
 def _with_support(probe: Probe, run: Run, sources: Sequence[LabelSource]) -> Probe:
@@ -233,7 +214,7 @@ def _with_support(probe: Probe, run: Run, sources: Sequence[LabelSource]) -> Pro
         raise InputError(f"The probe reads block {block}. Add --layers {block}, and a new --out.")
     fitted = fit_support(_read(run, sources), layers, block, load_heads().held_out)
     validation = {**probe.validation, "support": fitted.figures}
-    probe = replace(probe, validation=validation, joint=fitted.joint, support=None, own_risk=False)
+    probe = replace(probe, validation=validation, joint=fitted.joint, support=None)
     return probe.with_heads(support=fitted.head)
 
 
@@ -250,13 +231,11 @@ def _gather(settings: FitSettings, recipe: Recipe) -> _Text:
         if settings.corpus:
             raise InputError("Give --corpus or --text-from, not both.")
         other = read_run(settings.text_from, "fit")
-        if find_recipe(theirs := stored_recipe(other.settings["recipe"])).name != recipe.name:
+        if (theirs := other.settings["recipe"]) != recipe.name:
             raise InputError(
                 f"{other.folder} was labelled by another recipe. Add --recipe {theirs}."
             )
-        return _Text(
-            f"{other.settings['model']['name']}'s", digest([other.settings]), [], [], other
-        )
+        return _Text(f"{other.settings['model']['name']}'s", other.checksum, [], [], other)
     articles = load_corpus(settings.corpus) if settings.corpus else load_wikipedia()
     try:
         questions = load_questions(FIT_RELATIONS) if settings.questions else []

@@ -28,7 +28,7 @@ class Recipe:
     limit: int = 2000  # entities of Wikipedia
 
 
-DEFAULT, MIXED, ENTITIES = "default", "mixed", "entities"
+DEFAULT, ENTITIES = "default", "entities"
 _ENTITIES = Recipe(
     ENTITIES,
     "continuations",
@@ -47,7 +47,7 @@ RECIPES = {
     for recipe in (
         replace(
             _ENTITIES,
-            name=MIXED,
+            name=DEFAULT,
             pooling=DOUBTS,
             eighths=(5, 6, 7),
             questions=4,
@@ -64,14 +64,14 @@ RECIPES = {
 def find_recipe(name: str, pooling: str | None = None, head: str | None = None) -> Recipe:
     """A recipe by name, with another pooling or head if the user chose one."""
     choices = {
-        "recipe": [DEFAULT if each == MIXED else each for each in RECIPES],
+        "recipe": list(RECIPES),
         "pooling": [DOUBTS, *POOLINGS, "auto"],
         "head": ["linear", "mlp"],
     }
     for what, chosen in zip(choices, (name, pooling, head), strict=True):
         if chosen is not None and chosen not in choices[what]:
             raise InputError(f"Unknown {what} {chosen!r}. Use one of: {', '.join(choices[what])}.")
-    recipe = RECIPES[MIXED if name == DEFAULT else name]
+    recipe = RECIPES[name]
     if (pooling, head) == (DOUBTS, "mlp") or (pooling == DOUBTS and not recipe.mixed):
         raise InputError(
             "The pooling `uncertainties` is linear, and goes with the default recipe only."
@@ -79,11 +79,6 @@ def find_recipe(name: str, pooling: str | None = None, head: str | None = None) 
     if recipe.mixed and (head == "mlp" or pooling not in (None, DOUBTS)):
         recipe = replace(recipe, pooling=WORDS, eighths=_ENTITIES.eighths)
     return replace(recipe, pooling=pooling or recipe.pooling, head=head or recipe.head)
-
-
-def stored_recipe(name: str) -> str:
-    """The recipe that a run folder names. Its `default` is the first release's."""
-    return {DEFAULT: ENTITIES, MIXED: DEFAULT}.get(name, name)
 
 
 def stored_layers(recipe: Recipe, model: Engine, chosen: Sequence[int]) -> list[Layer]:

@@ -30,7 +30,7 @@ from groundling.lab.stats import (
     resample,
 )
 from groundling.probes.file import load_probe, save_probe
-from groundling.probes.finding import RELEASED, open_probe, shipped_probes
+from groundling.probes.finding import open_probe, shipped_probes
 from groundling.probes.heads import Calibration, answer_risk
 from groundling.probes.table import Probe
 from groundling.support.heads import load_heads
@@ -86,9 +86,7 @@ def calibrate_log(
     }
     if any(each.judged for each in log.values()):
         support = final.of(probe.support or load_heads().calibration)
-        probe = replace(probe, support=support, own_risk=False)
-    else:  # labels on the states' risk with a context say nothing of the verifier's
-        probe = replace(probe, own_risk=any(each.has_context for each in log.values()))
+        probe = replace(probe, support=support)
     save_probe(replace(probe, heads=heads, validation=validation), out)
     write_lines(scored, _rescored(scored, final))
     return {"probe": str(out), "calibration": name, **report}
@@ -100,8 +98,7 @@ def _probe(log: dict[int, Logged], name: str | None, scored: Path) -> Probe:
     if (count := max(len(used), len(judged))) > 1:
         raise InputError(f"{scored} mixes the scores of {count} probes. Calibrate each apart.")
     models = {each.model for each in log.values()}
-    newest_first = sorted(shipped_probes().items(), key=lambda pair: pair[0] in RELEASED)
-    for probe in [open_probe(name)] if name else (load_probe(path) for _, path in newest_first):
+    for probe in [open_probe(name)] if name else map(load_probe, shipped_probes().values()):
         may_be = name or probe.model.name in models or probe.is_portable
         is_ours = used == {probe.calibration.name} if used else may_be
         if is_ours and (not judged or judged == {(probe.support or load_heads().calibration).name}):

@@ -40,7 +40,6 @@ class Logged:
     calibration: str
     model: str
     judged: bool  # by a verifier
-    has_context: bool
 
     @classmethod
     def of(cls, answer: Answer) -> "Logged":
@@ -53,7 +52,6 @@ class Logged:
             answer.calibration,
             answer.model,
             VERIFIER in answer.signals,
-            any(each.grounding is not None for each in answer.sentences),
         )
 
 

@@ -27,8 +27,8 @@ class OurProbe(Detector):
 
     @property
     def settings(self) -> Any:
-        """The model's own probe changes with the release."""
-        return (*super().settings, *([] if self.uses else [probe_digest(self._setup.probe)]))
+        """With the probe's hash, since a name or a path may come to mean another probe."""
+        return (*super().settings, probe_digest(self._setup.probe))
 
     def score(self, text: Text) -> Values:
         answer = self._scorer(text).answer(self.harness.model.name)
