@@ -17,9 +17,9 @@ from groundling.files.runs import open_run_for
 from groundling.lab import quieten
 from groundling.lab.benches.cache import Cache
 from groundling.lab.benches.detectors import build_detectors, parse_detectors
+from groundling.lab.benches.detectors.scoring import score_texts
 from groundling.lab.benches.harness import DetectorOptions, Harness
 from groundling.lab.benches.items import SENTENCE, Item, Piece, whole
-from groundling.lab.benches.scoring import score_texts
 from groundling.lab.benches.sets import load_set
 from groundling.lab.benches.texts import Sample, Text, encode
 

@@ -24,9 +24,9 @@ from groundling.engines.hf.engine import TransformersEngine as TransformersModel
 from groundling.files.records import read_records
 from groundling.files.runs import read_run
 from groundling.lab.benches.cache import Cache
+from groundling.lab.benches.detectors.scoring import score_texts
 from groundling.lab.benches.harness import DetectorOptions as Options
 from groundling.lab.benches.harness import Harness as Workshop
-from groundling.lab.benches.scoring import score_texts
 from groundling.lab.facts.fact import load_facts
 from groundling.lab.fitting.datasets.examples import read_shard
 from groundling.probes.file import load_probe

@@ -11,10 +11,10 @@ from endpoint import completion, failure
 
 from groundling import GroundlingError, InputError
 from groundling.lab.benches.detectors import eubhd, parse_detectors, rauq, saplma
+from groundling.lab.benches.detectors.scoring import score_texts
 from groundling.lab.benches.detectors.selfcheck_bertscore import f1
 from groundling.lab.benches.detectors.selfcheck_ngram import tokens
 from groundling.lab.benches.detectors.selfcheck_qa import inconsistency
-from groundling.lab.benches.scoring import score_texts
 from groundling.lab.benches.texts import Sample
 from groundling.lab.data.pararel import BENCH_RELATIONS
 from groundling.support.models.entailment import Entailment

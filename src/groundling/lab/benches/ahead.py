@@ -12,9 +12,9 @@ from groundling.lab.benches.answering import request_shards
 from groundling.lab.benches.cache import Cache, key_of
 from groundling.lab.benches.detectors import DetectorChoice, build_detectors
 from groundling.lab.benches.detectors.base import Detector
+from groundling.lab.benches.detectors.scoring import TEXTS_A_SHARD, needed_layers, score_texts
 from groundling.lab.benches.harness import DetectorOptions, Harness
 from groundling.lab.benches.passes import read_texts
-from groundling.lab.benches.scoring import TEXTS_A_SHARD, needed_layers, score_texts
 from groundling.lab.benches.sets import Set
 from groundling.lab.benches.texts import Text
 from groundling.lab.benches.writing import SampleRequest, keep_pace, write

@@ -16,11 +16,11 @@ from groundling.lab.benches.answering import AnsweredSet, answer_set
 from groundling.lab.benches.cache import Cache
 from groundling.lab.benches.detectors import DetectorChoice, build_detectors
 from groundling.lab.benches.detectors.base import Detector
+from groundling.lab.benches.detectors.scoring import Scored, needed_layers, score_texts
 from groundling.lab.benches.harness import DetectorOptions, Harness
 from groundling.lab.benches.items import Item, first
 from groundling.lab.benches.lines import Line, lines_of
 from groundling.lab.benches.results import Assessor
-from groundling.lab.benches.scoring import Scored, needed_layers, score_texts
 from groundling.lab.benches.sets import Set, load_set
 from groundling.lab.benches.texts import Text
 from groundling.lab.benches.writing import keep_pace

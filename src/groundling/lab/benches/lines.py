@@ -9,8 +9,8 @@ import numpy as np
 from groundling.errors import GroundlingError
 from groundling.lab.benches.detectors.base import Detector
 from groundling.lab.benches.detectors.learner import Learner
+from groundling.lab.benches.detectors.scoring import Scored
 from groundling.lab.benches.items import Item, Piece
-from groundling.lab.benches.scoring import Scored
 
 
 @dataclass

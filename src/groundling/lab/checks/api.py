@@ -147,8 +147,8 @@ def check(
         results: Iterator[tuple[Answer | Failure, Record, Row]] = ((*c, {}) for c in checked)
         if choices:
             from groundling.lab.benches.cache import Cache
-            from groundling.lab.benches.checking import DetectorPanel
             from groundling.lab.benches.harness import DetectorOptions, Harness
+            from groundling.lab.checks.detectors import DetectorPanel
 
             cache = Cache(run or stack.enter_context(open_run_for(None, "check", {})))
             options = DetectorOptions(loader.probe(probe), samples, seed, base_url, concurrency)

@@ -11,9 +11,9 @@ from groundling.engines.identity import describe
 from groundling.errors import GroundlingError, InputError
 from groundling.files.cases import Case, read_case, record_id
 from groundling.files.records import Record
-from groundling.files.runs import Progress, Run, Workers, digest, shards_of
+from groundling.files.runs import Progress, Run, Workers, shards_of
 from groundling.json_values import Row
-from groundling.probes.table import Probe
+from groundling.probes.digests import heads_digest, probe_digest
 from groundling.scoring.check import check_cases
 from groundling.scoring.setup import Setup
 
@@ -67,25 +67,6 @@ class Checker:
             valid = [case for case in cases if isinstance(case, Case)]
             scored = iter(check_cases(self.setup, valid, self.evidence))
             yield from (next(scored) if isinstance(case, Case) else case for case in cases)
-
-
-def probe_digest(probe: Probe) -> str:
-    """Hash the calibration, features and training record of a probe's risk head."""
-    features = {"pooling": probe.features.pooling, "layer": probe.features.layer}
-    return digest([asdict(probe.calibration), features, probe.training])
-
-
-def heads_digest(probe: Probe) -> str:
-    """Hash the weights and calibrations of all of a probe's heads."""
-    heads = sorted(probe.heads.items())
-    return digest(
-        [
-            n,
-            h.calibration and asdict(h.calibration),
-            [w.tolist() for pair in h.network.layers for w in pair],
-        ]
-        for n, h in heads
-    )[:16]
 
 
 def check_log(

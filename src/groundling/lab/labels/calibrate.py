@@ -14,8 +14,8 @@ from groundling.files.runs import digest
 from groundling.files.saving import write_lines
 from groundling.json_values import Row
 from groundling.lab.benches.marks import RIGHT, WRONG
-from groundling.lab.fitting.train.recalibration import Judged, Recalibration, recalibrate
 from groundling.lab.labels.reading import read_labels
+from groundling.lab.labels.recalibration import Judged, Recalibration, recalibrate
 from groundling.lab.labels.scored import Logged, read_scored, scored_rows, tickets
 from groundling.lab.labels.sheet import ANSWERS, Ticket, is_ticket
 from groundling.lab.stats import (

@@ -8,7 +8,7 @@ from groundling.lab.benches.detectors.base import PROBE, Detector, Values
 from groundling.lab.benches.harness import Harness
 from groundling.lab.benches.items import SPAN, Piece, overlaps
 from groundling.lab.benches.texts import Text
-from groundling.lab.checks.job import probe_digest
+from groundling.probes.digests import probe_digest
 from groundling.probes.finding import open_probe, probe_for
 from groundling.probes.heads import answer_risk
 from groundling.scoring.scorer import Scorer

@@ -8,8 +8,8 @@ from groundling.errors import GroundlingError, InputError
 from groundling.lab.benches.answering import answer_set
 from groundling.lab.benches.detectors.base import Detector, Values
 from groundling.lab.benches.detectors.learner import Learner
+from groundling.lab.benches.detectors.scoring import score_texts
 from groundling.lab.benches.items import SPAN
-from groundling.lab.benches.scoring import score_texts
 from groundling.lab.benches.sets import load_set
 from groundling.lab.benches.texts import Text
 from groundling.lab.stats import has_both

@@ -10,9 +10,9 @@ from groundling.files.cases import read_case
 from groundling.files.records import Record
 from groundling.json_values import Row
 from groundling.lab.benches.detectors import LEARNERS, DetectorChoice, build_detectors
+from groundling.lab.benches.detectors.scoring import TEXTS_A_SHARD, DetectorResult, score_texts
 from groundling.lab.benches.harness import Harness
 from groundling.lab.benches.items import SENTENCE, Item, Piece, whole
-from groundling.lab.benches.scoring import TEXTS_A_SHARD, DetectorResult, score_texts
 from groundling.lab.benches.texts import Text, encode
 from groundling.lab.checks.job import Failure
 
