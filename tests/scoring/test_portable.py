@@ -93,11 +93,10 @@ def test_it_is_benched_as_it_is_checked_and_can_be_calibrated(anyone, tmp_path):
     assert [row["scores"]["probe"] for row in benched] == pytest.approx(
         [checked[str(row["id"])] for row in benched], abs=1e-3
     )
-    lab.calibrate(scored, log, out=tmp_path / "own.safetensors")
+    report = lab.calibrate(scored, log, out=tmp_path / "own.safetensors").summary
     own = Monitor(anyone.model, anyone.tokenizer, probe=tmp_path / "own.safetensors")
-    assert own.check(PROMPT, rows[0]["answer"]).risk == pytest.approx(
-        read_rows(scored)[0]["risk"], abs=0.01
-    )
+    assert own.check(PROMPT, rows[0]["answer"]).calibration == report["calibration"]
+    assert own.threshold == report["threshold"]
 
 
 def test_fit_adds_no_head_to_it(saved, tmp_path):

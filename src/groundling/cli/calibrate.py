@@ -10,9 +10,7 @@ from groundling.cli import shared
 
 
 def calibrate(
-    scored: Annotated[
-        Path, typer.Argument(help="The file that `check --out` wrote. Its scores are updated.")
-    ],
+    scored: Annotated[Path, typer.Argument(help="The file that `check --out` wrote.")],
     labels: Annotated[
         list[Path],
         typer.Argument(help="Filled-in sheets from `label export`, or any with `id` and `label`."),
@@ -23,7 +21,7 @@ def calibrate(
     ] = None,
     false_alarm_rate: Annotated[
         float | None,
-        typer.Option(help="The share of right answers to be flagged. By default, the probe's."),
+        typer.Option(help="The most right answers to flag, as a share. By default, the probe's."),
     ] = None,
     column: shared.Column = None,
     encoding: shared.Encoding = None,
@@ -32,5 +30,6 @@ def calibrate(
     """Measure the scores against your own labels, and recalibrate. The model isn't run."""
     report = lab.calibrate(scored, labels, out=out, probe=probe, false_alarm_rate=false_alarm_rate)
     shared.deliver(report, as_json)
-    shared.say(f"{scored} has the new scores. For further answers, pass --probe {out}.")
+    if report.summary["recommended"]:
+        shared.say(f"To score with the new calibration, pass --probe {out}.")
     shared.exit_if_any(report.problems)

@@ -10,10 +10,10 @@ from dataclasses import replace
 import pytest
 import tiny
 from benches import labelled_rows
-from helpers import assert_same, read_rows, write_rows
+from helpers import read_rows, write_rows
 from safetensors.torch import load_file
 
-from groundling import Answer, Monitor, Sentence
+from groundling import Answer, Monitor, Sentence, Support, lab
 from groundling.lab.labels import continuations
 from groundling.probes.file import load_probe
 from groundling.probes.heads import answer_risk
@@ -32,6 +32,16 @@ def fill(sheet, name, mark):
         writer.writeheader()
         writer.writerows(rows)
     return copy
+
+
+def rescored(answer, calibration):
+    """As a new calibration would flag it, where the old one had slope 1 and intercept 0."""
+    risks = [calibration.risk(log_odds(sentence.risk)) for sentence in answer.sentences]
+    return replace(answer, flagged=calibration.flags_answer(risks))
+
+
+def log_odds(risk):
+    return math.log(risk / (1 - risk))
 
 
 @pytest.fixture
@@ -74,9 +84,8 @@ def test_a_sample_spans_the_risks_and_its_figures_hold_for_the_whole_log(
     sheet = read_sheet(tmp_path / "s.csv")
     assert len({row["id"] for row in sheet}) == 400 and "risk" not in sheet[0]
     (report,) = cli("calibrate", scored, labels, "--probe", probe, "--out", out, "--json").rows
-    failed, *rows = read_rows(scored)
-    assert failed["error"] == "It is empty."
-    for when, found in ("before", answers), ("after", list(map(Answer.from_dict, rows))):
+    new = [rescored(answer, load_probe(out).calibration) for answer in answers]
+    for when, found in ("before", answers), ("after", new):
         hits = sum(answer.flagged and truth[answer.text] for answer in found)
         real = {
             "wrong": sum(truth.values()) / len(found),
@@ -87,17 +96,21 @@ def test_a_sample_spans_the_risks_and_its_figures_hold_for_the_whole_log(
             assert report[when][figure]["interval"][0] < value < report[when][figure]["interval"][1]
     assert report["after"]["calibration_error"]["value"] < 0.06
     assert report["before"]["calibration_error"]["value"] > 0.3
-    right = [row["flagged"] for row in rows if not truth[row["text"]]]
+    right = [answer.flagged for answer in new if not truth[answer.text]]
     assert sum(right) / len(right) == pytest.approx(0.1, abs=0.04)
+    cleared = sum(a.flagged and not b.flagged for a, b in zip(answers, new, strict=True))
+    assert report["no_longer_flagged"] == pytest.approx(cleared, abs=5)
+    assert report["recommended"] and "brier" in report["better"]
 
 
-def test_the_updated_file_is_what_the_new_probe_gives_and_no_model_ran(
+def test_the_report_says_what_the_new_probe_does_and_no_model_ran(
     cli, on_tiny, saved, probe, tmp_path, monkeypatch
 ):
     rows = [{**row, "answer": f"{row['answer']} {row['id']}"} for row in labelled_rows(30)]
     source, scored = write_rows(tmp_path / "log.jsonl", rows), tmp_path / "scored.jsonl"
     sheet, out = tmp_path / "sheet.csv", tmp_path / "new.safetensors"
-    assert cli("check", source, *on_tiny, "--out", scored, "--detector", "pe-max").status == 0
+    assert cli("check", source, *on_tiny, "--verifier", "none", "--out", scored).status == 0
+    before = scored.read_bytes()
     assert cli("label", "export", scored, "--log", source, "--out", sheet).status == 0
     assert all(row["prompt"][-3:-1].strip() in row["context"] for row in read_sheet(sheet))
     labels = fill(sheet, "done.csv", lambda row: {"label": int("Porto" in row["answer"])})
@@ -105,12 +118,15 @@ def test_the_updated_file_is_what_the_new_probe_gives_and_no_model_ran(
         patch.delattr(sys.modules["groundling.engines.loading"], "load_pretrained")
         done = cli("calibrate", scored, labels, "--probe", probe, "--out", out)
     assert done.status == 0 and "precision" in done.out, done.err
-    monitor = Monitor.load(saved, probe=out)
-    for given, row in zip(rows, read_rows(scored), strict=True):
-        fresh = monitor.check(given["prompt"], given["answer"], context=given["context"])
-        assert_same(Answer.from_dict(row), fresh)
-        assert row["calibration"] == fresh.calibration and "pe-max" in row["detectors"]
-    stale = cli("calibrate", scored, labels, "--probe", probe, "--out", out)
+    assert scored.read_bytes() == before
+    again = tmp_path / "again.jsonl"
+    lab.check(source, model=saved, probe=out, verifier="none", out=again)
+    flags = [
+        (a["flagged"], b["flagged"]) for a, b in zip(*map(read_rows, [scored, again]), strict=True)
+    ]
+    raised, cleared = flags.count((False, True)), flags.count((True, False))
+    assert raised + cleared and f"{raised} would be newly flagged, and {cleared} no" in done.out
+    stale = cli("calibrate", again, labels, "--probe", probe, "--out", tmp_path / "third")
     assert stale.status == 2 and "Name that one with --probe" in stale.err
 
 
@@ -211,28 +227,104 @@ def test_helms_prompts_are_continued_as_the_model_would(cli, tmp_path, monkeypat
     assert bytes.startswith(*ascii_only)
 
 
-@pytest.mark.parametrize("judged", [True, False])
-def test_labels_on_the_verifiers_risks_calibrate_those(cli, log, probe, tmp_path, judged):
-    """Labels on the states' risks with a context keep the verifier off instead."""
-    shipped, (answers, truth) = load_heads().calibration, log
-    marks = {"calibration": shipped.name, "signals": ("verifier",)} if judged else {}
-    rows = [
-        replace(
-            a, sentences=tuple(replace(s, grounding=0.5) for s in a.sentences), **marks
-        ).to_dict()
-        for a in answers[:300]
-    ]
-    labels = [{"id": row["id"], "label": int(truth[row["text"]])} for row in rows]
-    files = (
-        write_rows(tmp_path / "scored.jsonl", rows),
-        write_rows(tmp_path / "labels.jsonl", labels),
+def verified(risks, shipped):
+    """An answer as the verifier scores it. A risk of None is a sentence that claims nothing."""
+    sentences = tuple(
+        Sentence("A", 0, 1, 0.0, False, support=Support("no_claim", 1.0, ()))
+        if risk is None
+        else Sentence("A", 0, 1, risk, risk > shipped.threshold)
+        for risk in risks
     )
-    done = cli("calibrate", *files, "--probe", probe, "--out", out := tmp_path / "new.safetensors")
-    assert done.status == 0, done.err
+    risks = [sentence.risk for sentence in sentences]
+    scores = round(answer_risk(risks), 4), shipped.flags_answer(risks)
+    return Answer(0, "A", *scores, "m", False, shipped.name, sentences, (), signals=("verifier",))
+
+
+@pytest.fixture
+def calibrate(cli, probe, tmp_path):
+    """Calibrate on the verifier's risks. Returns the outcome, the report and the new probe."""
+
+    def run(right, wrong):
+        shipped, out = load_heads().calibration, tmp_path / "new.safetensors"
+        rows = [
+            verified(risks, shipped).to_dict() | {"id": n, "label": int(n >= len(right))}
+            for n, risks in enumerate(right + wrong)
+        ]
+        scored = write_rows(tmp_path / "scored.jsonl", rows)
+        labels = [{"id": row["id"], "label": row["label"]} for row in rows]
+        before, sheet = scored.read_bytes(), write_rows(tmp_path / "labels.jsonl", labels)
+        done = cli("calibrate", scored, sheet, "--probe", probe, "--out", out)
+        assert (done.status, scored.read_bytes()) == (0, before), done.err
+        return done, (new := load_probe(out)).validation["calibrate"], new
+
+    return run
+
+
+def new_risk(new, risk):
+    """What the new probe makes of a risk that the shipped calibration gave."""
+    shipped = load_heads().calibration
+    return new.support.risk((log_odds(risk) - shipped.intercept) / shipped.slope)
+
+
+def spread(low, high, count, beside=()):
+    return [[round(low + (high - low) * n / (count - 1), 4), *beside] for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (spread(0.002, 0.03, 15), spread(0.9, 0.999, 10)),
+        (spread(0.0, 0.0, 15), spread(1.0, 1.0, 10)),
+        (spread(0.002, 0.03, 15, [0.01, None]), spread(0.9, 0.999, 10, [0.01, None])),
+        ([[None]] * 15, spread(0.9, 0.999, 10)),
+    ],
+    ids=["single", "rounded", "long", "no claims"],
+)
+def test_labels_that_separate_put_the_level_between_the_classes(calibrate, right, wrong):
+    done, report, new = calibrate(right, wrong)
+    assert new_risk(new, 0.03) < new.support.threshold < new_risk(new, 0.9)
+    assert 0.25 < new.support.threshold < 0.75
+    assert not new.support.flags_answer([new_risk(new, 0.02)] * 3)
+    assert new.support.flags_answer([new_risk(new, risk) for risk in (0.99, 0.02, 0.02)])
+    assert [report["after"][name]["value"] for name in ("recall", "false_alarms")] == [1, 0]
+    assert f"to {new.support.threshold:.2f}." in done.out and "0 would be newly" in done.out
+    assert not report["recommended"] and "Keep the one" in done.out and "--probe" not in done.err
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "gain"),
+    [
+        (spread(0.001, 0.01, 15), spread(0.03, 0.06, 10), "recall"),
+        (spread(0.8, 0.9, 15), spread(0.98, 0.999, 10), "false_alarms"),
+    ],
+)
+def test_a_level_that_lay_outside_the_gap_is_moved_and_recommended(calibrate, right, wrong, gain):
+    done, report, new = calibrate(right, wrong)
+    assert new_risk(new, right[-1][0]) < new.support.threshold < new_risk(new, wrong[0][0])
+    assert report["recommended"] and gain in report["better"]
+    assert "--probe" in done.err and "Keep the one" not in done.out
+
+
+def test_scores_that_tell_nothing_get_no_recommendation(calibrate):
+    done, report, _ = calibrate(spread(0.6, 0.99, 30), spread(0.6, 0.99, 10))
+    assert not report["recommended"] and "chance" in done.out and "--probe" not in done.err
+
+
+def test_the_level_never_falls_to_zero(calibrate):
+    _, _, new = calibrate([[None]] * 15, [[None]] * 10)
+    assert new.support.threshold >= 0.01 and min(new.support.answer_hazards) > 0
+
+
+def test_labels_on_the_verifiers_risks_calibrate_only_those(calibrate, probe, tmp_path):
+    _, _, new = calibrate(spread(0.01, 0.7, 30), spread(0.3, 0.99, 20))
+    old = load_probe(probe)
+    assert all(new.heads[name].calibration == head.calibration for name, head in old.heads.items())
+    monitor = Monitor(tiny.model(), tiny.tokenizer(tiny.CHATML), probe=tmp_path / "new.safetensors")
+    assert monitor.context_threshold == new.support.threshold != load_heads().calibration.threshold
+
+
+def test_labels_on_the_states_risks_leave_the_verifier_alone(cli, scored, labels, probe, tmp_path):
+    out = tmp_path / "new.safetensors"
+    assert cli("calibrate", scored, labels, "--probe", probe, "--out", out).status == 0
     new = load_probe(out)
-    assert (new.support is not None) == judged
-    if judged:
-        old, after = rows[0]["sentences"][0]["risk"], read_rows(files[0])[0]["sentences"][0]["risk"]
-        assert new.support.risk(math.log(old / (1 - old))) == pytest.approx(after, abs=1e-3)
-        monitor = Monitor(tiny.model(), tiny.tokenizer(tiny.CHATML), probe=out)
-        assert monitor.context_threshold == new.support.threshold != shipped.threshold
+    assert new.support is None and new.calibration != load_probe(probe).calibration

@@ -27,7 +27,7 @@ from groundling.lab.facts.ratings import draw_sheet, read_ratings
 from groundling.lab.labels.reading import labelled_answers, read_labels
 from groundling.lab.labels.scored import SAMPLE, draw_answers, is_scored_file
 from groundling.lab.labels.sheet import is_ticket
-from groundling.lab.labels.tables import print_labels, print_ratings, print_verdict
+from groundling.lab.labels.tables import print_calibration, print_labels, print_ratings
 from groundling.lab.results import Problems, Report, logger
 from groundling.views.progress import progress_display
 
@@ -107,17 +107,15 @@ def calibrate(
     probe: File | None = None,
     false_alarm_rate: float | None = None,
 ) -> Report:
-    """Measure scores against your labels, write a recalibrated probe, and update `scored`."""
+    """Measure scores against your labels, and write a recalibrated probe to `out`."""
     scored, sheets = Path(scored), list(map(Path, listed(labels)))
     require_writable(out := Path(out), scored, *sheets, *probe_files(probe))
     require_rate(false_alarm_rate)
-    if not scored.is_file():
-        raise InputError(f"{scored} isn't a file. Give the one that `check --out` wrote.")
     from groundling.lab.labels.calibrate import calibrate_log
 
     name, problems = None if probe is None else str(probe), Problems()
     report = calibrate_log(scored, sheets, name, false_alarm_rate, out, problems)
-    return Report(report, problems, print_verdict)
+    return Report(report, problems, print_calibration)
 
 
 def _draw_passages(facts: str, limit: int, seed: int, problems: Problems) -> list[Row]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,27 +11,17 @@ import numpy as np
 from groundling.errors import InputError, ProbeError
 from groundling.files.rows import Complain
 from groundling.files.runs import digest
-from groundling.files.saving import write_lines
 from groundling.json_values import Row
 from groundling.lab.benches.marks import RIGHT, WRONG
+from groundling.lab.labels.comparison import compare
 from groundling.lab.labels.reading import read_labels
-from groundling.lab.labels.recalibration import Judged, Recalibration, recalibrate
-from groundling.lab.labels.scored import Logged, read_scored, scored_rows, tickets
+from groundling.lab.labels.recalibration import LabelledRisks, Recalibration, recalibrate
+from groundling.lab.labels.scored import Logged, read_scored, tickets
 from groundling.lab.labels.sheet import ANSWERS, Ticket, is_ticket
-from groundling.lab.stats import (
-    FEWEST_OF_A_CLASS,
-    Figures,
-    Flags,
-    Floats,
-    aurocs,
-    calibration_errors,
-    estimate,
-    has_both,
-    resample,
-)
+from groundling.lab.stats import FEWEST_OF_A_CLASS, has_both
 from groundling.probes.file import load_probe, save_probe
 from groundling.probes.finding import open_probe, shipped_probes
-from groundling.probes.heads import Calibration, answer_risk
+from groundling.probes.heads import Calibration
 from groundling.probes.table import Probe
 from groundling.support.heads import load_heads
 
@@ -48,7 +38,7 @@ def calibrate_log(
     out: Path,
     complain: Complain,
 ) -> Row:
-    """Write the recalibrated probe to `out`, and its scores over those in `scored`."""
+    """Write the recalibrated probe to `out`, and return a report on how it compares."""
     log = read_scored(scored)
     probe = _probe(log, probe_name, scored)
     labels = read_labels(sheets, complain, _identifier(log, scored))
@@ -65,34 +55,59 @@ def calibrate_log(
         logger.warning(
             "Some bands of risk have no label: the figures cover %.0f %% of the log.", 100 * covered
         )
-    judged = Judged([each.sentences for each in answers], wrong, weights)
-    old = replace(probe.calibration, false_alarm_rate=rate or probe.calibration.false_alarm_rate)
+    labelled = LabelledRisks([each.sentences for each in answers], wrong, weights)
+    old = _verifier_calibration(probe) if all(a.judged for a in answers) else probe.calibration
+    old = replace(old, false_alarm_rate=rate or old.false_alarm_rate)
     mark = digest([old.name, *map(str, chosen), wrong.tolist()])[:6]
     name = f"{len(chosen)} labelled answers ({mark})"
-    final = recalibrate(old, name, judged)
+    fitted = recalibrate(old, name, labelled)
+    before, after = [(each.risk, each.flagged) for each in answers], _cross_validate(old, labelled)
     report = {
         **labels.summary(),
         "answers": len(log),
         "covered": round(covered, 4),
         "false_alarm_rate": old.false_alarm_rate,
-        "threshold": final.calibration.threshold,
-        "before": _figures(*_columns([(each.risk, each.flagged) for each in answers]), judged),
-        "after": _figures(*_cross_validate(old, judged), judged),
+        "old_threshold": old.threshold,
+        "threshold": fitted.calibration.threshold,
+        **_changed_flags(log, answers, fitted),
+        **compare(before, after, labelled, old.false_alarm_rate),
     }
-    validation = {**probe.validation, "calibrate": report}
-    heads = {
-        name: replace(head, calibration=final.of(head.calibration)) if head.calibration else head
-        for name, head in probe.heads.items()
-    }
-    if any(each.judged for each in log.values()):
-        support = final.of(probe.support or load_heads().calibration)
-        probe = replace(probe, support=support)
-    save_probe(replace(probe, heads=heads, validation=validation), out)
-    write_lines(scored, _rescored(scored, final))
+    probe = _recalibrated(probe, answers, fitted)
+    save_probe(replace(probe, validation={**probe.validation, "calibrate": report}), out)
     return {"probe": str(out), "calibration": name, **report}
 
 
+def _verifier_calibration(probe: Probe) -> Calibration:
+    return probe.support or load_heads().calibration
+
+
+def _recalibrated(probe: Probe, answers: Sequence[Logged], fitted: Recalibration) -> Probe:
+    """Recalibrate what scored the labelled answers: the verifier, the probe's heads, or both."""
+    if any(each.judged for each in answers):
+        probe = replace(probe, support=fitted.applied_to(_verifier_calibration(probe)))
+    if all(each.judged for each in answers):
+        return probe
+    heads = {
+        name: replace(head, calibration=fitted.applied_to(head.calibration))
+        for name, head in probe.heads.items()
+        if head.calibration
+    }
+    return probe.with_heads(**heads)
+
+
+def _changed_flags(log: dict[int, Logged], answers: Sequence[Logged], fitted: Recalibration) -> Row:
+    """Count the log's answers that the new probe would flag, or clear, unlike the old one."""
+    kinds = {each.judged for each in answers}
+    changes = Counter(
+        (each.flagged, fitted.score(each.sentences)[1])
+        for each in log.values()
+        if each.judged in kinds
+    )
+    return {"newly_flagged": changes[False, True], "no_longer_flagged": changes[True, False]}
+
+
 def _probe(log: dict[int, Logged], name: str | None, scored: Path) -> Probe:
+    """Return the probe that gave the log's scores: the named one, or else a shipped one."""
     used = {each.calibration for each in log.values() if not each.judged}
     judged = {each.calibration for each in log.values() if each.judged}
     if (count := max(len(used), len(judged))) > 1:
@@ -101,7 +116,7 @@ def _probe(log: dict[int, Logged], name: str | None, scored: Path) -> Probe:
     for probe in [open_probe(name)] if name else map(load_probe, shipped_probes().values()):
         may_be = name or probe.model.name in models or probe.is_portable
         is_ours = used == {probe.calibration.name} if used else may_be
-        if is_ours and (not judged or judged == {(probe.support or load_heads().calibration).name}):
+        if is_ours and (not judged or judged == {_verifier_calibration(probe).name}):
             return probe
     raise ProbeError(
         f"{scored} has the scores of a probe calibrated on {(used or judged).pop()}. "
@@ -110,7 +125,10 @@ def _probe(log: dict[int, Logged], name: str | None, scored: Path) -> Probe:
 
 
 def _identifier(log: dict[int, Logged], scored: Path) -> Callable[[str], Ticket]:
-    """Labels may also carry the log's own ids. They count as a random sample within each band."""
+    """Return a function that finds the ticket for a label's id: a sheet's, or the log's own.
+
+    Labels with the log's own ids count as a random sample within each band.
+    """
     own = defaultdict(list)
     for number, ticket in tickets(log).items():
         own[str(log[number].id)].append(ticket)
@@ -129,45 +147,13 @@ def _identifier(log: dict[int, Logged], scored: Path) -> Callable[[str], Ticket]
     return identify
 
 
-def _cross_validate(old: Calibration, judged: Judged) -> tuple[Floats, Flags]:
-    """Each answer's risk and flag, from a calibration that didn't see its label."""
-    folds, found = np.empty(len(judged.wrong), dtype=int), {}
+def _cross_validate(old: Calibration, labelled: LabelledRisks) -> list[tuple[float, bool]]:
+    """Return each answer's risk and flag, from a calibration that didn't see its label."""
+    folds, found = np.empty(len(labelled.wrong), dtype=int), {}
     order = np.random.default_rng(0).permutation(len(folds))
-    folds[order[judged.wrong[order].argsort(kind="stable")]] = np.arange(len(folds)) % _FOLDS
+    folds[order[labelled.wrong[order].argsort(kind="stable")]] = np.arange(len(folds)) % _FOLDS
     for fold in range(_FOLDS):
-        fitted = recalibrate(old, "", judged.of(folds != fold))
+        fitted = recalibrate(old, "", labelled.select(folds != fold))
         for row in np.flatnonzero(folds == fold).tolist():
-            risks = list(map(fitted.risk, judged.sentences[row]))
-            found[row] = answer_risk(risks), fitted.calibration.flags_answer(risks)
-    return _columns([found[row] for row in range(len(folds))])
-
-
-def _columns(answers: list[tuple[float, bool]]) -> tuple[Floats, Flags]:
-    risks, flagged = map(np.array, zip(*answers, strict=True))
-    return risks, flagged
-
-
-def _figures(risks: Floats, flagged: Flags, judged: Judged) -> Row:
-    wrong = judged.wrong
-
-    def measure(counts: Floats) -> Figures:
-        weights, everything = counts * judged.weights, np.ones_like(wrong)
-        shares = {
-            "wrong": (wrong, everything),
-            "flagged": (flagged, everything),
-            "precision": (wrong, flagged),
-            "recall": (flagged, wrong),
-            "false_alarms": (flagged, ~wrong),
-        }
-        with np.errstate(invalid="ignore"):
-            figures = {k: weights @ (hit & of) / (weights @ of) for k, (hit, of) in shares.items()}
-        figures["auroc"] = aurocs(risks, wrong, weights)
-        return figures | {"calibration_error": calibration_errors(risks, wrong, weights)}
-
-    drawn = resample(measure, list(map(str, range(len(wrong)))))
-    return {name: estimate(values) for name, values in drawn.items()}
-
-
-def _rescored(scored: Path, new: Recalibration) -> Iterator[Row]:
-    for row, answer in scored_rows(scored):
-        yield row | new.answer(answer).to_dict() if answer else row
+            found[row] = fitted.score(labelled.sentences[row])
+    return [found[row] for row in range(len(folds))]

@@ -9,24 +9,26 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from groundling.answer import DIGITS, Answer
-from groundling.lab.fitting.train.calibration import alarm_levels
+from groundling.answer import DIGITS
+from groundling.lab.fitting.train.calibration import alarm_levels, soft_targets
+from groundling.lab.labels.scored import LEAST_RISK
 from groundling.lab.stats import Flags, Floats
 from groundling.probes.heads import Calibration, answer_risk, hazard, sigmoid
 
-_PULL = 0.1  # towards no change, in labels' worth; it keeps a perfect separation finite
+_PULL = 0.1  # towards no change, in labels' worth; it settles a line that the labels leave open
 _FEWEST_LONG = 10  # right answers of several sentences, to set their level by
+_LOWEST_LEVEL = 0.01  # a sentence that is 99 % likely to be right is never flagged
 
 
 @dataclass(frozen=True)
-class Judged:
-    sentences: Sequence[Sequence[float]]  # each answer's risks
+class LabelledRisks:
+    sentences: Sequence[Sequence[float]]  # each answer's risks; 0 where nothing is claimed
     wrong: Flags
     weights: Floats  # how many answers of the log each stands for
 
-    def of(self, rows: Flags) -> "Judged":
+    def select(self, rows: Flags) -> "LabelledRisks":
         chosen = [self.sentences[row] for row in np.flatnonzero(rows).tolist()]
-        return Judged(chosen, self.wrong[rows], self.weights[rows])
+        return LabelledRisks(chosen, self.wrong[rows], self.weights[rows])
 
 
 @dataclass(frozen=True)
@@ -38,47 +40,46 @@ class Recalibration:
     calibration: Calibration
 
     def risk(self, old: float) -> float:
+        """Return a sentence's new risk. One that claims nothing keeps its 0."""
+        if old == 0:
+            return 0.0
         return round(sigmoid(self.scale * _log_odds(old) + self.shift), DIGITS)
 
-    def of(self, old: Calibration) -> Calibration:
-        """The same line and levels, for any head of the probe."""
+    def score(self, sentences: Sequence[float]) -> tuple[float, bool]:
+        """Return an answer's new risk and whether it is flagged, from its sentences' old risks."""
+        risks = list(map(self.risk, sentences))
+        return answer_risk(risks), self.calibration.flags_answer(risks)
+
+    def applied_to(self, old: Calibration) -> Calibration:
+        """Return another head's calibration, moved by the same line and with the same levels."""
         slope, intercept = self.scale * old.slope, self.scale * old.intercept + self.shift
         return replace(self.calibration, slope=slope, intercept=intercept)
 
-    def answer(self, old: Answer) -> Answer:
-        """What the new probe would have given, but for the rounding of the stored risks."""
-        risks, new = [self.risk(sentence.risk) for sentence in old.sentences], self.calibration
-        return replace(
-            old,
-            risk=round(answer_risk(risks), DIGITS),
-            flagged=new.flags_answer(risks),
-            calibration=new.name,
-            sentences=tuple(
-                replace(sentence, risk=risk, flagged=risk > new.threshold)
-                for sentence, risk in zip(old.sentences, risks, strict=True)
-            ),
-            tokens=tuple(replace(token, risk=self.risk(token.risk)) for token in old.tokens),
-        )
 
-
-def recalibrate(old: Calibration, name: str, judged: Judged) -> Recalibration:
-    line = Recalibration(*_fit_line(judged), old)
-    right = judged.of(~judged.wrong)
+def recalibrate(old: Calibration, name: str, labelled: LabelledRisks) -> Recalibration:
+    """Fit the line, and set levels that flag at most `old.false_alarm_rate` of right answers."""
+    line = Recalibration(*_fit_line(labelled), old)
+    right, wrong = labelled.select(~labelled.wrong), labelled.select(labelled.wrong)
     answers = [list(map(line.risk, risks)) for risks in right.sentences]
-    weights = np.repeat(right.weights, list(map(len, answers)))
-    threshold, levels = alarm_levels(np.concatenate(answers), old.false_alarm_rate, weights)
-    new = replace(line.of(old), name=name, threshold=threshold, answer_hazards=levels)
-    return replace(line, calibration=_fitted_to_long(new, answers, right.weights))
+    risks, weights = np.concatenate(answers), np.repeat(right.weights, list(map(len, answers)))
+    threshold, levels = alarm_levels(risks, old.false_alarm_rate, weights)
+    new = replace(line.applied_to(old), name=name, threshold=threshold, answer_hazards=levels)
+    new = _fitted_to_long(new, answers, right.weights)
+    peaks = np.array([line.risk(max(each)) for each in wrong.sentences])
+    level = max(_between_classes(threshold, risks, peaks), _LOWEST_LEVEL)
+    return replace(line, calibration=_raised_to(new, level))
 
 
-def _fit_line(judged: Judged) -> tuple[float, float]:
-    """The most likely one, if an answer is wrong when any of its sentences is."""
-    logits = torch.tensor([_log_odds(r) for risks in judged.sentences for r in risks]).double()
-    owner = torch.repeat_interleave(torch.tensor(list(map(len, judged.sentences))))
-    weights, wrong = (
-        torch.tensor(judged.weights / judged.weights.mean()),
-        torch.tensor(judged.wrong),
-    )
+def _fit_line(labelled: LabelledRisks) -> tuple[float, float]:
+    """Return the likeliest scale and shift, if an answer is wrong when any of its sentences is.
+
+    Platt's softened targets keep labels that separate perfectly from driving risks to 0 and 1.
+    """
+    claims = [[risk for risk in risks if risk > 0] for risks in labelled.sentences]
+    logits = torch.tensor([_log_odds(risk) for risks in claims for risk in risks]).double()
+    owner = torch.repeat_interleave(torch.tensor(list(map(len, claims))))
+    weights = torch.tensor(labelled.weights / labelled.weights.mean())
+    targets = torch.tensor(soft_targets(labelled.wrong))
     line = torch.zeros(2, dtype=torch.float64, requires_grad=True)  # log scale, shift
     optimiser = torch.optim.LBFGS([line], max_iter=100, line_search_fn="strong_wolfe")
 
@@ -86,7 +87,8 @@ def _fit_line(judged: Judged) -> tuple[float, float]:
         optimiser.zero_grad()
         each = softplus(line[0].exp() * logits + line[1])
         hazards = torch.zeros_like(weights).index_add(0, owner, each) + 1e-12
-        losses = torch.where(wrong, -(-(-hazards).expm1()).log(), hazards)
+        log_wrong = (-(-hazards).expm1()).log()
+        losses = (1 - targets) * hazards - targets * log_wrong
         (loss := weights @ losses + _PULL * line @ line).backward()
         return loss.detach()
 
@@ -96,7 +98,7 @@ def _fit_line(judged: Judged) -> tuple[float, float]:
 
 
 def _fitted_to_long(new: Calibration, answers: list[list[float]], weights: Floats) -> Calibration:
-    """The levels assume that an answer's sentences are unrelated. Real answers correct that."""
+    """Scale the levels for answers to real right answers, whose sentences aren't independent."""
     long = [row for row, risks in enumerate(answers) if len(risks) > 1]
     if len(long) < _FEWEST_LONG or not all(new.answer_hazards):
         return new
@@ -106,7 +108,23 @@ def _fitted_to_long(new: Calibration, answers: list[list[float]], weights: Float
     return replace(new, answer_hazards=[level * factor for level in new.answer_hazards])
 
 
+def _between_classes(level: float, right: Floats, wrong: Floats) -> float:
+    """Return the middle of the gap under the lowest wrong risk that `level` catches.
+
+    A level there catches the same wrong answers, and flags no more right ones.
+    """
+    if not (caught := wrong[wrong > level]).size:
+        return level
+    return float(right[right < caught.min()].max() + caught.min()) / 2
+
+
+def _raised_to(calibration: Calibration, threshold: float) -> Calibration:
+    """Raise the level for a sentence, and those for answers by the same hazard."""
+    margin = hazard(threshold) - hazard(calibration.threshold)
+    levels = [level + margin for level in calibration.answer_hazards]
+    return replace(calibration, threshold=threshold, answer_hazards=levels)
+
+
 def _log_odds(risk: float) -> float:
-    least = 10**-DIGITS / 2  # a stored 0 or 1 was rounded
-    risk = min(max(risk, least), 1 - least)
+    risk = min(risk, 1 - LEAST_RISK)  # a stored 1 was rounded
     return math.log(risk / (1 - risk))

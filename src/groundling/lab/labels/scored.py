@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from groundling.answer import VERIFIER, Answer
+from groundling.answer import DIGITS, NO_CLAIM, VERIFIER, Answer, Sentence
 from groundling.errors import InputError
 from groundling.files.cases import COLUMNS, Case, read_case
 from groundling.files.records import read_records, requests_beside
@@ -25,6 +25,7 @@ from groundling.lab.labels.sheet import (
 )
 
 SAMPLE = 200
+LEAST_RISK = 10**-DIGITS / 2  # stands for a risk that was rounded to 0
 _STEPS = (0.2, 0.4, 0.6, 0.8)
 
 
@@ -35,7 +36,7 @@ class Logged:
     id: str | int | None
     risk: float
     flagged: bool
-    sentences: list[float]
+    sentences: list[float]  # their risks; 0 only where nothing is claimed
     mark: str  # the text's fingerprint
     calibration: str
     model: str
@@ -47,7 +48,7 @@ class Logged:
             answer.id,
             answer.risk,
             answer.flagged,
-            [each.risk for each in answer.sentences],
+            list(map(_sentence_risk, answer.sentences)),
             fingerprint(answer.text),
             answer.calibration,
             answer.model,
@@ -55,7 +56,14 @@ class Logged:
         )
 
 
+def _sentence_risk(sentence: Sentence) -> float:
+    if sentence.support and sentence.support.verdict == NO_CLAIM:
+        return 0.0
+    return max(sentence.risk, LEAST_RISK)
+
+
 def is_scored_file(path: Path) -> bool:
+    """Return whether the file's first row is a result of `check`."""
     if not path.is_file() or suffix_of(path) in (".csv", ".tsv"):
         return False
     try:
@@ -65,8 +73,8 @@ def is_scored_file(path: Path) -> bool:
     return {"risk", "sentences"} <= names or {"line", "error"} <= names
 
 
-def scored_rows(path: Path) -> Iterator[tuple[Row, Answer | None]]:
-    """Each row, and its answer unless `check` couldn't score it."""
+def scored_answers(path: Path) -> Iterator[Answer | None]:
+    """Yield each row's answer, or None where `check` couldn't score it."""
     if suffix_of(path) in (".csv", ".parquet"):
         raise InputError("This needs JSON Lines. Run `check` with --out scored.jsonl.")
     for record in read_records(path, ["risk"]):
@@ -80,7 +88,7 @@ def scored_rows(path: Path) -> Iterator[tuple[Row, Answer | None]]:
                 f"{path}, line {record.line}, isn't a result of `check`. "
                 "Give the file that `groundling check --out` wrote."
             ) from None
-        yield row, answer
+        yield answer
 
 
 def _is_whole(answer: Answer) -> bool:
@@ -91,16 +99,19 @@ def _is_whole(answer: Answer) -> bool:
 
 
 def read_scored(path: Path) -> dict[int, Logged]:
-    """By the row's number, from 1."""
-    rows = enumerate(scored_rows(path), 1)
-    log = {number: Logged.of(each) for number, (_, each) in rows if each and each.sentences}
+    """Return the scored answers that have sentences, by row number from 1."""
+    rows = enumerate(scored_answers(path), 1)
+    log = {number: Logged.of(each) for number, each in rows if each and each.sentences}
     if not log:
         raise InputError(f"{path} holds no scored answer. Run `groundling check --out` first.")
     return log
 
 
 def tickets(log: dict[int, Logged]) -> dict[int, Ticket]:
-    """Bands are cut at fifths of the scale and at fifths of the log, which may crowd at one end."""
+    """Return each answer's ticket, which names its band of risk.
+
+    Bands are cut at fifths of the scale, and at fifths of the log, which may crowd at one end.
+    """
     risks = [each.risk for each in log.values()]
     edges = sorted({*_STEPS, *np.quantile(risks, _STEPS).tolist()})
     bands = np.searchsorted(edges, risks).tolist()
@@ -113,7 +124,7 @@ def tickets(log: dict[int, Logged]) -> dict[int, Ticket]:
 
 
 def draw_tickets(log: dict[int, Logged], size: int = SAMPLE, seed: int = 0) -> list[Ticket]:
-    """As many from each band as it can give, in a random order."""
+    """Draw equally from each band, as far as it has answers, and shuffle the result."""
     draw, bands = random.Random(seed), defaultdict(list)
     for ticket in tickets(log).values():
         bands[ticket.place].append(ticket)
@@ -124,11 +135,11 @@ def draw_tickets(log: dict[int, Logged], size: int = SAMPLE, seed: int = 0) -> l
 
 
 def draw_answers(scored: Path, source: Path | None, size: int, seed: int) -> list[Row]:
-    """A sheet's rows. `source` is what `check` read."""
+    """Return a sheet's rows for a sample of the scored file. `source` is what `check` read."""
     chosen = draw_tickets(read_scored(scored), size, seed)
     wanted = {ticket.number for ticket in chosen}
-    rows = enumerate(scored_rows(scored), 1)
-    cases = {n: Case("", answer.text) for n, (_, answer) in rows if answer and n in wanted}
+    rows = enumerate(scored_answers(scored), 1)
+    cases = {n: Case("", answer.text) for n, answer in rows if answer and n in wanted}
     if source:
         cases = _with_prompts(cases, source)
     return without_empty_columns([sheet_row(each, cases[each.number]) for each in chosen])

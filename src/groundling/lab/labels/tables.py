@@ -13,6 +13,7 @@ _FIGURES = {
     "false_alarms": "right ones flagged",
     "auroc": "AUROC",
     "calibration_error": "calibration error",
+    "brier": "Brier score",
 }
 
 
@@ -31,7 +32,7 @@ def print_labels(console: Console, summary: Row) -> None:
         console.out(f"{summary['bad_rows']} rows can't be read, and are left out.")
 
 
-def print_verdict(console: Console, report: Row) -> None:
+def print_calibration(console: Console, report: Row) -> None:
     print_labels(console, report)
     wrong = ranged(report["before"]["wrong"], ".0%").strip()
     console.out(f"\nOf the log's {report['answers']:,} answers, about {wrong} are wrong.")
@@ -42,6 +43,16 @@ def print_verdict(console: Console, report: Row) -> None:
     console.out("Brackets hold 95 % intervals. The recalibrated figures are cross-validated.")
     if report["after"]["auroc"]["interval"][0] <= 0.5:
         console.out("On these labels, the scores aren't clearly better than chance.")
+    console.out(
+        f"\nThe level for a sentence goes from {report['old_threshold']:.2f} to "
+        f"{report['threshold']:.2f}. Of the log's answers, {report['newly_flagged']:,} would be "
+        f"newly flagged, and {report['no_longer_flagged']:,} no longer."
+    )
+    for change in "better", "worse":
+        if report[change]:
+            console.out(f"Clearly {change}: {', '.join(_FIGURES[n] for n in report[change])}.")
+    if not report["recommended"]:
+        console.out("The recalibrated probe is no clear gain. Keep the one that you have.")
 
 
 def _print_agreement(console: Console, summary: Row, noun: str, count: int) -> None:

@@ -42,7 +42,7 @@ def platt(logits: Floats, wrong: Flags, shares: Floats | None = None) -> tuple[f
 
     The slope is kept positive: a head that knows nothing must not be turned upside down.
     """
-    targets = np.where(wrong, (wrong.sum() + 1) / (wrong.sum() + 2), 1 / ((~wrong).sum() + 2))
+    targets = soft_targets(wrong)
     shares = np.full(len(logits), 1 / len(logits)) if shares is None else shares / shares.sum()
     centre = shares @ logits
     scale = np.sqrt(shares @ (logits - centre) ** 2) + 1e-9
@@ -54,6 +54,11 @@ def platt(logits: Floats, wrong: Flags, shares: Floats | None = None) -> tuple[f
         weights[0] = max(weights[0], 1e-3)
     slope = weights[0] / scale
     return float(slope), float(weights[1] - slope * centre)
+
+
+def soft_targets(wrong: Flags) -> Floats:
+    """Return Platt's targets: each label moved away from 0 or 1, the more so in a small class."""
+    return np.where(wrong, (wrong.sum() + 1) / (wrong.sum() + 2), 1 / ((~wrong).sum() + 2))
 
 
 def _sigmoid(logits: Floats) -> Floats:
