@@ -80,13 +80,13 @@ def test_rauq_follows_each_blocks_most_attentive_head():
 def test_eubhd_drops_unlikely_rivals_but_never_the_token_itself():
     logits = torch.tensor([[0.6, 0.39, 0.006, 0.004]]).log()
     q = torch.tensor([0.6 * 1, 0.39 * 2, 0.004 * 3]) / (0.6 + 0.78 + 0.012)
-    found = eubhd.uncertainty(logits, torch.tensor([3]), torch.tensor([1.0, 2, 9, 3]))
+    found = eubhd.token_uncertainty(logits, torch.tensor([3]), torch.tensor([1.0, 2, 9, 3]))
     assert float(found) == pytest.approx(float(-q[2].log() + 2 ** -(q * q.log2()).sum()), rel=1e-4)
 
 
 def test_eubhd_passes_on_updated_scores():
     attention = torch.tensor([[1.0, 0, 0], [0.2, 1, 0], [0.1, 0.3, 1]])
-    found = eubhd.carried(torch.tensor([1.0, 2, 3]), attention)
+    found = eubhd.propagate(torch.tensor([1.0, 2, 3]), attention)
     assert found.tolist() == pytest.approx([1, 2.9, 3 + 0.9 * (0.25 * 1 + 0.75 * 2.9)])
 
 

@@ -46,7 +46,10 @@ class Ablation:
 
 
 def run_ablations(folders: Sequence[Path], seed: int, out: Path | None, progress: Progress) -> Row:
-    """The first folder is the model's own run; any others are of `fit --text-from`."""
+    """Train and compare the variants, and return the report.
+
+    The first folder is the model's own run. Any others come from `fit --text-from`.
+    """
     runs = [read_run(folder, "fit") for folder in folders]
     study = _Study(runs, seed)
     variants = list(study.variants([str(folder) for folder in folders]))
@@ -76,7 +79,7 @@ def run_ablations(folders: Sequence[Path], seed: int, out: Path | None, progress
 
 
 class _Study:
-    """Cross-validation by article. `fit`'s test articles are left alone."""
+    """Cross-validates the variants by article, without using `fit`'s test articles."""
 
     def __init__(self, runs: Sequence[Run], seed: int) -> None:
         own, self._seed = runs[0].settings, seed
@@ -130,7 +133,7 @@ class _Study:
             yield "text", names[index] if index else "its own", variant
 
     def logits(self, variant: Ablation) -> list[float]:
-        """For each example of the model's own, from a head that saw nothing of its article."""
+        """Return an out-of-fold logit for each of the model's own examples."""
         features, tables = Features.of(variant.pooling, variant.layer), {}
         for index in {0, variant.text}:
             text, layers = self._texts[index], self._runs[index].settings["layers"]

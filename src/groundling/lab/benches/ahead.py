@@ -1,4 +1,4 @@
-"""The model's part of a bench, done on a cluster. The run then finds it all in its folder."""
+"""Run a bench's model work on a cluster first, so that the run itself finds it in the cache."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,13 +17,13 @@ from groundling.lab.benches.harness import DetectorOptions, Harness
 from groundling.lab.benches.passes import read_texts
 from groundling.lab.benches.sets import Set
 from groundling.lab.benches.texts import Text
-from groundling.lab.benches.writing import SampleRequest, keep_pace, write
+from groundling.lab.benches.writing import SampleRequest, cached_pace, write
 
 Stage = tuple[Sequence[Text], Sequence[Detector]]
 
 
 def write_ahead(harness: Harness, workers: Workers, sets: Sequence[Set]) -> None:
-    """The answers to the sets' questions, and the pace at which an actor writes."""
+    """Cache the answers to the sets' questions, and a worker's generation speed."""
     shards = [requests for each in sets for requests in request_shards(harness.model, each)]
     tasks = [
         s for s in shards if not all(harness.cache.has("written", request.key) for request in s)
@@ -33,7 +33,7 @@ def write_ahead(harness: Harness, workers: Workers, sets: Sequence[Set]) -> None
 
 
 def score_ahead(harness: Harness, workers: Workers, stages: Sequence[Stage]) -> None:
-    """The passes, the samples and the slow detectors' scores. A judge is asked from here."""
+    """Cache the passes, the samples and the slow detectors' scores, except the judge's."""
     tasks = [task for stage in stages for task in _tasks(harness, *stage)]
     tasks = [task for task in tasks if not harness.cache.run.has(task.name)]
     _fill(harness, workers, _Scoring(harness.model, harness.options), tasks, "scores, in shards")
@@ -49,7 +49,7 @@ def _write(model: Engine, run: Run, requests: list[SampleRequest]) -> None:
     if requests:
         write(model, Cache(run), requests)
     else:
-        keep_pace(model, Cache(run))
+        cached_pace(model, Cache(run))
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _tasks(
 
 
 class _Scoring:
-    """It keeps its detectors, and the models behind them, from one task to the next."""
+    """Runs scoring tasks on a worker, keeping the detectors loaded between tasks."""
 
     def __init__(self, model: Engine, options: DetectorOptions) -> None:
         self._model, self._options = model, options

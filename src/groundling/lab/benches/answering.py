@@ -46,7 +46,7 @@ def answer_set(harness: Harness, chosen: Set) -> AnsweredSet:
 
 
 def request_shards(model: Engine, chosen: Set) -> list[list[SampleRequest]]:
-    """What `answer_set` will have written."""
+    """Return the generation requests that `answer_set` will make, by shard."""
     return [_requests(model, shard)[1] for shard in _shards(chosen)]
 
 
@@ -59,7 +59,7 @@ def _shards(chosen: Set) -> list[list[Question]]:
 def _requests(
     model: Engine, questions: list[Question]
 ) -> tuple[list[Question], list[SampleRequest]]:
-    """Those that fit the window, as this model is to be asked them."""
+    """Return the questions that fit the model's window, and a generation request for each."""
     asked, requests = [], []
     for question in questions:
         prompt = question.item.case.prompt if model.tokenizer.is_chat else question.completion
@@ -88,6 +88,10 @@ def _ask(harness: Harness, questions: list[Question], answered: AnsweredSet) -> 
 
 
 def whole_sentences(written: Sample) -> str:
-    """A sentence that was cut off is dropped, whatever it holds, so length says nothing new."""
+    """Return the text without its last sentence, if that was cut off.
+
+    The sentence is dropped whatever it says, so that an answer's length doesn't reveal its
+    label.
+    """
     spans = sentence_spans(written.text)[: -1 if written.cut_off else None]
     return written.text[: spans[-1][1]] if spans else ""

@@ -36,7 +36,7 @@ class BenchReport(Report):
     failures: dict[tuple[str, str], int]  # answers, by detector and reason
 
     def plot(self, path: File | None = None) -> "Figure":
-        """Accuracy against cost, reliability, and accuracy against coverage."""
+        """Plot AUROC against cost, reliability, and accuracy against coverage."""
         require_plot(path := path_of(path))
         self.require_both_classes()
         from groundling.lab.benches.plots import plot_bench
@@ -49,7 +49,7 @@ class BenchReport(Report):
 
 
 def detector_names() -> list[str]:
-    """The groups and the detectors that come with the package."""
+    """Return the names of the built-in detectors and of their groups."""
     return [*GROUPS, *DETECTORS]
 
 

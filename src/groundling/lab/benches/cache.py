@@ -1,4 +1,4 @@
-"""Results that are kept in a run folder by what they depend on, each with the time that it took.
+"""A cache in the run folder. Each result is keyed by its inputs, and stored with its duration.
 
 So a run may be repeated with other sets, limits or detectors, and does only what is new.
 """
@@ -23,7 +23,7 @@ class Timed(Generic[V]):
 
 
 def timed(work: Callable[[list[T]], Sequence[V]], inputs: list[T]) -> list[Timed[V]]:
-    """A batch's time is shared out evenly."""
+    """Run `work` on a batch, and divide its time evenly among the results."""
     began, values = perf_counter(), work(inputs)
     seconds = perf_counter() - began
     return [Timed(value, seconds / len(values)) for value in values]
@@ -46,7 +46,11 @@ class Cache:
         work: Callable[[list[T]], Sequence[Any]],
         prepare: Callable[[], object] = lambda: None,
     ) -> list[Timed[Any]]:
-        """A value for each input. `prepare` isn't timed. An error is passed on, and not kept."""
+        """Return a value for each input, running `work` on those that aren't cached.
+
+        `prepare` runs before `work`, and isn't timed. An error value is returned, but not
+        cached.
+        """
         known, keys = self._rows(kind), list(map(key, inputs))
         missing = {k: each for k, each in zip(keys, inputs, strict=True) if k not in known}
         made: dict[str, Timed[Any]] = {}

@@ -37,7 +37,7 @@ class Harness:
         return Inspector(self.model)
 
     def helper(self, load: Callable[[str, Any], T], name: str) -> T:
-        """A second model, loaded once however many detectors use it."""
+        """Load an auxiliary model, once for all the detectors that use it."""
         if (load, name) not in self._helpers:
             self._helpers[load, name] = load(name, str(self.model.device))
         return self._helpers[load, name]

@@ -44,7 +44,7 @@ class Item:
 
 @dataclass(frozen=True)
 class Question:
-    """An item that waits for its answer."""
+    """An item whose answer the model has yet to write."""
 
     item: Item
     completion: str  # the prompt for a base model
@@ -65,7 +65,7 @@ Entry = TypeVar("Entry", bound=_Sourced)
 
 
 def first(entries: Sequence[Entry], sources: int | None) -> list[Entry]:
-    """All entries of the first sources."""
+    """Return the entries that belong to the first `sources` sources."""
     chosen = set(list(dict.fromkeys(entry.source for entry in entries))[:sources])
     return [entry for entry in entries if entry.source in chosen]
 
@@ -79,9 +79,10 @@ def whole(text: str, wrong: bool) -> Piece:
 
 
 def marked(text: str, errors: Sequence[Span], unknown: Sequence[Span] = ()) -> list[Piece]:
-    """Each sentence, and each run of a few words, is wrong if it touches an error.
+    """Label each sentence, and each run of a few words, as wrong if it overlaps an error.
 
-    The runs are cut without regard to the errors. The errors' own ends would give them away.
+    The runs are cut without regard to the errors, so that their boundaries don't reveal the
+    labels.
     """
     return [
         Piece(level, span, any(overlaps(span, error) for error in errors))

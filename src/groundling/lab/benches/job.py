@@ -20,10 +20,10 @@ from groundling.lab.benches.detectors.scoring import Scored, needed_layers, scor
 from groundling.lab.benches.harness import DetectorOptions, Harness
 from groundling.lab.benches.items import Item, first
 from groundling.lab.benches.lines import Line, lines_of
-from groundling.lab.benches.results import Assessor
+from groundling.lab.benches.results import Evaluator
 from groundling.lab.benches.sets import Set, load_set
 from groundling.lab.benches.texts import Text
-from groundling.lab.benches.writing import keep_pace
+from groundling.lab.benches.writing import cached_pace
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def run_bench(
             write_ahead(harness, workers, sets)
         else:
             _estimate(harness, sets, detectors, settings.subset)
-        pace = keep_pace(model, harness.cache)
+        pace = cached_pace(model, harness.cache)
         answers = {each.name: answer_set(harness, each) for each in sets}
         if harness.keeps_passes:
             tokens = sum(len(text.ids) + 1 for each in answers.values() for text in each.texts)
@@ -93,7 +93,7 @@ def run_bench(
         "seconds_a_token": asdict(pace),
         "sets": {each.name: _about(each, answers[each.name]) for each in sets},
         "detectors": {each.name: {"role": each.role, "uses": each.uses} for each in detectors},
-        "results": Assessor(model.name, detectors, pace, settings.published).results(lines),
+        "results": Evaluator(model.name, detectors, pace, settings.published).results(lines),
     }
     failed = {(id(x.scored), name, str(e)) for x in lines for name, e in x.failures.items()}
     return BenchRun(
@@ -136,7 +136,7 @@ def _score(
 
 
 def _stages(texts: list[Text], detectors: list[Detector], subset: int | None) -> list[Stage]:
-    """The subset with all detectors, and the rest with the quick ones."""
+    """Pair the subset with all detectors, and the other texts with the quick ones."""
     quick = [each for each in detectors if not each.slow]
     inside = len(first(texts, subset if quick != detectors else None))
     return [(texts[:inside], detectors), (texts[inside:], quick)]
@@ -145,7 +145,7 @@ def _stages(texts: list[Text], detectors: list[Detector], subset: int | None) ->
 def _estimate(
     harness: Harness, sets: list[Set], detectors: list[Detector], subset: int | None
 ) -> None:
-    """Time a few answers of each set. What they give is kept for the run itself."""
+    """Log the run's expected duration, from timing a few answers of each set, which are cached."""
     total, slow = 0.0, {each.name for each in detectors if each.slow}
     if sum(len(each.entries) for each in sets) <= 4 * _TRIAL:
         return

@@ -1,4 +1,4 @@
-"""A line for each labelled piece, with every detector's score. Learners get theirs here."""
+"""Collect every detector's score for each labelled piece, cross-validating the learners."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from groundling.lab.benches.items import Item, Piece
 
 @dataclass
 class Line:
-    """A detector that doesn't apply to the piece is in neither `scores` nor `failures`."""
+    """A labelled piece and its scores. Detectors that don't apply to it have no entry."""
 
     set: str
     piece: Piece
@@ -37,7 +37,7 @@ class Line:
 def lines_of(
     name: str, scored: Sequence[Scored], subset: int, detectors: Sequence[Detector]
 ) -> list[Line]:
-    """The first `subset` texts are those that the slow detectors saw."""
+    """Return a line for each labelled piece. Slow detectors saw only the first `subset` texts."""
     learners = {each.name: each for each in detectors if isinstance(each, Learner)}
     lines, waiting = [], defaultdict(list)
     for row, each in enumerate(scored):
@@ -51,12 +51,12 @@ def lines_of(
                 else:
                     line.scores[detector] = float(outcome.values[index])
     for (detector, _), pairs in waiting.items():
-        taught, features = zip(*pairs, strict=True)
-        _learn(learners[detector], taught, np.array(features))
+        labelled, features = zip(*pairs, strict=True)
+        _cross_validate(learners[detector], labelled, np.array(features))
     return lines
 
 
-def _learn(learner: Learner, lines: Sequence[Line], features: np.ndarray) -> None:
+def _cross_validate(learner: Learner, lines: Sequence[Line], features: np.ndarray) -> None:
     wrong, groups = np.array([line.piece.wrong for line in lines]), [line.group for line in lines]
     try:
         scores = learner.cross_validate(features, wrong, groups)

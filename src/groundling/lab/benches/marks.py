@@ -39,14 +39,14 @@ def label_name(wrong: bool | None) -> str:
 
 
 def read_marks(row: Mapping[str, Any], text: str) -> Marks | None:
-    """A row's `label`, and its `spans` of `text`. None if it isn't labelled."""
+    """Parse a row's `label` and its `spans` of `text`. Return None if it has no label."""
     if not (label := text_field(row, "label")):
         return None
     errors: list[Span] = []
     unknown: list[Span] = []
     for entry in _entries(row.get("spans")):
-        doubtful = isinstance(entry, dict) and entry.get("label") == UNVERIFIABLE
-        (unknown if doubtful else errors).append(_span(entry, text))
+        unverifiable = isinstance(entry, dict) and entry.get("label") == UNVERIFIABLE
+        (unknown if unverifiable else errors).append(_span(entry, text))
     if (wrong := _wrong(label)) is False and errors:
         raise InputError("The label is right, but `spans` marks an error. Change one of them.")
     return (
@@ -63,7 +63,7 @@ def _wrong(label: str) -> bool | None:
 
 
 def _entries(cell: Any) -> list[Any]:
-    """A list, also as JSON in a cell; or else quotations, one a line."""
+    """Parse a `spans` cell: a list, a list as JSON, or quotations on separate lines."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             cell = json.loads(cell)

@@ -1,4 +1,4 @@
-"""The figures of a set of scores, for many weightings of its rows at once."""
+"""Metrics of a set of scores, computed for many weightings of its rows at once."""
 
 import numpy as np
 
@@ -9,9 +9,10 @@ _COVERAGES = [tenth / 10 for tenth in range(1, 11)]
 
 
 def ranking(scores: Floats, wrong: Flags, weights: Floats, trapezoid: bool = False) -> Figures:
-    """weights [weightings, rows]. A figure that needs a class that is absent is NaN.
+    """Return the ranking metrics for each row of `weights`, [weightings, rows].
 
-    PR-AUC is average precision. The trapezoid, which HELM's authors use, flatters tied scores.
+    A metric is NaN if a class that it needs is absent. PR-AUC is average precision, unless
+    `trapezoid` is set: HELM's authors use that, but it flatters tied scores.
     """
     caught, false = flagged_weights(scores, wrong, weights)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -47,7 +48,7 @@ def reliability(risks: Floats, wrong: Flags) -> list[dict[str, float]]:
 
 
 def coverage(scores: Floats, wrong: Flags) -> list[dict[str, float]]:
-    """The accuracy of the least risky share of the rows. Rows that tie are kept in proportion."""
+    """Return the accuracy of the least risky 10 %, 20 %, ... of the rows. Ties count pro rata."""
     (bad,), (good,) = flagged_weights(-scores, wrong, np.ones((1, len(scores))))
     kept = np.array(_COVERAGES) * len(scores)
     accuracies = (np.interp(kept, bad + good, good) / kept).tolist()

@@ -11,7 +11,7 @@ _PROMPT, _STEPS, _ROUNDS = 96, 5, 3
 
 @dataclass(frozen=True)
 class Pace:
-    """Seconds for a token."""
+    """Seconds per token, for prefill (`reading`) and for decoding (`writing`)."""
 
     reading: float
     writing: float

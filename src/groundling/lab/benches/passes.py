@@ -1,4 +1,4 @@
-"""The one pass over an answer that all detectors share, and the file that keeps it."""
+"""The forward pass over an answer that all detectors share, and its cache file."""
 
 import json
 from collections.abc import Sequence
@@ -28,7 +28,10 @@ def read_texts(
     attention: bool,
     folder: Path | None,
 ) -> None:
-    """Give each text its pass. Those with a prompt in common are read one after another."""
+    """Set each text's `found` to its forward pass, from `folder` if it is cached there.
+
+    Texts are read in order of prompt, so that they can share a prefix.
+    """
     for text in sorted(texts, key=lambda text: text.prompt):
         path = folder and folder / f"pass-{key_of(text.prompt, text.ids)}.safetensors"
         kept = load_pass(path) if path else None
@@ -78,7 +81,7 @@ def save_pass(path: Path, found: Pass) -> None:
 
 
 def load_pass(path: Path) -> Pass | None:
-    """None if it is missing or damaged; it is then made again."""
+    """Load a cached pass. Return None if the file is missing or damaged."""
     with suppress(OSError, SafetensorError), safe_open(path, framework="pt") as file:
         about = json.loads(file.metadata()["groundling"])
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

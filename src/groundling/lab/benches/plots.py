@@ -7,9 +7,9 @@ from groundling.json_values import Row
 from groundling.lab.benches.tables import title
 from groundling.lab.plots import Figure, matplotlib, plain_text, save
 
-_CHEAPEST = 1e-4  # a log scale has no place for less
+_MIN_COST = 1e-4  # a log scale has no place for less
 _CURVES = 5
-_FEWEST = 5  # examples in a bin; with fewer, its error rate is noise
+_MIN_EXAMPLES = 5  # examples in a bin; with fewer, its error rate is noise
 
 
 @plain_text()
@@ -37,7 +37,11 @@ def plot_bench(report: Row, path: Path | None) -> Figure:
             (coverage, leading[:_CURVES], "coverage", "coverage", "accuracy"),
         ):
             for name in names:
-                points = [(point[x], point[y]) for point in found[name][curve] if _is_firm(point)]
+                points = [
+                    (point[x], point[y])
+                    for point in found[name][curve]
+                    if _has_enough_examples(point)
+                ]
                 axes.plot(
                     [p[0] for p in points], [p[1] for p in points], label=name, **styles[name]
                 )
@@ -49,18 +53,18 @@ def plot_bench(report: Row, path: Path | None) -> Figure:
     return save(figure, path)
 
 
-def _is_firm(point: Row) -> bool:
-    return point.get("of", _FEWEST) >= _FEWEST
+def _has_enough_examples(point: Row) -> bool:
+    return point.get("of", _MIN_EXAMPLES) >= _MIN_EXAMPLES
 
 
 def _cost(axes: Any, found: Row, styles: Row) -> None:
     for name, each in found.items():
-        cost, auroc = 100 * max(each["cost"], _CHEAPEST), each["auroc"]
+        cost, auroc = 100 * max(each["cost"], _MIN_COST), each["auroc"]
         axes.plot([cost, cost], auroc["interval"], color=styles[name]["color"], alpha=0.3)
         axes.plot(cost, auroc["value"], linestyle="", label=name, **styles[name])
     axes.axhline(0.5, color="grey", linestyle=":", zorder=0)
     axes.set(xscale="log", xlabel="added time, % of writing the answer", ylabel="AUROC")
-    axes.set_xlim(50 * _CHEAPEST, max(200, axes.get_xlim()[1]))
+    axes.set_xlim(50 * _MIN_COST, max(200, axes.get_xlim()[1]))
     axes.xaxis.set_major_formatter("{x:g}")  # the default needs formulas, which are turned off
     if found:
         axes.legend(fontsize="x-small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))

@@ -1,4 +1,4 @@
-"""From scored lines to figures: for each set, part and level, and each detector."""
+"""Compute each detector's metrics for each set, part and level."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,18 +22,22 @@ from groundling.lab.stats import (
 )
 
 TOGETHER = "together"
-_MOST = 0.9  # of the lines; a baseline that scored fewer can't be called the best
+_MIN_COVERAGE = 0.9  # of the lines; a baseline that scored fewer can't be called the best
 
 
 @dataclass(frozen=True)
-class Assessor:
+class Evaluator:
     model: str
     detectors: Sequence[Detector]
     pace: Pace
     trapezoid: bool
 
     def results(self, lines: Sequence[Line]) -> list[Row]:
-        """Where slow detectors saw only a subset, all are compared there, and the rest on all."""
+        """Return the metrics of each slice of the lines.
+
+        If the slow detectors saw only a subset, all detectors are compared on that subset, and
+        the quick ones on all lines as well.
+        """
         scopes = [("all", lines, self.detectors)]
         if not all(line.in_subset for line in lines):
             subset = [line for line in lines if line.in_subset]
@@ -50,14 +54,14 @@ class Assessor:
         wrote = {line.item.case.is_by(self.model) for line in lines}
         found = {each.name: self._figures(lines, each) for each in detectors}
         found = {name: figures for name, figures in found.items() if figures}
-        rivals = [
+        baselines = [
             each.name
             for each in detectors
             if each.role == BASELINE
             and found.get(each.name, {}).get("auroc")
-            and found[each.name]["scored"] >= _MOST * len(lines)
+            and found[each.name]["scored"] >= _MIN_COVERAGE * len(lines)
         ]
-        best = max(rivals, key=lambda name: found[name]["auroc"]["value"], default=None)
+        best = max(baselines, key=lambda name: found[name]["auroc"]["value"], default=None)
         for name, figures in found.items():
             if figures.get("auroc"):
                 figures["difference"] = _difference(lines, name, best) if best else None
@@ -114,7 +118,7 @@ class Assessor:
 
 
 def _slices(lines: Sequence[Line]) -> Iterator[tuple[Row, list[Line]]]:
-    """For each level: each set, whole and by part; then all sets together."""
+    """Yield the slices to report at each level: each set, its parts, and all sets together."""
     for level in dict.fromkeys(line.piece.level for line in lines):
         alike = [line for line in lines if line.piece.level == level]
         for name in (names := list(dict.fromkeys(line.set for line in alike))):
@@ -129,7 +133,7 @@ def _slices(lines: Sequence[Line]) -> Iterator[tuple[Row, list[Line]]]:
 
 
 def _difference(lines: list[Line], name: str, best: str) -> Row | None:
-    """In AUROC, on the lines that both scored."""
+    """Return a detector's AUROC minus the best baseline's, on the lines that both scored."""
     both = [line for line in lines if name in line.scores and best in line.scores]
     if name == best or not both:
         return None

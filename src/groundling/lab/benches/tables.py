@@ -26,7 +26,7 @@ less risky half. cost: added time, as a share of writing the answer.
 
 
 def title(result: Row) -> str:
-    subset = ", the subset" * (result["scope"] == "subset")
+    subset = ", the subset" if result["scope"] == "subset" else ""
     return printable(f"{result['set']}, by {result['level']}{subset}")
 
 

@@ -56,7 +56,7 @@ class Text:
 
     @property
     def spans(self) -> list[Span]:
-        """What is to be scored."""
+        """The spans of the answer to score."""
         return [piece.span for piece in self.item.pieces]
 
     @property
@@ -83,7 +83,7 @@ class Text:
 
     @property
     def entropy(self) -> Tensor:
-        """Of the distribution that each token came from, in nats: [tokens]"""
+        """The entropy of the distribution that each token came from, in nats: [tokens]"""
         return self.read.readings.uncertainty[:, 1]
 
     def states(self, layer: Layer) -> Tensor:
@@ -98,7 +98,7 @@ class Text:
         return texts
 
     def tokens(self, span: Span) -> slice:
-        """The tokens that hold any of a span's characters, or the first bytes of one."""
+        """Return the tokens that hold any of a span's characters, or the first bytes of one."""
         first, last = (bisect_left(self._ends, edge) for edge in span)
         return slice(first + (0 < span[0] == self._ends[first]), last + 1)
 

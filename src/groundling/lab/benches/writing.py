@@ -35,7 +35,7 @@ def write(model: Engine, cache: Cache, requests: Sequence[SampleRequest]) -> lis
     return [Timed(Sample(**each.value), each.seconds) for each in found]
 
 
-def keep_pace(model: Engine, cache: Cache) -> Pace:
+def cached_pace(model: Engine, cache: Cache) -> Pace:
     return Pace(**cache.one("pace", "pace", lambda: asdict(measure_pace(model))))
 
 

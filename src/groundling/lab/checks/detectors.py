@@ -31,7 +31,7 @@ class DetectorPanel:
         self._harness, self._detectors = harness, build_detectors(harness, ready)
 
     def judge(self, checked: Iterable[Checked]) -> Iterator[tuple[Answer | Failure, Record, Row]]:
-        """Add each detector's scores: of the answer, and of each of its sentences."""
+        """Yield each checked row with every detector's scores for the answer and its sentences."""
         checked = iter(checked)
         while shard := list(islice(checked, TEXTS_A_SHARD)):
             found: list[Row] = [{} for _ in shard]
@@ -57,7 +57,7 @@ def _item(answer: Answer, record: Record) -> Item:
 
 
 def _scores(outcome: DetectorResult | None) -> Row | None:
-    """None where the detector needs a context, and the row has none."""
+    """Format a detector's result. None means that it needs a context, and the row has none."""
     if outcome is None:
         return None
     if isinstance(outcome.values, GroundlingError):

@@ -60,9 +60,9 @@ class DetectorChoice(NamedTuple):
 
 
 def parse_detectors(given: Sequence[Given]) -> list[DetectorChoice]:
-    """Each is `NAME`, `NAME=ARGUMENT`, a group, or one from outside the package.
+    """Parse choices given as `NAME`, `NAME=ARGUMENT`, a group, or an external detector.
 
-    They come back in the order of the table, and those from outside after them.
+    Built-in detectors are returned in the order of `DETECTORS`, followed by the external ones.
     """
     named, implied, outside = [], [], []
     for each in given:
@@ -73,7 +73,8 @@ def parse_detectors(given: Sequence[Given]) -> list[DetectorChoice]:
         if argument and name in (*GROUPS, *_WITHOUT_ARGUMENT, "length", "new-words"):
             raise InputError(f"{name} takes no argument. Use --detector {name}.")
         implied += GROUPS.get(name, [])
-        named += [DetectorChoice(name, argument or None)] * (name in DETECTORS)
+        if name in DETECTORS:
+            named.append(DetectorChoice(name, argument or None))
     # To name one of a group with an argument changes it; but a second probe is a rival.
     changed = {each.name for each in named if each.name != "probe" or not each.argument}
     choices = [DetectorChoice(name, None, False) for name in implied if name not in changed]
@@ -94,7 +95,7 @@ def _outside(given: Given, argument: str) -> DetectorChoice:
 
 
 def build_detectors(harness: "Harness", choices: Sequence[DetectorChoice]) -> "list[Detector]":
-    """One of a group that this model can't serve is left out, with a notice."""
+    """Build the detectors. A group's member that can't run on this model is skipped and logged."""
     detectors, counts = [], Counter(each.name for each in choices)
     for name, argument, named, outside in choices:
         try:

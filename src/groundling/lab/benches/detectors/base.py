@@ -1,4 +1,4 @@
-"""What every detector is: given a text, a score for each of its spans. Higher is riskier."""
+"""The detector interface: a text in, a score for each of its spans out. Higher is riskier."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -52,18 +52,18 @@ class Detector(ABC):
 
     @property
     def settings(self) -> Any:
-        """All that a slow detector's scores depend on, besides the model, text and samples."""
+        """The part of the cache key that isn't the model, the text or the samples."""
         return self.kind, self.uses, self.harness.options.seed
 
     def applies(self, text: Text) -> bool:
         return not self.context or bool(text.documents)
 
     def prepare(self) -> None:  # noqa: B027
-        """Load what it needs. This isn't timed, and may be called again."""
+        """Load the detector's models. This isn't timed, and may be called more than once."""
 
     @abstractmethod
     def score(self, text: Text) -> Values:
-        """A number for each of `text.spans`."""
+        """Return a score for each of `text.spans`."""
 
     def score_all(self, texts: list[Text]) -> list[Values | GroundlingError]:
         return [self._attempt(text) for text in texts]
@@ -83,7 +83,7 @@ class Detector(ABC):
 
 
 class SentenceDetector(Detector):
-    """Judges whole sentences. A span takes its sentence's score, and an answer pools its own."""
+    """Scores whole sentences. A span's score is pooled from the sentences that it overlaps."""
 
     @abstractmethod
     def score_sentences(self, text: Text, sentences: list[str]) -> Sequence[float]: ...

@@ -1,4 +1,4 @@
-"""What a set gives away without any model, and what its own labels can get from the states."""
+"""Controls: detectors that use no model, and a probe trained on the set's own labels."""
 
 import math
 from typing import Any
@@ -27,7 +27,7 @@ class Length(Detector):
 
 
 class NewWords(Detector):
-    """How many of the span's words the context lacks."""
+    """Counts the span's content words that aren't in the context."""
 
     role, context = CONTROL, True
 
@@ -37,7 +37,7 @@ class NewWords(Detector):
 
 
 class TextAlone(Learner):
-    """The span's words and its length."""
+    """A classifier on the span's words and length."""
 
     role = CONTROL
 
@@ -52,7 +52,7 @@ class TextAlone(Learner):
 
 
 class OwnLabels(Learner):
-    """A linear probe on the mean state of a span and of its names and numbers, and on its doubt."""
+    """A linear probe on a span's mean state, that of its names and numbers, and its uncertainty."""
 
     role = CONTROL
 

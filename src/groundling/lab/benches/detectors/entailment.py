@@ -1,4 +1,4 @@
-"""An entailment model reads the context and a sentence. Is there no part that supports it?"""
+"""Score a sentence by how little the best-matching window of the context entails it."""
 
 from groundling.lab.benches.detectors.base import SentenceDetector
 from groundling.lab.benches.detectors.nli import UsesEntailment

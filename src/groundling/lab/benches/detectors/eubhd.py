@@ -1,4 +1,4 @@
-"""EUBHD (Zhang et al.): doubt at keywords, weighted by rarity and passed on by attention."""
+"""EUBHD (Zhang et al.): keyword uncertainty, weighted by rarity and propagated by attention."""
 
 from dataclasses import replace
 from functools import cached_property, reduce
@@ -17,7 +17,7 @@ from groundling.lab.fitting.datasets.entities import DATE_OR_NUMBER
 from groundling.lab.fitting.tagger import Names, NameTagger
 from groundling.text.words import word_spans
 
-_LEAST, _CARRIED = 0.01, 0.9  # the paper's rho and gamma
+_MIN_PROBABILITY, _DECAY = 0.01, 0.9  # the paper's rho and gamma
 _INSTRUCTION = "In your reply, a tag such as <PERSON> gives the type of the words that follow it."
 _TYPES = {"PER": "PERSON", "LOC": "LOCATION"}
 
@@ -50,8 +50,8 @@ class Eubhd(Detector):
         keys = sorted({index for at in places.values() for index in range(at.start, at.stop)})
         logits, ids = logits[keys].float().cpu(), torch.tensor(read.ids)[keys]
         uncertainty = torch.zeros(len(read.ids))
-        own = uncertainty(logits, ids, self._rarity(logits.shape[1]))
-        uncertainty[keys] = carried(own, peaks[0].cpu()[keys][:, keys])
+        own = token_uncertainty(logits, ids, self._rarity(logits.shape[1]))
+        uncertainty[keys] = propagate(own, peaks[0].cpu()[keys][:, keys])
         scores = {word: float(uncertainty[at].mean()) for word, at in places.items()}
         return [
             fmean([score for word, score in scores.items() if overlaps(word, span)] or [0])
@@ -74,7 +74,7 @@ class Eubhd(Detector):
 
     @cached_property
     def _documents(self) -> tuple[int, Tensor]:
-        """How many articles there are, and how many hold each token."""
+        """The number of Wikipedia articles, and each token's document frequency among them."""
         encode_text = self.harness.model.tokenizer.encode
         held = [torch.tensor(encode_text(article.text)).unique() for article in load_wikipedia()]
         return len(held), torch.cat(held).bincount()
@@ -86,7 +86,7 @@ class Eubhd(Detector):
 
 
 def _with_tags(answer: str, names: Names) -> tuple[str, dict[Span, Span]]:
-    """The answer with a tag before each name, and where each name's words have moved to."""
+    """Return the answer with a type tag before each name, and each name word's new span."""
     tagged, done, words = "", 0, dict[Span, Span]()
     for (start, end), kind in sorted(names.items()):
         tagged += f"{answer[done:start]}<{kind}> "
@@ -95,21 +95,27 @@ def _with_tags(answer: str, names: Names) -> tuple[str, dict[Span, Span]]:
     return tagged + answer[done:], words
 
 
-def uncertainty(logits: Tensor, ids: Tensor, rarity: Tensor) -> Tensor:
-    """logits [tokens, vocabulary], ids [tokens], rarity [vocabulary] -> [tokens]"""
+def token_uncertainty(logits: Tensor, ids: Tensor, rarity: Tensor) -> Tensor:
+    """Return each token's surprisal plus its perplexity, with probabilities weighted by rarity.
+
+    logits [tokens, vocabulary], ids [tokens], rarity [vocabulary] -> [tokens]
+    """
     log_p, rows = logits.log_softmax(dim=-1), torch.arange(len(ids))
-    kept = log_p.exp() >= _LEAST
+    kept = log_p.exp() >= _MIN_PROBABILITY
     kept[rows, ids] = True
     log_q = (log_p + rarity.log()).masked_fill(~kept, -torch.inf).log_softmax(dim=-1)
     return -log_q[rows, ids] + torch.special.entr(log_q.exp()).sum(dim=-1).exp()
 
 
-def carried(uncertainty: Tensor, attention: Tensor) -> Tensor:
-    """Each keyword token takes on the doubt of those before it. attention [tokens, tokens]"""
+def propagate(uncertainty: Tensor, attention: Tensor) -> Tensor:
+    """Add to each keyword token the attention-weighted uncertainty of those before it.
+
+    uncertainty [tokens], attention [tokens, tokens] -> [tokens]
+    """
     uncertainty = uncertainty.clone()
     for index in range(1, len(uncertainty)):
         weights = attention[index, :index]
         uncertainty[index] += (
-            _CARRIED * weights @ uncertainty[:index] / weights.sum().clamp(min=1e-12)
+            _DECAY * weights @ uncertainty[:index] / weights.sum().clamp(min=1e-12)
         )
     return uncertainty

@@ -1,4 +1,4 @@
-"""Another language model is asked, through an OpenAI-compatible endpoint."""
+"""Ask another language model for a verdict, through an OpenAI-compatible endpoint."""
 
 import math
 from typing import Any
@@ -55,7 +55,7 @@ def _requests(text: Text) -> list[tuple[str, Messages]]:
 
 
 def _shown(text: Text, piece: Piece) -> str:
-    """A few words can't be judged without their sentence."""
+    """Return the text to show the judge: the piece, or for a short span its whole sentence."""
     span = piece.span
     if piece.level == SPAN:
         span = next(sentence for sentence in text.item.sentences if overlaps(sentence, span))
@@ -63,7 +63,7 @@ def _shown(text: Text, piece: Piece) -> str:
 
 
 def _verdict(reply: EndpointReply | InputError) -> float:
-    """The probability of Yes against No where the endpoint gives it, and else 1 or 0."""
+    """Return P(Yes) against No if the endpoint gives log-probabilities, otherwise 1 or 0."""
     if isinstance(reply, InputError):
         raise reply
     if (said := yes_or_no(without_reasoning(reply.text))) is None:

@@ -30,14 +30,14 @@ class Learner(Detector):
 
     @abstractmethod
     def score(self, text: Text) -> Floats:
-        """The features: [spans, size]"""
+        """Return the features, [spans, size]."""
 
     @abstractmethod
     def classifier(self) -> Any:
-        """A fresh scikit-learn estimator."""
+        """Return an unfitted scikit-learn estimator."""
 
     def cross_validate(self, features: Floats, wrong: Flags, groups: Sequence[str]) -> Floats:
-        """Each piece's score from a classifier that saw nothing of its group."""
+        """Return an out-of-fold score for each piece. No group is split between folds."""
         few = GroundlingError("There are too few labels of one class to learn from.")
         if len(set(groups)) < _FOLDS or not has_both(wrong, _FOLDS):
             raise few

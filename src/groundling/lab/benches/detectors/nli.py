@@ -1,4 +1,4 @@
-"""What the detectors that ask an entailment model share."""
+"""The base of the detectors that use an entailment model."""
 
 from groundling.lab.benches.detectors.base import Detector
 from groundling.support.models.entailment import Entailment

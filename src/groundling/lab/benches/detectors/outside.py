@@ -23,7 +23,7 @@ def installed() -> dict[str, EntryPoint]:
 
 
 def find_outside(given: Given) -> "Detector | None":
-    """A copy with its name, so that the user's object stays as it is. None for an unknown name."""
+    """Return a named copy of the user's detector, or None if the name is unknown."""
     name, found = "", given
     if isinstance(given, str):
         if ":" not in given and given not in installed():
@@ -56,7 +56,7 @@ def attach_outside(detector: "Detector", harness: "Harness", argument: str | Non
 
 
 def _import(path: str) -> Any:
-    """A module in the current folder is found too, though an installed one comes first."""
+    """Import `module:name`, looking in the installed packages and then in the current folder."""
     sys.path.append(here := str(Path.cwd()))
     try:
         return pkgutil.resolve_name(path)

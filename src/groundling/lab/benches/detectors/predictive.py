@@ -1,4 +1,4 @@
-"""Predictive probability and predictive entropy: the model's own doubt about its tokens."""
+"""Predictive probability and predictive entropy, pooled over a span's tokens."""
 
 from collections.abc import Callable
 

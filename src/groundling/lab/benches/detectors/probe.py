@@ -27,7 +27,7 @@ class OurProbe(Detector):
 
     @property
     def settings(self) -> Any:
-        """With the probe's hash, since a name or a path may come to mean another probe."""
+        """Includes the probe's hash, since a name or a path may come to mean another probe."""
         return (*super().settings, probe_digest(self._setup.probe))
 
     def score(self, text: Text) -> Values:
@@ -35,7 +35,7 @@ class OurProbe(Detector):
         return [_risk(answer, piece) for piece in text.item.pieces]
 
     def _scorer(self, text: Text) -> Scorer:
-        """One that has read the whole text."""
+        """Return a scorer that has been fed the whole text."""
         foreign = text.item.case.is_by_another(self.harness.model.name)
         prompt = EncodedPrompt(text.prompt)
         scorer = self._setup.scorer(
@@ -52,7 +52,7 @@ class OurProbe(Detector):
 
 
 def _risk(answer: Answer, piece: Piece) -> float:
-    """An answer's is worked out again, unrounded: long ones would tie at 1."""
+    """Return a piece's risk. An answer's is recomputed unrounded, or long ones would tie at 1."""
     if piece.level == SPAN:
         return max(t.risk for t in answer.tokens if overlaps((t.start, t.end), piece.span))
     return answer_risk([s.risk for s in answer.sentences if overlaps((s.start, s.end), piece.span)])

@@ -11,8 +11,8 @@ _BATCH = 16
 _QUESTION_TOKENS, _ANSWER_TOKENS = 32, 15
 
 
-class Asker:
-    """An instruction-tuned encoder and decoder, such as Flan-T5."""
+class QuestionGenerator:
+    """Generates questions with an instruction-tuned encoder-decoder, such as Flan-T5."""
 
     def __init__(self, name: str, device: str) -> None:
         with explained(name):
@@ -37,8 +37,8 @@ class Asker:
         return self._tokenizer.batch_decode(written, skip_special_tokens=True)
 
 
-class Extractor:
-    """A model that picks a span, as for SQuAD."""
+class AnswerExtractor:
+    """Extracts answer spans with a SQuAD-style model."""
 
     def __init__(self, name: str, device: str) -> None:
         with explained(name):
@@ -46,7 +46,7 @@ class Extractor:
         self._model = model.to(pick_device(device))
 
     def __call__(self, pairs: Sequence[tuple[str, str]]) -> list[tuple[str, float]]:
-        """For each question and text: the likeliest answer, and its probability."""
+        """Return the likeliest answer and its probability for each (question, text) pair."""
         batches = (pairs[start : start + _BATCH] for start in range(0, len(pairs), _BATCH))
         return [found for batch in batches for found in self._extract(batch)]
 

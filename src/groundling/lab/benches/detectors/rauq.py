@@ -1,4 +1,4 @@
-"""RAUQ (Vazhentsev et al.): confidence that is handed on by the attention to the token before."""
+"""RAUQ (Vazhentsev et al.): confidence, propagated by the attention to the previous token."""
 
 import math
 
@@ -24,9 +24,11 @@ class Rauq(Detector):
 
 
 def confidence(probability: Tensor, previous: Tensor, own: float) -> Tensor:
-    """probability [tokens], previous [tokens, blocks, heads] -> [tokens, blocks]
+    """Return each token's recurrent confidence in each block.
 
-    Each block's head is the one that attends most to the token before, over this answer.
+    Each block uses the head that attends most to the previous token over this answer.
+
+    probability [tokens], previous [tokens, blocks, heads] -> [tokens, blocks]
     """
     heads = previous[1:].sum(dim=0).argmax(dim=-1)
     weights = previous[:, torch.arange(len(heads)), heads]

@@ -39,7 +39,7 @@ class Saplma(Detector):
         self.layers, self.uses = [self._block], f"block {self._block}"
 
     def score(self, text: Text) -> Values:
-        """Like its statements, a span is read at the end of each of its sentences."""
+        """Score a span by the riskiest of the states at the ends of its sentences."""
         states, scores = text.read.at([self._block]).states[:, 0], []
         for span in text.spans:
             ends = [min(s[1], span[1]) for s in text.item.sentences if overlaps(s, span)]
@@ -59,7 +59,7 @@ class Saplma(Detector):
         return max(trials, key=lambda trial: trial[0])[1:]
 
     def _states(self, texts: tuple[str, ...]) -> Tensor:
-        """[statements, blocks, width]"""
+        """Return the cached last-token states of the statements, [statements, blocks, width]."""
         model = self.harness.model
         path = self.harness.cache.run.folder / f"statements-{key_of(texts)}.safetensors"
         if not path.exists():
@@ -75,7 +75,7 @@ class Saplma(Detector):
 
 @cache
 def statements(seed: int) -> list[tuple[str, bool, str]]:
-    """Pairs of a true and a false statement, from as many relations alike: text, false, relation"""
+    """Return (text, is false, relation) for true and false statements, balanced by relation."""
     facts, draw, made = defaultdict(list), random.Random(seed), []
     for fact in load_questions(FIT_RELATIONS):
         facts[fact.relation].append(fact)

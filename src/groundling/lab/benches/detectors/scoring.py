@@ -21,7 +21,7 @@ _ROOM_STEP = 32  # tokens; answers of about one length then share their samples
 
 @dataclass(frozen=True)
 class DetectorResult:
-    """One detector on one text."""
+    """One detector's scores for one text, and their cost."""
 
     values: Values | GroundlingError  # for each piece
     seconds: float  # its own
@@ -69,7 +69,9 @@ def _score_shard(
             observes = detector.layers is not None and not texts[row].item.case.is_by(
                 harness.model.name
             )
-            shared = observes * reading[row] + detector.samples * sampling[row]
+            shared = reading[row] if observes else 0.0
+            if detector.samples:
+                shared += sampling[row]
             outcomes[row][detector.name] = DetectorResult(found.value, found.seconds, shared)
     return list(map(Scored, given, outcomes, reading, sampling))
 

@@ -1,4 +1,4 @@
-"""SelfCheckGPT by BERTScore: how like a sentence the nearest sentence of each sample is."""
+"""SelfCheckGPT by BERTScore: a sentence's similarity to the closest sentence of each sample."""
 
 from statistics import fmean
 
@@ -37,13 +37,16 @@ class SelfCheckBertScore(SentenceDetector):
 
 
 def _sentences(sample: str) -> list[str]:
-    """Those of more than three tokens, or else the sample itself: `Paris.` is an answer too."""
+    """Return the sample's sentences of over three tokens, or the sample if it has none."""
     sentences = (sample[start:end] for start, end in sentence_spans(sample))
     return [sentence for sentence in sentences if len(tokens(sentence)) > 3] or [sample]
 
 
 def f1(first: Tensor, second: Tensor) -> float:
-    """Of unit vectors, [tokens, width]. Start and end tokens can be matched, but don't count."""
+    """Return BERTScore's F1 for two sequences of unit vectors, [tokens, width].
+
+    The start and end tokens can be matched, but aren't averaged over.
+    """
     likeness = first @ second.T
     recall, precision = likeness[1:-1].amax(dim=1).mean(), likeness[:, 1:-1].amax(dim=0).mean()
     return float(2 * recall * precision / (recall + precision))

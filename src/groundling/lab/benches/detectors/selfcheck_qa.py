@@ -6,7 +6,7 @@ from statistics import fmean
 from groundling.errors import InputError
 from groundling.lab.benches.cache import key_of
 from groundling.lab.benches.detectors.base import SentenceDetector
-from groundling.lab.benches.detectors.questioning import Asker, Extractor
+from groundling.lab.benches.detectors.questioning import AnswerExtractor, QuestionGenerator
 from groundling.lab.benches.texts import Text
 from groundling.text.words import fold
 
@@ -22,8 +22,8 @@ class SelfCheckQa(SentenceDetector):
     def prepare(self) -> None:
         if len(names := str(self.uses).split(",")) != 2:
             raise InputError(f"{self.kind} takes two models: {self.kind}=ASKER,EXTRACTOR.")
-        self._ask = self.harness.helper(Asker, names[0])
-        self._extract = self.harness.helper(Extractor, names[1])
+        self._ask = self.harness.helper(QuestionGenerator, names[0])
+        self._extract = self.harness.helper(AnswerExtractor, names[1])
 
     def score_sentences(self, text: Text, sentences: list[str]) -> list[float]:
         texts, scores = [text.answer, *text.sample_texts()], []
@@ -36,7 +36,10 @@ class SelfCheckQa(SentenceDetector):
 
 
 def inconsistency(answers: list[tuple[str, float]]) -> float:
-    """The text's own answer comes first, and then the samples', each with its confidence."""
+    """Return the probability that the first answer is wrong, given the samples' answers after it.
+
+    Each answer comes with its confidence.
+    """
     (own, _), *others = answers
     lead = sum(weight if _agree(own, other) else -weight for other, weight in others)
     return 1 / (1 + _ODDS**lead)

@@ -14,7 +14,7 @@ from groundling.lab.benches.sets import load_set
 from groundling.lab.benches.texts import Text
 from groundling.lab.stats import has_both
 
-_SOURCES, _FEWEST = 300, 5
+_SOURCES, _MIN_PER_CLASS = 300, 5
 
 
 class SupervisedDetector(Detector):
@@ -46,10 +46,10 @@ def _train(learner: Learner) -> Any:
                 if piece.level != SPAN:
                     features.append(row)
                     labels.append(piece.wrong)
-    if not has_both(wrong := np.array(labels, dtype=bool), _FEWEST):
+    if not has_both(wrong := np.array(labels, dtype=bool), _MIN_PER_CLASS):
         raise InputError(
             f"{learner.kind} can use {(~wrong).sum()} right and {wrong.sum()} wrong examples of "
-            f"{learner.uses}, and needs {_FEWEST} of each. Give it more"
-            f"{', with a context' * learner.context}."
+            f"{learner.uses}, and needs {_MIN_PER_CLASS} of each. Give it more"
+            f"{', with a context' if learner.context else ''}."
         )
     return learner.classifier().fit(np.array(features), wrong)

@@ -1,4 +1,4 @@
-"""Our risk for an answer with a context: as `check` gives it, and from each of its two sources."""
+"""Our risk for an answer with a context: as in `check`, by the verifier, and by the states."""
 
 from dataclasses import replace
 
@@ -81,8 +81,9 @@ class VerifierAlone(Detector):
 
 
 def _risk(sentences: list[Sentence], piece: Piece) -> float:
-    """A run of words without a blamed one has half of its sentence's risk."""
+    """Return a piece's risk. A span with no blamed word gets half of its sentence's risk."""
     touched = [each for each in sentences if overlaps((each.start, each.end), piece.span)]
     blamed = [span for each in touched if each.support for span in each.support.blamed]
     spared = piece.level == SPAN and not any(overlaps(span, piece.span) for span in blamed)
-    return answer_risk([each.risk for each in touched]) / (1 + spared)
+    risk = answer_risk([each.risk for each in touched])
+    return risk / 2 if spared else risk

@@ -50,7 +50,7 @@ class Set:
 def load_set(
     name: str, split: str | None, seed: int, published: bool = False, writer: str | None = None
 ) -> Set:
-    """`name` is a set, `SET:PART` or a file. By default a file is used whole, and a set's third."""
+    """Load a set, `SET:PART` or a file. The default split is `dev` for a set, `all` for a file."""
     if split not in (*SPLITS, None):
         raise InputError(f"Unknown split {split!r}. Use one of: {', '.join(SPLITS)}.")
     known, _, part = name.partition(":")

@@ -10,11 +10,13 @@ from groundling.lab.data.ragtruth import SUMMARISE
 
 
 def bump(selection: Selection) -> list[Item]:
-    """A right summary is followed by its twin."""
+    """Return the items, each correct summary followed by its edited version."""
     items = []
     for task in "task1", "task2":
         for row in json.loads(fetch("bump", f"{task}_dataset.json").read_bytes()):
-            for kind in ("reference", "edited") * selection.holds(key := str(row["article_id"])):
+            if not selection.includes(key := str(row["article_id"])):
+                continue
+            for kind in "reference", "edited":
                 text, name = row[f"{kind}_summary"], f"{task}/{row['id']}/{kind}"
                 case = Case(SUMMARISE, text, row["article"], writer="a person", id=name)
                 items.append(Item(case, [whole(text, kind == "edited")], key, key, task))

@@ -17,11 +17,11 @@ def descriptions(selection: Selection) -> list[Question]:
         [
             _question(fact.subject, fact.answers, name)
             for fact in load_questions([name])
-            if selection.holds(fact.subject)
+            if selection.includes(fact.subject)
         ]
         for name in BENCH_TOPICS
     ]
-    return selection.dealt(parts, lambda question: question.source)
+    return selection.interleaved(parts, lambda question: question.source)
 
 
 def _question(subject: str, truth: Sequence[str], name: str) -> Question:

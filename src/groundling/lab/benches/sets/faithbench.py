@@ -16,13 +16,16 @@ def faithbench(selection: Selection) -> list[Item]:
         _item(sample)
         for file in catalogue()["faithbench"]["sha256"]
         for sample in json.loads(fetch("faithbench", file).read_bytes())["samples"]
-        if selection.holds(sample["source"])
+        if selection.includes(sample["source"])
     ]
     return selection.shuffled(items, lambda item: item.source)
 
 
 def _item(sample: dict[str, Any]) -> Item:
-    """What any annotator called unwanted is wrong. What is only questionable has no label."""
+    """Convert a sample. A span that any annotator called unwanted is wrong.
+
+    A span that is only questionable gets no label.
+    """
     text, key, about = sample["summary"], digest([sample["source"]])[:8], sample["metadata"]
     errors, uncertainties = (
         [_span(note) for note in sample["annotations"] if any(kind in n for n in note["label"])]
@@ -39,5 +42,5 @@ def _item(sample: dict[str, Any]) -> Item:
 
 
 def _span(note: dict[str, Any]) -> Span | None:
-    """A few notes mark only the source."""
+    """Return the annotated span of the summary, or None if the note marks only the source."""
     return None if note["summary_start"] is None else (note["summary_start"], note["summary_end"])

@@ -18,7 +18,7 @@ from groundling.text.reasoning import without_reasoning
 def labelled_file(
     path: Path, selection: Selection, writer: str | None
 ) -> tuple[list[Item], list[str]]:
-    """The items, and a message for each row that can't be read."""
+    """Return the file's items, and a message for each row that can't be read."""
     rows, bad = [], BadRows()
     for record in read_records(path, (*COLUMNS, "label", "spans")):
         with bad.noting(path, record):
@@ -30,7 +30,7 @@ def labelled_file(
         located = marks.errors if marks.wrong else marks.wrong is False or marks.unknown
         if has_spans and located:
             pieces += marked(case.text, marks.errors, marks.unknown)
-        if selection.holds(key):
+        if selection.includes(key):
             items.append(Item(case, pieces, key, key))
     return selection.shuffled(items, lambda item: item.source), bad
 

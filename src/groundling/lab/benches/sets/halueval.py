@@ -10,13 +10,13 @@ from groundling.lab.data.catalogue import fetch_lines
 
 def halueval(selection: Selection) -> list[Item]:
     parts = list(_general(selection)), list(_questions(selection))
-    return selection.dealt(parts, lambda item: item.source)
+    return selection.interleaved(parts, lambda item: item.source)
 
 
 def _general(selection: Selection) -> Iterator[Item]:
     for number, row in enumerate(fetch_lines("halueval", "general_data.json"), 1):
         prompt, text = row["user_query"], row["chatgpt_response"]
-        if not selection.holds(prompt):
+        if not selection.includes(prompt):
             continue
         wrong, quotes = row["hallucination"] == "yes", row["hallucination_spans"]
         pieces = [whole(text, wrong)]
@@ -28,7 +28,7 @@ def _general(selection: Selection) -> Iterator[Item]:
 
 def _questions(selection: Selection) -> Iterator[Item]:
     for number, row in enumerate(fetch_lines("halueval", "qa_one-turn_data.json"), 1):
-        if not selection.holds(prompt := row["question"]):
+        if not selection.includes(prompt := row["question"]):
             continue
         for kind in ("right", "hallucinated"):
             text = row[f"{kind}_answer"]

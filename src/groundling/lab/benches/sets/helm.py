@@ -28,10 +28,14 @@ def helm(selection: Selection) -> list[Item]:
         _passage(part, key, record, selection.published)
         for part in WRITERS
         for key, record in json.loads(fetch("helm", f"{part}/data.json").read_bytes()).items()
-        if selection.holds(key)
+        if selection.includes(key)
     ]
     passages = selection.shuffled(passages, lambda item: item.source)
-    return [each for item in passages for each in _apart(item)] if selection.published else passages
+    return (
+        [each for item in passages for each in _split_passage(item)]
+        if selection.published
+        else passages
+    )
 
 
 def _passage(part: str, key: str, record: dict[str, Any], published: bool) -> Item:
@@ -40,7 +44,7 @@ def _passage(part: str, key: str, record: dict[str, Any], published: bool) -> It
         prompt = f"[INST] {prompt} [/INST]"
     sentences = [each["sentence"].strip() for each in record["sentences"]]
     labels = [bool(each["label"]) for each in record["sentences"]]
-    text = " " * plain + " ".join(sentences)
+    text = (" " if plain else "") + " ".join(sentences)
     starts = accumulate((len(sentence) + 1 for sentence in sentences), initial=int(plain))
     spans = [(start, start + len(each)) for each, start in zip(sentences, starts, strict=False)]
     pieces = [Piece(SENTENCE, span, wrong) for span, wrong in zip(spans, labels, strict=True)]
@@ -49,8 +53,8 @@ def _passage(part: str, key: str, record: dict[str, Any], published: bool) -> It
     return Item(case, pieces, key, key, part, plain, MAX_TOKENS, boundaries=spans)
 
 
-def _apart(item: Item) -> Iterator[Item]:
-    """The authors read each sentence straight after the prompt, and then the whole passage."""
+def _split_passage(item: Item) -> Iterator[Item]:
+    """Yield each sentence alone after the prompt, then the whole passage, as HELM does."""
     *sentences, passage = item.pieces
     for number, piece in enumerate(sentences, 1):
         text = " " + item.case.text[slice(*piece.span)]

@@ -36,11 +36,11 @@ def _short(load: Callable[[str], list[FactQuestion]], selection: Selection) -> l
 
 
 def pararel(selection: Selection) -> list[Question]:
-    """The relations that `fit` leaves out, split by subject."""
+    """Return questions on the relations that `fit` doesn't use, split by subject."""
     found = [
         replace(question, completion=fact.opening)
         for fact in load_questions(BENCH_RELATIONS)
-        if selection.holds(fact.subject)
+        if selection.includes(fact.subject)
         and (
             question := short_question(
                 _key(fact.question), fact.subject, fact.question, fact.answers
@@ -51,7 +51,10 @@ def pararel(selection: Selection) -> list[Question]:
 
 
 def xquad(selection: Selection, *, misled: bool = False) -> list[Question]:
-    """With `misled`, as after a poor retrieval: the paragraph is the article's next one."""
+    """Return XQuAD's questions with their paragraphs.
+
+    With `misled`, each gets the article's next paragraph instead, as after a poor retrieval.
+    """
     splits = [split for split in ("dev", "test") if selection.has(split)]
     items = [item for split in splits for item in load_xquad(test=split == "test")]
     paragraphs = list(dict.fromkeys((item.title, item.paragraph) for item in items))

@@ -9,11 +9,11 @@ from groundling.lab.data.ragtruth import TASKS, load_ragtruth
 
 def ragtruth(selection: Selection) -> list[Item]:
     parts = (list(_task(name, selection)) for name in TASKS)
-    return selection.dealt(parts, lambda item: item.source)
+    return selection.interleaved(parts, lambda item: item.source)
 
 
 def _task(name: str, selection: Selection) -> Iterator[Item]:
     for key, case, errors in load_ragtruth(name):
-        if selection.holds(key):
+        if selection.includes(key):
             pieces = marked(case.text, [error.span for error in errors])
             yield Item(case, [whole(case.text, bool(errors)), *pieces], key, key, name)

@@ -20,18 +20,18 @@ class Selection:
     seed: int = 0
     published: bool = False  # HELM's own protocol
 
-    def holds(self, key: object) -> bool:
+    def includes(self, key: object) -> bool:
         return self.has(split_of(key))
 
     def has(self, split: str) -> bool:
         return self.split in (split, "all")
 
     def shuffled(self, entries: Iterable[T], key: Callable[[T], object]) -> list[T]:
-        """Entries with one key stay together, so that they can share a prefix."""
+        """Shuffle the entries, keeping those with one key together so that they share a prefix."""
         return sorted(entries, key=lambda entry: digest([self.seed, key(entry)]))
 
-    def dealt(self, parts: Iterable[Sequence[T]], key: Callable[[T], object]) -> list[T]:
-        """Each part gives a key's entries in turn, so that any start has as many of each."""
+    def interleaved(self, parts: Iterable[Sequence[T]], key: Callable[[T], object]) -> list[T]:
+        """Shuffle each part and interleave them by key, so that any prefix is balanced."""
         piles = []
         for part in parts:
             alike = defaultdict(list)

@@ -13,7 +13,7 @@ from groundling.lab.data.summedits import DOMAINS, load_summedits
 def summedits(selection: Selection) -> list[Item]:
     domains = [name for split, names in DOMAINS.items() if selection.has(split) for name in names]
     parts = ([_item(row, name) for row in load_summedits(name)] for name in domains)
-    return selection.dealt(parts, lambda item: item.source)
+    return selection.interleaved(parts, lambda item: item.source)
 
 
 def _item(row: dict[str, Any], domain: str) -> Item:
