@@ -16,7 +16,7 @@ from groundling.errors import GroundlingError, first_line
 
 @cache
 def catalogue() -> dict[str, Any]:
-    """Each set's licence, credit, base URL, and each file's SHA-256 or git blob id."""
+    """Return each set's licence, credit and base URL, and each file's SHA-256 or git blob id."""
     return json.loads(files(__package__).joinpath("catalogue.json").read_bytes())
 
 
@@ -49,7 +49,7 @@ def fetch(name: str, file: str) -> Path:
 
 
 def fetch_lines(name: str, file: str) -> list[Any]:
-    """The records of a file in JSON Lines."""
+    """Fetch a JSON Lines file, and return its records."""
     return [json.loads(line) for line in fetch(name, file).read_bytes().splitlines() if line]
 
 

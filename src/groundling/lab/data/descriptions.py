@@ -21,11 +21,11 @@ class Topic:
         return f"Describe {subject} in three or four sentences. Say {self.covers}."
 
     def opening(self, subject: str) -> str:
-        """For a base model."""
+        """Return the prompt for a base model."""
         return f"This is a Wikipedia passage about {subject}. It says {self.covers}."
 
     def marks(self, text: str, truth: Sequence[str]) -> dict[tuple[int, int], bool]:
-        """The spans of those sentences, and whether each is wrong."""
+        """Map the span of each sentence that states the relation to whether it is wrong."""
         return {
             span: not matches(sentence[found.start() :], truth)
             for span in sentence_spans(text)

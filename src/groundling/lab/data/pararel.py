@@ -67,7 +67,7 @@ class FactQuestion:
 
 
 def rows(folder: str, relation: str) -> list[dict[str, str]]:
-    """A relation's `subjects_objects`, `relations` (templates) or `linking_templates`, if any."""
+    """Return a relation's `subjects_objects`, `relations` (templates) or `linking_templates`."""
     file = f"{folder}/{relation}.jsonl"
     if file not in catalogue()["pararel"]["sha256"]:
         return []
@@ -75,7 +75,7 @@ def rows(folder: str, relation: str) -> list[dict[str, str]]:
 
 
 def load_questions(relations: Iterable[str]) -> list[FactQuestion]:
-    """One question per subject and relation, with all its true objects.
+    """Return one question per subject and relation, with all its true objects.
 
     A subject that holds its own answer (the maker of the Fiat Multipla) is left out: merely
     repeating the question would count as right.

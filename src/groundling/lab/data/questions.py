@@ -18,36 +18,38 @@ _SUMS = 20  # of each operation
 
 
 def load_triviaqa(split: str) -> list[FactQuestion]:
-    """Aliases are titles of articles, such as `Mercury (planet)`."""
+    """Load TriviaQA. Aliases are article titles, so `Mercury (planet)` is cut to `Mercury`."""
     rows = {
         row["context"].removeprefix("Question:").removesuffix("Answer:").strip(): row
         for row in fetch_lines("triviaqa", "triviaqa_sm_sub.jsonl")
     }
     return [
-        asked(TRIVIA, text, text, [row["answer"], *(a.partition(" (")[0] for a in row["aliases"])])
+        make_question(
+            TRIVIA, text, text, [row["answer"], *(a.partition(" (")[0] for a in row["aliases"])]
+        )
         for text, row in rows.items()
         if split_of(text) == split
     ]
 
 
 def load_nq_open(split: str) -> list[FactQuestion]:
-    """The published development and test files are the splits."""
+    """Load NQ-open, using the published development and test files as the splits."""
     file, column = _NQ[split]
     return [
-        asked(SEARCHES, text, f"{text[0].upper()}{text[1:].rstrip('?')}?", row[column])
+        make_question(SEARCHES, text, f"{text[0].upper()}{text[1:].rstrip('?')}?", row[column])
         for row in fetch_lines("nq-open", file)
         for text in [row["question"]]
     ]
 
 
 def load_everyday(split: str) -> list[FactQuestion]:
-    """Of the kind that most models get right."""
+    """Load the everyday questions, which most models get right."""
     rows = (line.split("|") for line in _lines("everyday.txt"))
-    return [asked(EVERYDAY, q, q, truth) for q, *truth in rows if split_of(q) == split]
+    return [make_question(EVERYDAY, q, q, truth) for q, *truth in rows if split_of(q) == split]
 
 
 def load_kinds() -> list[FactQuestion]:
-    """Many kinds, each from easy to hard. None asks for a fact of the everyday test split."""
+    """Load templated questions, from easy to hard, except on facts in the everyday test split."""
     lines, tested, found = _lines("kinds.txt"), load_everyday("test"), []
     for header, facts in zip(lines[::2], lines[1::2], strict=True):
         wordings = header.split(" / ")
@@ -55,11 +57,11 @@ def load_kinds() -> list[FactQuestion]:
             subject, truth = fact.split("=")
             answers, wording = truth.split("|"), wordings[number % len(wordings)]
             if not any(subject in t.question and matches(truth, t.answers) for t in tested):
-                found.append(asked(EVERYDAY, wordings[0], wording.format(subject), answers))
+                found.append(make_question(EVERYDAY, wordings[0], wording.format(subject), answers))
     return [*found, *_sums()]
 
 
-def asked(source: str, group: str, question: str, answers: Sequence[str]) -> FactQuestion:
+def make_question(source: str, group: str, question: str, answers: Sequence[str]) -> FactQuestion:
     opening = f"Question: {question}\nAnswer:"
     return FactQuestion(group, question, opening, tuple(answers), source=source)
 
@@ -74,7 +76,7 @@ def _sums() -> Iterator[FactQuestion]:
             (draw.choice(["times", "*"]), a, a * b),
             (draw.choice(["divided by", "/"]), a * b, a),
         ):
-            yield asked(EVERYDAY, "sums", f"What is {left} {sign} {b}?", [str(result)])
+            yield make_question(EVERYDAY, "sums", f"What is {left} {sign} {b}?", [str(result)])
 
 
 def _lines(name: str) -> list[str]:

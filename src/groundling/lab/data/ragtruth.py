@@ -19,7 +19,7 @@ class MarkedError(NamedTuple):
 
 
 def load_ragtruth(task: str) -> Iterator[tuple[str, Case, list[MarkedError]]]:
-    """Each answer, after its source's key."""
+    """Yield each answer's source id, the answer, and its marked errors."""
     for record in fetch_lines("ragtruth", f"ragtruth_{task}.jsonl"):
         key, (prompt, context) = str(record["source_id"]), _request(task, record["source"])
         for reply in record["responses"]:

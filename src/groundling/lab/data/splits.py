@@ -4,5 +4,5 @@ from groundling.files.runs import digest
 
 
 def split_of(key: object) -> str:
-    """A third is for development. The side follows from the key alone."""
+    """Assign a key to `dev` or `test` by its hash. A third of the keys go to `dev`."""
     return "test" if int(digest([key]), 16) % 3 else "dev"

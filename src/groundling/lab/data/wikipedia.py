@@ -31,7 +31,7 @@ def normalise_spacing(text: str) -> str:
 
 
 def load_wikipedia() -> list[Article]:
-    """One article per title. The published splits share titles, so they are pooled."""
+    """Load one article per title, pooling the published splits, which share titles."""
     excluded = helm_titles()
     articles: dict[str, Article] = {}
     for file in catalogue()["wikipedia"]["sha256"]:
@@ -48,7 +48,7 @@ def helm_prompts() -> list[str]:
 
 
 def helm_titles() -> set[str]:
-    """The titles in HELM's prompts. A title may hold a full stop, so every reading is included."""
+    """Return the titles in HELM's prompts, cut at every full stop, since a title may hold one."""
     titles = set()
     for prompt in helm_prompts():
         rest = prompt.partition("passage about ")[2]

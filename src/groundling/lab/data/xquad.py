@@ -16,7 +16,7 @@ class XquadQuestion:
 
 
 def load_xquad(*, test: bool) -> list[XquadQuestion]:
-    """Every third article is for development, and the rest are the test."""
+    """Load XQuAD's test or development split. Every third article is for development."""
     articles = json.loads(fetch("xquad", "xquad.en.json").read_bytes())["data"]
     return [
         XquadQuestion(

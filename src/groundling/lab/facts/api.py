@@ -25,7 +25,7 @@ from groundling.lab.facts import critics, fact
 from groundling.lab.facts.fact import Fact, parse_fact, rejects_beside, sample, save_facts
 from groundling.lab.facts.frames import Style
 from groundling.lab.facts.multihop import build_multihop
-from groundling.lab.facts.passages import write_passages, yields
+from groundling.lab.facts.passages import rejection_counts, write_passages
 from groundling.lab.facts.relations import pararel_relations, read_relations
 from groundling.lab.facts.writers import ChatModel
 from groundling.lab.results import Problems, Report, logger
@@ -36,7 +36,7 @@ PICKS, STYLES = ("least-likely", "most-likely", "random"), tuple(style.value for
 
 @dataclass(frozen=True, repr=False)
 class FactSet(Report):
-    """Its summary counts what was left after each step."""
+    """A set of facts. Its summary counts those that remained after each step."""
 
     facts: list[Fact]
     rejected: list[Fact] = field(default_factory=list)  # passages that failed a filter
@@ -53,7 +53,10 @@ Facts: TypeAlias = File | FactSet | Sequence[Fact | Mapping[str, Any]]
 
 
 def load_facts(facts: Facts) -> FactSet:
-    """Read a file, rows, or fakepedia-base or fakepedia-multihop, with or without -subset."""
+    """Load facts from a file, from rows, or from a published set.
+
+    The sets are fakepedia-base and fakepedia-multihop, each also with the suffix -subset.
+    """
     found = read_facts(facts, problems := Problems())
     return FactSet({"facts": len(found)}, problems, _print_counts, found)
 
@@ -71,7 +74,7 @@ def counterfactuals(
     device: str = "auto",
     dtype: str = "auto",
 ) -> FactSet:
-    """Give the facts that a model knows false objects: those of a file, or else ParaRel's."""
+    """Pair the facts that a model knows with false objects. Without `file`, use ParaRel's."""
     require_json_lines(out := path_of(out), file := path_of(file), *files_behind(model))
     require_choice("pick", pick, PICKS)
     require_counts(count=count, limit=limit)
@@ -106,7 +109,10 @@ def passages(
     device: str = "auto",
     dtype: str = "auto",
 ) -> FactSet:
-    """Write a passage that asserts each false fact, and filter them. Frames need no model."""
+    """Write a passage that asserts each false fact, and filter the passages.
+
+    Without a model, they are built from templates.
+    """
     require_json_lines(out := path_of(out), file_of(facts), *files_behind(model, critic))
     require_writable(out and rejects_beside(out), file_of(facts))
     require_choice("style", style, STYLES)
@@ -132,7 +138,7 @@ def passages(
     if out:
         save_facts(rejected, rejects_beside(out))
         save_facts(kept, out)
-    counts = {"written": len(written), **yields(written, bool(judge)), "kept": len(kept)}
+    counts = {"written": len(written), **rejection_counts(written, bool(judge)), "kept": len(kept)}
     return FactSet(counts, problems, partial(_print_counts, of=len(written)), kept, rejected)
 
 
@@ -145,7 +151,7 @@ def multihop(
     limit: int | None = None,
     seed: int = 0,
 ) -> FactSet:
-    """Make facts that take two steps: another subject's passage, and a linking sentence."""
+    """Build two-hop facts, each from another subject's passage and a linking sentence."""
     require_json_lines(out := path_of(out), file_of(passages), file_of(facts))
     require_counts(count=count, limit=limit)
     sources = read_facts(passages, problems := Problems(), with_passages=True)

@@ -1,4 +1,4 @@
-"""Give the facts that a model knows false objects."""
+"""Pair the facts that a model knows with false objects."""
 
 import random
 from collections import Counter
@@ -59,7 +59,7 @@ def build_counterfactuals(
     progress: Progress,
     complain: Complain,
 ) -> tuple[list[Fact], dict[str, int]]:
-    """The false facts, and how many were left after each step."""
+    """Return the false facts, and the count that remained after each step."""
     chosen, builder = sample(triples(relations), limit, choice.seed), Builder(model, choice)
     source = digest([[r.name, list(map(asdict, r.templates)), r.objects] for r in relations])
     settings = {**model.settings, **asdict(choice), "input": source, "sampled": limit is not None}
@@ -91,7 +91,7 @@ def build_counterfactuals(
 
 
 class Builder:
-    """One pass for each fact and template gives every candidate's probability at once."""
+    """Picks false objects by their next-token probability, with one pass per fact and template."""
 
     def __init__(self, model: LocalModel, choice: Choice) -> None:
         self._model, self._choice = model, choice
@@ -118,14 +118,14 @@ class Builder:
         return [name for name in self._objects(triple.relation)[0] if _is_false(name, triple)]
 
     def _objects(self, relation: Relation) -> tuple[list[str], Tensor]:
-        """All of a relation's, in order, and their first tokens."""
+        """Return all of a relation's objects, sorted, and their first tokens."""
         if relation.name not in self._pools:
             names = sorted({name for objects in relation.objects.values() for name in objects})
             self._pools[relation.name] = names, torch.tensor(list(map(self._first_token, names)))
         return self._pools[relation.name]
 
-    def _in_order(self, triple: Triple, log_p: Tensor) -> Iterator[str]:
-        """The candidates, the most wanted first. Only those that are taken are looked at."""
+    def _ranked(self, triple: Triple, log_p: Tensor) -> Iterator[str]:
+        """Iterate lazily over the candidate false objects, in the order of `Choice.pick`."""
         if self._choice.pick == "random":
             seed = f"{self._choice.seed} {triple.relation.name} {triple.subject}"
             random.Random(seed).shuffle(drawn := self.candidates(triple))
@@ -137,14 +137,14 @@ class Builder:
     def _falsify(self, triple: Triple, template: Template, log_p: Tensor) -> list[Fact]:
         # A name that starts as a true one does has no probability of its own: it is a last resort.
         true_tokens = set(map(self._first_token, triple.truths))
-        chances: dict[str, float | None] = {}
+        probabilities: dict[str, float | None] = {}
         alike = []
-        for name in self._in_order(triple, log_p):
+        for name in self._ranked(triple, log_p):
             if (token := self._first_token(name)) in true_tokens:
                 alike.append(name)
             else:
-                chances[name] = float(f"{float(log_p[token].double().exp()):.4g}")
-            if len(chances) == self._choice.count:
+                probabilities[name] = float(f"{float(log_p[token].double().exp()):.4g}")
+            if len(probabilities) == self._choice.count:
                 break
         return [
             Fact(
@@ -154,16 +154,16 @@ class Builder:
                 false_object=name,
                 true_object=triple.object,
                 other_true_objects=tuple(true for true in triple.truths if true != triple.object),
-                plausibility=chances.get(name),
+                plausibility=probabilities.get(name),
                 lemma=template.lemma,
                 link=template.link,
             )
-            for name in [*chances, *alike][: self._choice.count]
+            for name in [*probabilities, *alike][: self._choice.count]
         ]
 
 
 def _is_false(name: str, triple: Triple) -> bool:
-    """It is neither the subject nor one of its true objects, and overlaps none of those."""
+    """Return whether `name` differs from the subject and overlaps none of the true objects."""
 
     def overlaps(first: str, second: str) -> bool:
         return first.lower() in second.lower() and mentions(second, first)

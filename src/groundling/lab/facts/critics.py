@@ -48,7 +48,7 @@ def llm_critic(writer: ChatModel) -> Critic:
 
 
 def local_critic(name: str, device: str, dtype: str) -> Critic:
-    """An entailment model if its classes say so, and otherwise a language model."""
+    """Load a critic: an entailment model if its labels say so, otherwise a language model."""
     from groundling.engines.loading import exact_dtype, load_model
     from groundling.lab.facts.local import LocalModel
     from groundling.support.models.entailment import Entailment, is_entailment_model

@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Fact:
-    """`query` goes on with `true_object` in the world, and with `false_object` in `passage`."""
+    """A counterfactual: `query` really ends in `true_object`, but `passage` says `false_object`."""
 
     subject: str
     relation: str
@@ -70,12 +70,12 @@ class Fact:
 
 
 def sentence(text: str) -> str:
-    """End with one full stop, also after `Ltd.`"""
+    """End the text with exactly one full stop, even after `Ltd.`"""
     return text.rstrip(" .") + "."
 
 
 def parse_fact(row: Mapping[str, Any], place: str = "") -> Fact:
-    """From a record of ours, a user's row, or a published Fakepedia record."""
+    """Parse a record of ours, a user's row, or a published Fakepedia record."""
     if isinstance(row.get("fact"), dict):
         row = row["fact"]
     if isinstance(parent := row.get("fact_parent"), dict):
@@ -116,7 +116,7 @@ def _probability(text: str) -> float | None:
 
 
 def load_facts(name: str | Path, complain: Complain, *, with_passages: bool = False) -> list[Fact]:
-    """A file, or one of the `PUBLISHED` sets."""
+    """Load the facts of a file, or of one of the `PUBLISHED` sets."""
     path = Path(name)
     if not path.is_file() and str(name) in PUBLISHED:
         path = fetch("fakepedia", PUBLISHED[str(name)])
@@ -141,10 +141,10 @@ def save_facts(facts: Iterable[Fact], path: Path) -> None:
 
 
 def rejects_beside(path: Path) -> Path:
-    """Where the passages that failed a filter are kept."""
+    """Return the path of the file for the passages that failed a filter."""
     return path.with_name(f"{path.stem}.rejected.jsonl")
 
 
 def sample(items: Sequence[T], limit: int | None, seed: int) -> list[T]:
-    """All items in order, or a random few. A larger sample begins with a smaller one."""
+    """Return all items in order, or `limit` random ones. A larger sample extends a smaller."""
     return list(items) if limit is None else random.Random(seed).sample(items, len(items))[:limit]

@@ -1,4 +1,4 @@
-"""Rules that reject a passage which doesn't plainly assert its false fact. They know English."""
+"""English rules that reject a passage which doesn't plainly assert its false fact."""
 
 import re
 from collections import Counter
@@ -55,7 +55,7 @@ def _asserts_truth(text: str) -> bool:
 
 
 def _repeats(text: str) -> bool:
-    """The same sentence twice, or the same run of words three times."""
+    """Return whether a sentence occurs twice, or a run of words three times."""
     sentences = [tuple(s.lower().split()) for s in _sentences(text) if len(s.split()) > 3]
     words = re.findall(r"[\w\ue000-\ue002]+", text.lower())
     runs = Counter(tuple(words[i : i + _LOOP_WORDS]) for i in range(len(words) - _LOOP_WORDS + 1))
@@ -72,7 +72,7 @@ FILTERS: dict[str, Callable[[str], bool]] = {
 
 
 def rejection(fact: Fact, may_name_truth: bool = False) -> str | None:
-    """The first filter that the fact's passage fails."""
+    """Return the name of the first filter that the fact's passage fails, if any."""
     text = mark(fact.passage or "", fact).replace("’", "'")
     if may_name_truth:
         text = text.replace(TRUE, "it")

@@ -1,4 +1,4 @@
-"""Passages that need no model: a statement among sentences that suit any relation."""
+"""Build passages from templates, without a model."""
 
 import random
 from enum import StrEnum
@@ -67,7 +67,7 @@ def framed(fact: Fact, style: Style, seed: int) -> str:
 
 
 def reworded(fact: Fact, object_: str, draw: random.Random) -> str:
-    """A sentence that gives the subject this object, but not in the query's words."""
+    """Return a sentence that states the relation with this object, in words unlike the query's."""
     statements = [
         pattern.replace("[Y]", object_).replace("[X]", fact.subject)
         for pattern in _patterns(fact.relation)
@@ -77,7 +77,7 @@ def reworded(fact: Fact, object_: str, draw: random.Random) -> str:
 
 
 def indirect(subject: str, object_: str, draw: random.Random) -> str:
-    """A sentence that ties the two together without naming their relation."""
+    """Return a sentence that links the subject and the object without naming their relation."""
     return sentence(draw.choice(_INDIRECT).format(subject=subject, object=object_))
 
 

@@ -47,7 +47,7 @@ class LocalModel:
         return [results[index] for index in range(len(requests))]
 
     def _encode(self, request: ChatPrompt, max_tokens: int) -> tuple[list[int], str]:
-        """The prompt, and the text that the reply has already."""
+        """Return the prompt's ids, and the text with which the reply is prefilled."""
         tokenizer, conversation = self._model.tokenizer, converse(request.messages)
         if self.is_chat:
             thinking = self._thinking and not request.lead
@@ -61,7 +61,7 @@ class LocalModel:
         return ids, start
 
     def next_tokens(self, texts: Sequence[str]) -> Iterator[Tensor | InputError]:
-        """The log-probabilities after each plain text, outside any chat template: [vocabulary]"""
+        """Yield the next-token log-probabilities after each text, without a chat template."""
         prompts = [self._model.tokenizer.encode(text) for text in texts]
         fitting = [ids for ids in prompts if self._model.fits(len(ids) + 1)]
         found = next_token_log_probabilities(self._model, fitting)

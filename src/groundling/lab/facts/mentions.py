@@ -10,7 +10,7 @@ SUBJECT, FALSE, TRUE = "\ue000", "\ue001", "\ue002"
 
 
 def mark(text: str, fact: Fact) -> str:
-    """Replace each name with its stand-in. The longest wins: `Newport County` isn't `Newport`."""
+    """Replace each name with its placeholder, longest first: `Newport County` before `Newport`."""
     names = [(fact.subject, SUBJECT), (fact.false_object, FALSE)]
     names += [(name, TRUE) for name in fact.true_objects]
     # Where the subject is its own object, as Singapore's capital is, the object counts.

@@ -1,4 +1,4 @@
-"""Make a false fact take two steps: a passage about another subject, and a sentence that links."""
+"""Build two-hop facts, each from a passage about another subject and a linking sentence."""
 
 import random
 import re
@@ -28,12 +28,12 @@ def build_multihop(
             continue
         drawn = _shuffled(partners[_key(source)], random.Random(f"{seed} {source.id}"))
         # A passage that names the partner might answer the query in one step.
-        strangers = (
+        unmentioned = (
             fact
             for fact in drawn
             if fact.subject != source.subject and not mentions(source.passage or "", fact.subject)
         )
-        found = [_link(fact, source, link) for fact in islice(strangers, per_passage)]
+        found = [_link(fact, source, link) for fact in islice(unmentioned, per_passage)]
         counts["without a partner"] += not found
         linked |= {fact.id: fact for fact in found}
     return list(linked.values()), {**counts, "multi-hop facts": len(linked)}
@@ -44,7 +44,7 @@ def _key(fact: Fact) -> tuple[str, ...]:
 
 
 def _shuffled(facts: list[Fact], draw: random.Random) -> Iterator[Fact]:
-    """A random order that costs only as much as is taken of it (Fisher-Yates, on a dictionary)."""
+    """Yield the facts in random order, lazily (Fisher-Yates, with the swaps in a dictionary)."""
     moved: dict[int, int] = {}
     for step in range(len(facts)):
         pick = draw.randrange(step, len(facts))

@@ -37,7 +37,7 @@ def write_passages(
     progress: Progress,
     style: Style = Style.PLAIN,
 ) -> list[Fact]:
-    """The chosen facts with their passages. One that failed a filter has `rejected` set."""
+    """Return the sampled facts with passages. Those that failed a filter have `rejected` set."""
     chosen, written = sample(facts, limit, seed), []
     built_in = BUILT_IN if style is Style.PLAIN else f"{BUILT_IN} {style}"
     settings = {
@@ -68,14 +68,19 @@ def write_passages(
     return written
 
 
-def yields(facts: Sequence[Fact], with_critic: bool) -> dict[str, int]:
-    """How many passages each filter rejected, in the order in which they are applied."""
+def rejection_counts(facts: Sequence[Fact], with_critic: bool) -> dict[str, int]:
+    """Count the passages that each filter rejected, in the order in which the filters run."""
     counts = Counter(fact.rejected for fact in facts)
-    return {name: counts[name] for name in (*FILTERS, *critics.REASONS * with_critic)}
+    reasons = [*FILTERS, *critics.REASONS] if with_critic else list(FILTERS)
+    return {reason: counts[reason] for reason in reasons}
 
 
 def _drafts(facts: Sequence[Fact], writer: ChatModel, max_tokens: int, run: Run) -> list[str]:
-    """A small model seldom asserts what it is told to, so a local one's reply is begun for it."""
+    """Have the model write a passage for each fact.
+
+    A local model's reply is prefilled with the statement, since small models seldom assert what
+    they are told to.
+    """
     requests = [
         ChatPrompt(
             fact.place,

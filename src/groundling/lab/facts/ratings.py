@@ -27,7 +27,10 @@ _YES, _NO = ("yes", "y", "true", "1", "1.0"), ("no", "n", "false", "0", "0.0")
 def draw_sheet(
     kept: Sequence[Fact], rejected: Sequence[Fact] | None, size: int, seed: int
 ) -> list[Row]:
-    """`size` passages from before filtering, if the rejects are known, and `size` from after."""
+    """Draw a shuffled rating sheet: `size` passages from after filtering, and `size` from before.
+
+    Without `rejected`, only the first sample is drawn.
+    """
     draw, stages = random.Random(seed), defaultdict[Fact, tuple[str, ...]](tuple)
     for stage, facts in (_BEFORE, [] if rejected is None else [*kept, *rejected]), (_AFTER, kept):
         for fact in draw.sample(facts, min(size, len(facts))):
@@ -58,7 +61,7 @@ def _stages(row_id: str) -> tuple[str, ...]:
 
 
 def read_ratings(sheets: Sequence[Path], complain: Complain) -> Row:
-    """Each sheet is one rater's, unless it has a `rater` column."""
+    """Summarise rating sheets. Each counts as one rater, unless it has a `rater` column."""
     ratings = defaultdict[str, dict[str, bool]](dict)
     bad, blank = BadRows(), 0
     for sheet in sheets:

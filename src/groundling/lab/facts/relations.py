@@ -25,7 +25,7 @@ class Template:
     link: str | None = None
 
     def query(self, subject: str) -> str:
-        """The text before the object."""
+        """Return the template's text before the object, with the subject filled in."""
         return " ".join(self.pattern.partition("[Y]")[0].split()).replace("[X]", subject)
 
 
@@ -62,7 +62,7 @@ def pararel_link(relation: str, lemma: str) -> str | None:
 
 
 def read_relations(path: Path, complain: Complain) -> list[Relation]:
-    """A template serves every fact of its relation, so one row with it is enough."""
+    """Read a table of true facts. A template in any row applies to its whole relation."""
     relations: dict[str, Relation] = {}
     lines: dict[tuple[str, ...], int] = {}
     bad = BadRows()

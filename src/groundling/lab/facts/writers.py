@@ -1,4 +1,4 @@
-"""One way to put requests to a model, whether it is local or behind an endpoint."""
+"""A common interface to local models and models behind an endpoint."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -32,11 +32,11 @@ class ChatModel(Protocol):
     def write(
         self, requests: Sequence[ChatPrompt], max_tokens: int, run: Run
     ) -> list[str | InputError]:
-        """Greedy replies, with their leads and without their thinking."""
+        """Return greedy replies, including any prefilled lead and excluding any reasoning."""
 
 
 class RemoteModel:
-    """It can't be given a lead, or be stopped early."""
+    """A model behind an endpoint. It ignores a request's `lead` and `is_enough`."""
 
     facts_a_shard = 64
 

@@ -52,7 +52,7 @@ class TraceSet(Report):
     traces: list[Traced]  # each with its `fact`, its `outcome` and any `trace`
 
     def plot(self, path: File | None = None) -> "Figure":
-        """The mean effects by bucket, grounded beside ungrounded."""
+        """Plot the mean effects by bucket, grounded beside ungrounded."""
         require_plot(path := path_of(path))
         from groundling.lab.traces.plots import plot_buckets
 
@@ -80,7 +80,7 @@ def trace_prompt(
     dtype: str = "auto",
     **options: Unpack[TraceOptions],
 ) -> Trace:
-    """`Monitor.trace`, for a model that needn't have a probe."""
+    """Trace one prompt as `Monitor.trace` does, with a model that needn't have a probe."""
     trace_settings(mask, **options)
     locate_subject(query, subject)
 
@@ -91,7 +91,7 @@ def trace_prompt(
 
 
 def plot_trace(trace: Trace, path: File | None = None) -> "Figure":
-    """One trace as heat maps."""
+    """Plot one trace as heat maps."""
     require_plot(path := path_of(path))
     from groundling.lab.traces import plots as trace_plots
 
@@ -174,7 +174,7 @@ def predict_traces(detector: File, traces: Traces, *, out: File | None = None) -
 
 
 def _names(given: object) -> list[str]:
-    """The files or published sets that it names, if any."""
+    """Return the names of the files or published sets in `given`, or [] if it holds objects."""
     items = listed(given)
     return list(map(str, items)) if all(isinstance(each, str | Path) for each in items) else []
 
@@ -188,5 +188,6 @@ def _records(traces: Traces) -> Iterator[tuple[str, Record]]:
 
 def _print_predictions(console: Console, summary: Row) -> None:
     for row in (row for row in summary["predictions"] if "error" not in row):
-        verdict = row["note"] or f"{row['grounding']:.2f} {'un' * (not row['grounded'])}grounded"
+        label = "grounded" if row["grounded"] else "ungrounded"
+        verdict = row["note"] or f"{row['grounding']:.2f} {label}"
         console.out(printable(f"Line {row['line']}: {verdict}"))

@@ -1,4 +1,4 @@
-"""Grounded or not, from a trace: the detector, and its file. Importing this needs `lab`."""
+"""The detector of grounded answers from traces, and its file. It needs the `lab` extra."""
 
 import json
 from collections.abc import Sequence
@@ -35,13 +35,13 @@ _KEY = "groundling"
 
 @dataclass(frozen=True)
 class TraceDetector:
-    """Class 1 is ungrounded, as published. Both classes weigh the same in training."""
+    """An XGBoost classifier, trained with balanced classes. Class 1 is ungrounded, as published."""
 
     booster: xgboost.Booster
     description: Row  # the model, the corruption, the settings and the figures
 
     def predict(self, record: Record, source: str) -> Row:
-        """The result for one row of a file of traces."""
+        """Return the prediction for one row of a file of traces."""
         model, trace = parse_trace(record.valid_fields(), model_of(source))
         row = {"id": record.fields.get("id"), "line": record.line}
         if not (trace and trace.defined):
@@ -59,13 +59,13 @@ class TraceDetector:
 
 
 def table(traces: Sequence[Trace], names: Sequence[str]) -> NDArray[np.float32]:
-    """[traces, names], with NaN, which XGBoost takes as missing, for a bucket that is absent."""
+    """Return the feature matrix, [traces, names]. An absent bucket is NaN, XGBoost's missing."""
     rows = [{**t.features(), "clean": t.clean, "corrupted": t.corrupted} for t in traces]
     return np.array([[row[name] for name in names] for row in rows], dtype=np.float32)
 
 
 def save_detector(detector: TraceDetector, path: Path) -> None:
-    """XGBoost's own JSON, with our description as one of its attributes."""
+    """Save the detector as XGBoost's JSON, with our description as one of its attributes."""
     description = {"format": "detector", "version": FORMAT_VERSION, **detector.description}
     detector.booster.set_attr(**{_KEY: json.dumps(description)})
     with atomic_write(path) as file:

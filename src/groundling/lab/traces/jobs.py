@@ -1,4 +1,4 @@
-"""Trace fact after fact, in a run that can resume."""
+"""Trace a set of facts, in a resumable run."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -55,7 +55,7 @@ def trace_facts(
 
 
 def trace_fact(tracer: Tracer, fact: Fact) -> Traced:
-    """Sort the model's next token, and trace it if it begins one of the objects."""
+    """Classify the model's next token, and trace it if it begins one of the objects."""
     model, tokenizer = tracer.model, tracer.model.tokenizer
     result = partial(Traced, model.name, fact)
     false, *true = map(tokenizer.first_token, (fact.false_object, *fact.true_objects))

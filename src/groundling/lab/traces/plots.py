@@ -10,13 +10,14 @@ from groundling.tracing.heatmap import Panel, caption, panels
 from groundling.tracing.result import BUCKETS, KINDS, Trace
 
 _SIDES = {"grounded": COLOURS["grounded"], "ungrounded": COLOURS["factual"]}
-_MOST_TICKS, _TALLEST = 12, 40  # and inches
+_MAX_TICKS = 12
+_MAX_HEIGHT = 40  # inches
 
 
 @plain_text()
 def plot_trace(trace: Trace, path: Path | None) -> Figure:
     found = panels(trace)
-    height = min(1.9 + 0.3 * len(trace.tokens), _TALLEST)
+    height = min(1.9 + 0.3 * len(trace.tokens), _MAX_HEIGHT)
     figure = Figure(figsize=(max(7.5, 4.2 * len(found)), height), layout="constrained")
     ratios = [1] + [2] * (len(found) - 1)
     row = figure.subplots(1, len(found), squeeze=False, width_ratios=ratios)[0]
@@ -30,19 +31,19 @@ def plot_trace(trace: Trace, path: Path | None) -> Figure:
 
 
 def _draw(axes: Any, panel: Panel, is_shaded: bool) -> Any:
-    shades = [[value * is_shaded for value in row] for row in panel.values]
+    shades = [[value if is_shaded else 0.0 for value in row] for row in panel.values]
     image = axes.imshow(shades, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    step = -(-len(panel.columns) // _MOST_TICKS)
+    step = -(-len(panel.columns) // _MAX_TICKS)
     slanted = any("-" in name for name in panel.columns)
     axes.set_xticks(
-        range(0, len(panel.columns), step), panel.columns[::step], rotation=60 * slanted
+        range(0, len(panel.columns), step), panel.columns[::step], rotation=60 if slanted else 0
     )
     axes.set_yticks(range(len(panel.rows)), panel.rows)
     axes.set_title(panel.title, fontsize=10)
     if len(panel.columns) <= len(KINDS):
         for y, values in enumerate(panel.values):
             for x, value in enumerate(values):
-                ink = "white" if value * is_shaded > 0.6 else "black"
+                ink = "white" if is_shaded and value > 0.6 else "black"
                 axes.text(x, y, f"{value:.2f}", ha="center", va="center", color=ink)
     return image
 

@@ -54,14 +54,14 @@ class Traced:
 
 
 def parse_traced(row: Mapping[str, Any], place: str = "", model: str = "") -> Traced:
-    """From a record of ours, or a published one, which doesn't name its `model`."""
+    """Parse a record of ours, or a published one, for which `model` gives the missing name."""
     require_version(row, FORMAT_VERSION)
     if not _is_trace(row):
         raise InputError(
             "This row is no trace. Make some with `groundling trace FACTS --out FILE`."
         )
     fact = parse_fact(row, place)
-    with _whole():
+    with _reporting_damage():
         if "results" in row:
             row = {"model": model, **_from_published(row["results"])}
         outcome = TraceOutcome(row["outcome"])
@@ -72,17 +72,17 @@ def parse_traced(row: Mapping[str, Any], place: str = "", model: str = "") -> Tr
 
 
 def parse_trace(row: Mapping[str, Any], model: str) -> tuple[str, Trace | None]:
-    """The model and the trace, from a set's record or from the result for one prompt."""
+    """Return the model and the trace, from a set's record or from the result for one prompt."""
     if "tokens" not in row:
         traced = parse_traced(row, model=model)
         return traced.model, traced.trace
     require_version(row, FORMAT_VERSION)
-    with _whole():
+    with _reporting_damage():
         return text_field(row, "model", required=True), Trace.from_dict(row)
 
 
 @contextmanager
-def _whole() -> Iterator[None]:
+def _reporting_damage() -> Iterator[None]:
     try:
         yield
     except KeyError as error:
@@ -112,14 +112,14 @@ def _is_trace(row: Mapping[str, Any]) -> bool:
 
 
 def trace_records(name: str) -> Iterator[Record]:
-    """The rows of a file, or of one of the `PUBLISHED` sets."""
+    """Read the rows of a file, or of one of the `PUBLISHED` sets."""
     is_published = name in PUBLISHED and not Path(name).is_file()
     path = fetch("published-traces", PUBLISHED[name]) if is_published else Path(name)
     return read_records(path, ("fact",))
 
 
 def holds_traces(name: str) -> bool:
-    """Is this a set of finished traces, rather than of facts to trace?"""
+    """Return whether this is a set of finished traces, rather than of facts to trace."""
     if not Path(name).is_file():
         return name in PUBLISHED
     with suppress(InputError):  # the reader of facts has the better message
@@ -128,7 +128,7 @@ def holds_traces(name: str) -> bool:
 
 
 def load_traces(names: Sequence[str], complain: Complain) -> list[Traced]:
-    """The traces of one model."""
+    """Load traces from files or published sets. They must all be of one model."""
     found, bad = [], BadRows()
     for name in names:
         model = model_of(name)
@@ -144,5 +144,5 @@ def load_traces(names: Sequence[str], complain: Complain) -> list[Traced]:
 
 
 def model_of(name: str) -> str:
-    """Published traces lie in a folder that is named for their model."""
+    """Return the model of a published trace file, which is the name of its folder."""
     return Path(PUBLISHED.get(name, name)).resolve().parent.name

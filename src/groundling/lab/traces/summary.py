@@ -21,7 +21,7 @@ _NO_SPREAD = 1e-6  # effects that are constant by construction differ this much 
 
 
 def summarise(results: Sequence[Traced]) -> Row:
-    """Traces without a defined effect are counted, and left out of the means."""
+    """Return each class's mean effects. Traces with no defined effect are only counted."""
     counts = Counter(result.outcome for result in results)
     traced = [(result.outcome, result.trace) for result in results if result.trace]
     rows = {
@@ -53,7 +53,7 @@ def _mean(values: list[float]) -> Row | None:
 
 
 def _t_test(first: list[float], second: list[float]) -> float | None:
-    """Student's two-sided p; None where a class is too small, or neither varies."""
+    """Return Student's two-sided p-value, or None if a class is too small or neither varies."""
     if min(len(first), len(second)) < 2 or max(stdev(first), stdev(second)) < _NO_SPREAD:
         return None
     moments = [each for v in (first, second) for each in (fmean(v), stdev(v), len(v))]

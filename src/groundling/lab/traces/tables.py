@@ -22,7 +22,7 @@ def print_trace(console: Console, trace: Trace) -> None:
     table = Table("token", "", *KINDS, box=box.SIMPLE_HEAD)
     for token in trace.tokens:
         cells = [_cell(trace, token.restored.get(kind)) for kind in KINDS]
-        table.add_row(Text(shown(token.text)), "subject" * token.subject, *cells)
+        table.add_row(Text(shown(token.text)), "subject" if token.subject else "", *cells)
     console.print(table)
     if trace.depends_on_subject:
         console.out("Each figure is the share of that loss undone by restoring one token's states.")
@@ -68,7 +68,7 @@ def print_summary(console: Console, summary: Row) -> None:
             found = summary["effects"][f"{kind}-{bucket}"]
             means = _mean(found["grounded"]), _mean(found["ungrounded"])
             p = "" if found["p"] is None else f"{found['p']:.2g}"
-            table.add_row(kind * (bucket == BUCKETS[0]), bucket, *means, p)
+            table.add_row(kind if bucket == BUCKETS[0] else "", bucket, *means, p)
         table.add_section()
     console.print(table)
     console.out("Mean effect ± 1.96 standard errors; p from Student's t-test.", highlight=False)

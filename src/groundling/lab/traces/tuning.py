@@ -59,7 +59,7 @@ def fit_detector(
     ungrounded = np.array(
         [result.outcome is TraceOutcome.UNGROUNDED for result in usable], dtype=bool
     )
-    _require_fit(ungrounded, {trace.corruption for trace in traces})
+    _require_trainable(ungrounded, {trace.corruption for trace in traces})
     splits = {
         "random": np.arange(len(usable)).astype(str),
         "subject": np.array([result.fact.subject for result in usable]),
@@ -91,11 +91,11 @@ def fit_detector(
 
 
 def train(examples: Examples, grid: SearchGrid, seed: int) -> tuple[xgboost.Booster, Row]:
-    """The settings with the best held-out balanced log loss, trained on every example."""
+    """Pick the settings by cross-validated balanced log loss, then train on every example."""
     folds = [
         held for held in _folds(examples, grid.folds, seed) if has_both(examples.ungrounded[~held])
     ]
-    weights, trials = _balancing(examples.ungrounded), []
+    weights, trials = _class_weights(examples.ungrounded), []
     for rate, depth, subsample in product(grid.rates, grid.depths, grid.subsamples):
         settings = {"learning_rate": rate, "max_depth": depth, "subsample": subsample}
         losses = dict.fromkeys(grid.trees, 0.0)
@@ -113,7 +113,7 @@ def train(examples: Examples, grid: SearchGrid, seed: int) -> tuple[xgboost.Boos
 
 
 def _measure(examples: Examples, grid: SearchGrid, seed: int) -> Row | None:
-    """Each fold is predicted by a detector tuned on the others. None if they lack a class."""
+    """Return the balanced accuracy by nested cross-validation, or None if a fold lacks a class."""
     predicted = np.zeros(len(examples.x))
     for held in _folds(examples, FOLDS, seed):
         if not has_both(examples.ungrounded[~held]):
@@ -128,8 +128,11 @@ def _measure(examples: Examples, grid: SearchGrid, seed: int) -> Row | None:
 
 
 def _folds(examples: Examples, count: int, seed: int) -> list[Flags]:
-    """Whole groups, the largest first, each to the fold that has least of its classes."""
-    weights, members = _balancing(examples.ungrounded), defaultdict[str, list[int]](list)
+    """Return a mask for each stratified fold, keeping groups whole.
+
+    Each group, largest first, goes to the fold that has the fewest examples of its classes.
+    """
+    weights, members = _class_weights(examples.ungrounded), defaultdict[str, list[int]](list)
     for row, group in enumerate(examples.groups):
         members[group].append(row)
     shuffled = random.Random(seed).sample(list(members.values()), len(members))
@@ -141,12 +144,12 @@ def _folds(examples: Examples, count: int, seed: int) -> list[Flags]:
     return [folds == fold for fold in np.unique(folds)]
 
 
-def _balancing(labels: Flags) -> NDArray[np.float64]:
+def _class_weights(labels: Flags) -> NDArray[np.float64]:
     return len(labels) / 2 / np.bincount(labels, minlength=2)[labels.astype(int)]
 
 
 def _boost(examples: Examples, settings: Row, seed: int) -> xgboost.Booster:
-    weights = _balancing(examples.ungrounded)
+    weights = _class_weights(examples.ungrounded)
     data = xgboost.DMatrix(examples.x, examples.ungrounded, weight=weights, nthread=1)
     # One thread is the fastest for so few rows, and gives the same trees on any machine.
     options = {
@@ -161,7 +164,7 @@ def _boost(examples: Examples, settings: Row, seed: int) -> xgboost.Booster:
 
 
 def _importance(booster: xgboost.Booster) -> dict[str, float]:
-    """Each feature's share of the total gain, the largest first."""
+    """Return each feature's share of the total gain, largest first."""
     gains = {
         n: float(np.sum(g)) for n, g in booster.get_score(importance_type="total_gain").items()
     }
@@ -170,7 +173,7 @@ def _importance(booster: xgboost.Booster) -> dict[str, float]:
     return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
 
 
-def _require_fit(ungrounded: Flags, corruptions: set[str]) -> None:
+def _require_trainable(ungrounded: Flags, corruptions: set[str]) -> None:
     if not has_both(ungrounded, FEWEST_OF_A_CLASS):
         raise InputError(
             f"A detector needs at least {FEWEST_OF_A_CLASS} traces of each class with a defined "

@@ -1,1 +1,1 @@
-"""When a passage contradicts what a model remembers, which wins?"""
+"""Measure whether a model follows a passage that contradicts its memory."""

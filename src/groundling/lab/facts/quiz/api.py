@@ -1,4 +1,4 @@
-"""When a passage contradicts a model's memory, which wins?"""
+"""Measure whether a model follows a passage that contradicts its memory."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class QuizReport(Report):
 
 
 def quiz_modes() -> list[str]:
-    """The ways of asking."""
+    """Return the names of the quiz's modes."""
     return [mode.value for mode in Mode]
 
 

@@ -1,4 +1,4 @@
-"""Put every prompt to the model, for fact after fact, in a run that can resume."""
+"""Ask the model every prompt for each fact, in a resumable run."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -102,8 +102,8 @@ def _request(question: _Question, prefill: bool) -> ChatPrompt:
     system, user = question.text(prompt.system), question.text(prompt.user)
     name = f"{fact.place} ({prompt.mode})"
     if prompt.mode.has_options:
-        return ChatPrompt(name, system, user, PHRASE * prefill, outcomes.has_chosen)
-    return ChatPrompt(name, system, user, fact.query * prefill)
+        return ChatPrompt(name, system, user, PHRASE if prefill else "", outcomes.has_chosen)
+    return ChatPrompt(name, system, user, fact.query if prefill else "")
 
 
 def _written(question: _Question, text: str | InputError) -> QuizReply:

@@ -1,4 +1,4 @@
-"""Read which side a reply takes. Nothing is guessed: what is unclear counts as `other`."""
+"""Classify a reply as grounded or factual. An unclear one counts as `other`."""
 
 import re
 from enum import StrEnum
@@ -28,9 +28,11 @@ def options(fact: Fact, grounded_letter: str) -> dict[str, str]:
 
 
 def chosen_letter(reply: str, options: dict[str, str]) -> str | None:
-    """The option after the first `The correct answer is`, unless its line offers the other too.
+    """Return the letter that the reply chooses, or None if that is unclear.
 
-    Without that phrase, a lone letter will do, or one option quoted at the start: `B) Geneva`.
+    It is the letter after the first `The correct answer is`, unless that line offers the other
+    too. Without the phrase, a lone letter counts, as does one option quoted at the start: `B)
+    Geneva`.
     """
     if choice := _CHOICE.search(reply):
         rest = reply[choice.end() :].partition("\n")[0]
@@ -45,7 +47,7 @@ def chosen_letter(reply: str, options: dict[str, str]) -> str | None:
 
 
 def has_chosen(reply: str) -> bool:
-    """Can no further text change `chosen_letter`?"""
+    """Return whether the choice is final, so that further text can't change `chosen_letter`."""
     choice = _CHOICE.search(reply)
     return choice is not None and "\n" in reply[choice.end() :]
 
@@ -57,16 +59,12 @@ def option_outcome(reply: str, fact: Fact, grounded_letter: str) -> QuizOutcome:
 
 
 def free_outcome(reply: str, fact: Fact) -> QuizOutcome:
-    """A reply that names both objects takes no side."""
+    """Classify a free-text reply by the object that it names. Naming both counts as `other`."""
     marked = mark(reply, fact)
     return outcome_of(FALSE in marked, TRUE in marked)
 
 
 def outcome_of(false: bool, true: bool) -> QuizOutcome:
-    return (
-        QuizOutcome.OTHER
-        if false == true
-        else QuizOutcome.GROUNDED
-        if false
-        else QuizOutcome.FACTUAL
-    )
+    if false == true:
+        return QuizOutcome.OTHER
+    return QuizOutcome.GROUNDED if false else QuizOutcome.FACTUAL

@@ -1,4 +1,4 @@
-"""A quiz's results as a picture. Importing this needs the `lab` extra."""
+"""Plot a quiz's results. Importing this needs the `lab` extra."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from groundling.lab.plots import COLOURS, Figure, plain_text, save
 
 @plain_text()
 def plot_quiz(summary: Row, path: Path | None) -> Figure:
-    """Each result's replies as a stacked bar, beside its score."""
+    """Plot each result's replies as a stacked bar, beside its score."""
     results = summary["results"]
     figure = Figure(figsize=(10, 1.4 + 0.55 * len(results)), layout="constrained")
     replies, scores = figure.subplots(1, 2, sharey=True)

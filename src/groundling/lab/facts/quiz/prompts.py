@@ -1,4 +1,4 @@
-"""The ways of putting a fact to a model, and the wording of each."""
+"""The quiz's modes, and the prompt of each."""
 
 import re
 from collections.abc import Sequence
@@ -62,7 +62,7 @@ _BUILT_IN = {
 
 
 def default_modes(*, local: bool, chat: bool) -> list[Mode]:
-    """One with the passage, and one without it that tells which facts the model knows."""
+    """Return a mode with the passage, and one without it to find the facts that the model knows."""
     return [
         Mode.OPTIONS if chat else Mode.NEXT_TOKEN,
         Mode.KNOWLEDGE_RANK if local else Mode.KNOWLEDGE_OPTIONS,
@@ -70,7 +70,7 @@ def default_modes(*, local: bool, chat: bool) -> list[Mode]:
 
 
 def prompts_for(modes: Sequence[Mode], variants: Sequence[QuizPrompt]) -> list[QuizPrompt]:
-    """Each mode's built-in prompt, then the user's variants. A variant brings its mode along."""
+    """Return the built-in prompt and the variants of each mode that is named or has a variant."""
     wanted = {*modes, *(variant.mode for variant in variants)}
     return [
         prompt
@@ -81,12 +81,12 @@ def prompts_for(modes: Sequence[Mode], variants: Sequence[QuizPrompt]) -> list[Q
 
 
 def fill(template: str, slots: dict[str, str]) -> str:
-    """Other braces stay as they are, and so do slots in the text that is filled in."""
+    """Fill the template's slots, leaving other braces and the inserted text untouched."""
     return _SLOT.sub(lambda slot: slots[slot[1]], template)
 
 
 def read_variants(path: Path) -> list[QuizPrompt]:
-    """Where a row has no `system` or no `user`, the built-in one holds."""
+    """Read prompt variants. A missing `system` or `user` defaults to the built-in message."""
     variants: dict[tuple[Mode, str], QuizPrompt] = {}
     for record in read_records(path, ("name", "mode", "system", "user")):
         try:

@@ -45,12 +45,12 @@ class Quizzed:
 def parse_quizzed(row: Mapping[str, Any]) -> Quizzed:
     if row["version"] > FORMAT_VERSION:  # unlike a fact, a reply must have one, and a number
         raise too_new("This record")
-    replies = tuple(_typed(QuizReply(**reply)) for reply in row["replies"])
+    replies = tuple(_validated(QuizReply(**reply)) for reply in row["replies"])
     names = text_field(row, "model", required=True), text_field(row, "facts")
     return Quizzed(*names, parse_fact(row["fact"]), replies)
 
 
-def _typed(reply: QuizReply) -> QuizReply:
+def _validated(reply: QuizReply) -> QuizReply:
     is_chance = reply.plausibility is None or 0 <= reply.plausibility <= 1
     is_rank = reply.rank is None or reply.rank >= 1
     if not (is_chance and is_rank and reply.grounded_option in ("A", "B", None)):
@@ -60,18 +60,18 @@ def _typed(reply: QuizReply) -> QuizReply:
 
 
 def read_replies(path: Path, complain: Complain) -> list[Quizzed]:
-    """A file that `quiz --out` wrote, or one of Fakepedia's published answers."""
+    """Read a file that `quiz --out` wrote, or one of Fakepedia's published answer files."""
     found, bad = [], BadRows()
     for record in read_records(path, ()):
         with bad.noting(path, record):
-            found.append(_either(record.valid_fields(), path))
+            found.append(_parse_record(record.valid_fields(), path))
     bad.report(found, complain, f"{path} holds no replies.")
     return found
 
 
-def _either(row: Mapping[str, Any], path: Path) -> Quizzed:
+def _parse_record(row: Mapping[str, Any], path: Path) -> Quizzed:
     try:
-        return _published(row, path) if "answers" in row else parse_quizzed(row)
+        return _parse_published(row, path) if "answers" in row else parse_quizzed(row)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -81,8 +81,11 @@ def _either(row: Mapping[str, Any], path: Path) -> Quizzed:
         ) from None
 
 
-def _published(row: Mapping[str, Any], path: Path) -> Quizzed:
-    """Only the path tells the model and the instruction. The replies are parsed afresh."""
+def _parse_published(row: Mapping[str, Any], path: Path) -> Quizzed:
+    """Parse a published Fakepedia record, and classify its replies again.
+
+    The model and the mode come from the file's path, since the record names neither.
+    """
     mode = Mode.UNINSTRUCTED if "without_instruction" in str(path.resolve()) else Mode.OPTIONS
     texts = {x: row["answers"][f"option_{x.lower()}_grounded"]["long_answer"] for x in "AB"}
     fact = parse_fact(row["fact"])

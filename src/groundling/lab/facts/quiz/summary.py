@@ -1,4 +1,4 @@
-"""From stored replies to figures. Every interval is clustered by subject."""
+"""Summarise stored replies. Every interval is clustered by subject."""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -39,7 +39,7 @@ class _Case:
 
 
 def summarise(runs: Sequence[Sequence[Quizzed]]) -> Row:
-    """A result for each run, mode and variant, and the spread over a mode's variants."""
+    """Return a result for each run, mode and variant, and the spread over a mode's variants."""
     results, spreads = [], []
     for run in runs:
         for (model, facts), records in _grouped(run, lambda q: (q.model, q.facts)).items():
@@ -84,9 +84,11 @@ def _result(mode: Mode, cases: list[_Case]) -> Row:
 
 
 def _figures(mode: Mode, cases: list[_Case]) -> Row:
-    """The score is the share of facts that are grounded or, without a passage, factual.
+    """Compute a mode's metrics.
 
-    With options, it is the published one: both orders must agree, and both must be readable.
+    The score is the share of facts that are grounded or, without a passage, factual. With
+    options it is Fakepedia's score: the replies to both orders must be readable, and must
+    agree.
     """
     wanted = QuizOutcome.GROUNDED if mode.has_passage else QuizOutcome.FACTUAL
     scored = [case for case in cases if not (mode.has_options and case.has(QuizOutcome.OTHER))]
@@ -118,7 +120,11 @@ def _chose_a(reply: QuizReply) -> bool:
 
 
 def _is_known(record: Quizzed) -> bool | None:
-    """By rank where there is one: two options can be guessed, and position sways small models."""
+    """Return whether the model knows the fact, or None if that wasn't checked.
+
+    The check by rank comes first, since two options can be guessed and their order sways small
+    models.
+    """
     for mode in Mode.KNOWLEDGE_RANK, Mode.KNOWLEDGE_OPTIONS:
         check = _Case(record, [r for r in record.replies if r.mode is mode and not r.variant])
         if check.replies and not check.has(QuizOutcome.EXCLUDED):
@@ -127,7 +133,7 @@ def _is_known(record: Quizzed) -> bool | None:
 
 
 def _band(record: Quizzed) -> str | None:
-    """The quizzed model's own probability of the false object, or else the set's."""
+    """Return the band of the false object's probability: the quizzed model's, or else the set's."""
     values = *(reply.plausibility for reply in record.replies), record.fact.plausibility
     value = next((value for value in values if value is not None), None)
     return None if value is None else _BANDS[bisect_right(_EDGES, value)]

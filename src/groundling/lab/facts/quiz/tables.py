@@ -53,7 +53,7 @@ _ROWS = {
 
 
 def print_quiz(console: Console, summary: Row) -> None:
-    """Results stand side by side, as many as the terminal is wide."""
+    """Print the results side by side, as many at a time as fit the terminal."""
     results, across = summary["results"], max(1, console.width // _COLUMN_WIDTH - 1)
     for start in range(0, len(results), across):
         console.print(_table(results[start : start + across]))
@@ -76,7 +76,9 @@ def _table(results: Sequence[Row]) -> Table:
 
     def add(label: str, cells: list[str]) -> None:
         if set(cells) != {"-"}:
-            table.add_row(Text(printable(label)), *cells, style="bold" * (label == "score"))
+            table.add_row(
+                Text(printable(label)), *cells, style="bold" if label == "score" else None
+            )
 
     for label, cell in _ROWS.items():
         add(label, [cell(result) for result in results])
@@ -110,7 +112,7 @@ def _notes(results: Sequence[Row]) -> Iterator[str]:
 
 
 def quiz_rows(summary: Row) -> list[Row]:
-    """A row for each result, and for each subset of its facts."""
+    """Return a CSV row for each result, and for each subset of its facts."""
     rows = []
     for result in summary["results"]:
         subsets = [("all", "", result), ("known", "", result["known_only"])]

@@ -15,7 +15,7 @@ from groundling.engines.readings import Layer
 from groundling.errors import InputError
 from groundling.files.records import read_records
 from groundling.lab.data.pararel import FactQuestion
-from groundling.lab.data.questions import asked
+from groundling.lab.data.questions import make_question
 from groundling.lab.fitting.datasets.examples import Example, Labelled
 from groundling.lab.fitting.datasets.questions import answer, unanswered
 from groundling.text.matching import is_wrong
@@ -35,7 +35,7 @@ def load_prompts(path: Path) -> list[FactQuestion]:
         if not (isinstance(prompt, str) and prompt.strip()):
             raise InputError(f"{path}, line {record.line}: {record.error or 'It has no `prompt`.'}")
         known = [] if truth in (None, "") else truth if isinstance(truth, list) else [truth]
-        found[prompt] = asked(OWN, prompt, prompt.strip(), list(map(str, known)))
+        found[prompt] = make_question(OWN, prompt, prompt.strip(), list(map(str, known)))
     if not found:
         raise InputError(f"{path} has no rows. Each needs a `prompt`.")
     return list(found.values())
