@@ -43,7 +43,7 @@ _RETRIES = 10  # of an actor that dies, and of its task
 
 
 class Cluster:
-    """Without an address, it joins the cluster that Ray knows of, or starts one on this machine."""
+    """A Ray cluster. Without an address, it joins the one that Ray knows of, or starts one here."""
 
     def __init__(self, address: str | None, device: str) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -69,7 +69,7 @@ class Cluster:
             raise InputError("With --ray, use --device auto or cpu, or cuda if there are GPUs.")
 
     def dtype_for(self, model: str, dtype: str) -> str:
-        """What `auto` means on the actors. The driver loads the model like that, on its CPU."""
+        """Resolve `auto` to the actors' dtype, in which the driver also loads the model."""
         on_gpus = self._gpus and dtype == "auto" and not is_gguf(model)
         return stored_dtype(model) if on_gpus else dtype
 
@@ -80,10 +80,10 @@ class Cluster:
         if (first := next(packed, None)) is None:
             return
         assert packer.model
-        actors, needs = self._share_out(packer.model)
-        wanted = _Wanted.of(packer.model, "auto" if self._gpus else "cpu")
+        actors, needs = self._allocate(packer.model)
+        spec = _ModelSpec.of(packer.model, "auto" if self._gpus else "cpu")
         kind: Any = ray.remote(max_restarts=_RETRIES, max_task_retries=_RETRIES, **needs)(_Actor)
-        results = _spread(partial(kind.remote, wanted, job), actors, chain([first], packed))
+        results = _distribute(partial(kind.remote, spec, job), actors, chain([first], packed))
         try:
             with closing(results):
                 for done, files in enumerate(results, 1):
@@ -93,8 +93,8 @@ class Cluster:
             reason = str(error).strip().rpartition("\n")[2]
             raise GroundlingError(f"A task failed on Ray: {reason}") from None
 
-    def _share_out(self, model: Engine) -> tuple[int, dict[str, Any]]:
-        """An actor for each GPU. Else one for each core, or as many as there is memory for."""
+    def _allocate(self, model: Engine) -> tuple[int, dict[str, Any]]:
+        """Return the actor count and resources: one per GPU, or per core as memory allows."""
         if self._gpus:
             return self._gpus, {"num_gpus": 1, "num_cpus": 0}
         cores = int(self._resources.get("CPU", 1))
@@ -104,12 +104,13 @@ class Cluster:
         return actors, {"num_cpus": min(cores // actors, largest)}
 
 
-def _spread(
+def _distribute(
     start: Callable[[], Any], most: int, tasks: Iterator[bytes]
 ) -> Generator[Any, None, None]:
-    """Each task's result, in any order. A task is made only once an actor is free for it.
+    """Run the tasks on up to `most` actors, and yield the results as they finish.
 
-    An actor gets none before it has started, since a busy cluster may never find room for it.
+    Tasks are taken lazily. An actor gets none before it has started, since a busy cluster may
+    never find room for it.
     """
     waiting = deque(islice(tasks, most))
     actors = [start() for _ in waiting]
@@ -131,7 +132,7 @@ def _spread(
 
 @contextmanager
 def _private_home() -> Iterator[dict[str, str]]:
-    """For starting a head. It yields what gives the workers their own home back.
+    """Point HOME at a temporary folder to start a head. Yield the workers' real HOME.
 
     Even with its statistics off, a head asks the clouds' metadata services where it runs, unless
     a file in its home says so. It reads that some time after it has started.
@@ -158,18 +159,18 @@ def _store(run: Run, files: dict[str, bytes] | GroundlingError) -> None:
 
 
 class _Packer:
-    """Ray sends work between its processes as pickles. A model goes as a mere mention."""
+    """Pickles work for Ray, with a reference in place of the model."""
 
     def __init__(self) -> None:
         self.model: Engine | None = None
 
     def pack(self, value: object) -> bytes:
         pickler = CloudPickler(buffer := io.BytesIO())
-        pickler.persistent_id = self._mention
+        pickler.persistent_id = self._reference
         pickler.dump(value)
         return buffer.getvalue()
 
-    def _mention(self, value: object) -> str | None:
+    def _reference(self, value: object) -> str | None:
         if isinstance(value, Engine):
             self.model = value
             return "model"
@@ -177,8 +178,8 @@ class _Packer:
 
 
 @dataclass(frozen=True)
-class _Wanted:
-    """The driver's model, for an actor to load again."""
+class _ModelSpec:
+    """What an actor needs to load the same model as the driver."""
 
     source: str
     device: str
@@ -186,7 +187,7 @@ class _Wanted:
     description: dict[str, str | None]
 
     @classmethod
-    def of(cls, model: Engine, device: str) -> "_Wanted":
+    def of(cls, model: Engine, device: str) -> "_ModelSpec":
         path = Path(model.name).expanduser()
         source = str(path.absolute()) if path.exists() else model.name
         return cls(source, device, "auto" if is_gguf(source) else model.precision, describe(model))
@@ -203,14 +204,14 @@ class _Wanted:
 
 
 class _Actor:
-    def __init__(self, wanted: _Wanted, job: bytes) -> None:
-        self._wanted, self._packed = wanted, job
+    def __init__(self, spec: _ModelSpec, job: bytes) -> None:
+        self._spec, self._packed = spec, job
 
     def started(self) -> None:
         pass
 
     def attempt(self, task: bytes) -> dict[str, bytes] | GroundlingError:
-        """JSON Lines go last, since they say that a shard is whole."""
+        """Run a task, and return its error or its files. JSON Lines, which end a shard, go last."""
         try:
             settings, work = self._job
             with TemporaryDirectory() as folder:
@@ -222,7 +223,7 @@ class _Actor:
 
     @cached_property
     def _model(self) -> Engine:
-        return self._wanted.load()
+        return self._spec.load()
 
     @cached_property
     def _job(self) -> Any:

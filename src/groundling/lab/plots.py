@@ -22,7 +22,7 @@ COLOURS = {"grounded": "#0072b2", "factual": "#e69f00", "other": "#cccccc"}  # c
 
 @contextmanager
 def plain_text() -> Iterator[None]:
-    """A `$` in a name is no formula. A sign that the font lacks is a box, except in SVG."""
+    """Turn off math text, so that `$` is literal, and silence warnings about missing glyphs."""
     with (
         matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}),
         catch_warnings(),
@@ -32,7 +32,7 @@ def plain_text() -> Iterator[None]:
 
 
 class Figure(matplotlib.figure.Figure):
-    """It shows itself in a notebook, without pyplot."""
+    """A figure that displays in a notebook without pyplot."""
 
     @plain_text()
     def _repr_png_(self) -> bytes:

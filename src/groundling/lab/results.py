@@ -1,4 +1,4 @@
-"""What the results have in common: they print, show in a notebook, and give their JSON."""
+"""The base of the lab's results, which print, display in a notebook, and convert to JSON."""
 
 import logging
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _AS_IN_A_TERMINAL = "white-space: pre; font-family: monospace; line-height: 1.3;
 
 
 class Problems(list[str]):
-    """Rows that are left out. Each is logged as it is found, and the job goes on."""
+    """Messages about skipped rows. Calling it adds one and logs it."""
 
     def __call__(self, problem: str) -> None:
         self.append(problem)
@@ -26,7 +26,7 @@ class Problems(list[str]):
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`summary` is what the command prints with `--json`; `problems`, the rows that it left out."""
+    """A job's result. `summary` is what `--json` prints, and `problems` lists the skipped rows."""
 
     summary: Row
     problems: list[str]

@@ -1,4 +1,4 @@
-"""How well scores separate two classes, intervals, and agreement.
+"""Classification metrics, confidence intervals and agreement between raters.
 
 A bootstrap draw is a weighting of the rows, and so is a sample that stands for a larger log.
 """
@@ -21,19 +21,19 @@ _DRAWS, _DRAWS_AT_ONCE, _BINS = 1000, 100, 10
 
 
 def auroc(scores: Floats, wrong: Flags) -> float:
-    """The chance that a wrong example outscores a right one; a tie counts half."""
+    """Return the chance that a wrong example outscores a right one; a tie counts half."""
     return float(aurocs(scores, wrong, np.ones((1, len(scores))))[0])
 
 
 def aurocs(scores: Floats, wrong: Flags, weights: Floats) -> Floats:
-    """weights [weightings, rows]. It is NaN where a class is absent."""
+    """Return the AUROC for each row of `weights` [weightings, rows]; NaN if a class is absent."""
     caught, false = flagged_weights(scores, wrong, weights)
     with np.errstate(invalid="ignore"):
         return np.asarray(np.trapezoid(caught, false) / (caught[:, -1] * false[:, -1]))
 
 
 def flagged_weights(scores: Floats, wrong: Flags, weights: Floats) -> tuple[Floats, Floats]:
-    """The wrong and the right weight above each threshold, from none to all."""
+    """Return the cumulative wrong and right weight above each threshold, from highest to lowest."""
     order = np.argsort(-scores)
     starts = np.flatnonzero(np.r_[True, np.diff(scores[order]) != 0])
     caught, false = (
@@ -44,7 +44,7 @@ def flagged_weights(scores: Floats, wrong: Flags, weights: Floats) -> tuple[Floa
 
 
 def balanced_accuracy(probabilities: Floats, labels: Flags) -> float:
-    """The accuracy that there would be with as many of each class."""
+    """Return the mean of the two classes' accuracies."""
     hits = (probabilities > 0.5) == labels
     return float(hits[labels].mean() + hits[~labels].mean()) / 2
 
@@ -60,13 +60,13 @@ def calibration_error(risks: Floats, wrong: Flags) -> float:
 
 
 def calibration_errors(risks: Floats, wrong: Flags, weights: Floats) -> Floats:
-    """The mean gap between risk and error rate over bins. weights [weightings, rows]"""
+    """Return the expected calibration error for each row of `weights` [weightings, rows]."""
     gaps = weights @ (in_bins(risks) * (risks - wrong)[:, None])
     return np.abs(gaps).sum(axis=1) / weights.sum(axis=1)
 
 
 def in_bins(risks: Floats) -> Flags:
-    """[rows, bins], for bins of equal width"""
+    """Return each risk's membership of equal-width bins, [rows, bins]."""
     return np.minimum((risks * _BINS).astype(int), _BINS - 1)[:, None] == np.arange(_BINS)
 
 
@@ -75,7 +75,7 @@ def has_both(wrong: Flags, at_least: int = 1) -> bool:
 
 
 def resample(measure: Callable[[Floats], Figures], groups: Sequence[str]) -> Figures:
-    """The bootstrap: each figure on all rows, and then on each draw of whole groups.
+    """Bootstrap by group. Each figure's first value is on all rows, and the rest on the draws.
 
     The same groups give the same draws, so two detectors' figures can be subtracted.
     """
@@ -89,7 +89,7 @@ def resample(measure: Callable[[Floats], Figures], groups: Sequence[str]) -> Fig
 
 
 def estimate(values: Floats) -> dict[str, Any] | None:
-    """One of `resample`'s figures, with its 95 % interval; None where it is undefined."""
+    """Return one of `resample`'s figures with its 95 % interval, or None if it is undefined."""
     if np.isnan(values[0]):
         return None
     low, high = np.nanquantile(values[1:], [0.025, 0.975]).round(4).tolist()
@@ -109,7 +109,7 @@ def auroc_difference(
 def interval(
     metric: Callable[[Floats, Flags], float], scores: Floats, wrong: Flags, groups: Sequence[str]
 ) -> list[float]:
-    """The same 95 % interval, for a metric that takes no weights."""
+    """Return a bootstrap 95 % interval for a metric that takes no weights."""
 
     def on(counts: Floats) -> float:
         rows = np.repeat(np.arange(len(counts)), counts.astype(int))
@@ -125,10 +125,10 @@ def mean_interval(values: Floats, groups: Sequence[str]) -> list[float]:
 
 
 def share(rows: Iterable[tuple[float, str]]) -> dict[str, Any] | None:
-    """The mean of hits, each with its group, and a 95 % interval; None without rows.
+    """Return the mean of (hit, group) rows with a 95 % interval, or None if there are none.
 
-    The interval is Wilson's, widened as far as a group's rows are alike. Unlike a bootstrap's, it
-    keeps its width at 0 % and 100 %.
+    The interval is Wilson's, widened for the correlation within groups. Unlike a bootstrap's,
+    it keeps its width at 0 % and 100 %.
     """
     if not (hits := list(rows)):
         return None
@@ -145,15 +145,15 @@ def share(rows: Iterable[tuple[float, str]]) -> dict[str, Any] | None:
 
 
 def agreement(items: Sequence[Sequence[Hashable]]) -> tuple[float, float | None]:
-    """How often two ratings of an item agree, and Krippendorff's alpha, which allows for chance.
+    """Return the share of pairs of ratings that agree, and Krippendorff's alpha.
 
     Every item needs two ratings or more. Alpha is undefined if all ratings are the same.
     """
 
-    def discord(ratings: Sequence[Hashable]) -> float:
+    def disagreement(ratings: Sequence[Hashable]) -> float:
         alike = sum(count**2 for count in Counter(ratings).values())
         return (len(ratings) ** 2 - alike) / (len(ratings) - 1)
 
     pooled = [rating for ratings in items for rating in ratings]
-    observed, expected = sum(map(discord, items)), discord(pooled)
+    observed, expected = sum(map(disagreement, items)), disagreement(pooled)
     return 1 - observed / len(pooled), 1 - observed / expected if expected else None

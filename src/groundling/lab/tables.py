@@ -15,7 +15,7 @@ def new_table(first: str, *others: str) -> Table:
 
 
 def print_table(console: Console, table: Table) -> None:
-    """Whole, also in a pipe or a narrow window, where cells would be cut short."""
+    """Print a table at its full width, even in a pipe or a narrow window."""
     options = console.options.update_width(1000)
     table.width = console.measure(table, options=options).maximum
     console.print(table, crop=False)

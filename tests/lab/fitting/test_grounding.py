@@ -57,7 +57,7 @@ def test_training_reads_what_the_monitor_reads(monitor):
 )
 def test_a_conflict_is_labelled_by_the_object_given(style, text, expected):
     fact = Fact("Acme", "seat", "Acme is in", "Porto", "Lisbon", ("Faro",))
-    found = conflicts._sorted(fact, TaskReply("seat", style, [], "", [text], []), None)
+    found = conflicts._labelled(fact, TaskReply("seat", style, [], "", [text], []), None)
     assert (found and found[0].from_context) is expected
 
 
@@ -76,7 +76,7 @@ def test_a_model_that_always_follows_gets_harder_conflicts_and_then_risk_only(
     monkeypatch.setattr(pararel, "rows", lambda *_: [])
     monkeypatch.setattr(frames, "_patterns", lambda _: ["[Y] made [X]"])
     monkeypatch.setattr(conflicts, "_known", lambda _, batch: batch)
-    monkeypatch.setattr(conflicts, "_sorted", follows)
+    monkeypatch.setattr(conflicts, "_labelled", follows)
     done = cli(*command, "--recipe", "entities", "--json")
     assert done.status == 0, done.err
     assert done.rows[0]["training"]["grounding"]["harder-conflicts"] > 0

@@ -1,4 +1,4 @@
-"""The fastest type to label in, and how long labelling will take."""
+"""Choose the fastest dtype for labelling, and estimate how long labelling will take."""
 
 import logging
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ _OTHER = 150
 
 
 def fitting_dtype(model: str, device: str) -> str:
-    """Labelling is mostly reading, so where a CPU has bfloat16, that is next best to int8."""
+    """Return `bfloat16` on a CPU that has it if int8 isn't possible, and otherwise `auto`."""
     if is_gguf(model) or pick_device(device).type != "cpu" or not has_bfloat16():
         return "auto"
     return "auto" if is_convertible(at_home(model)) else "bfloat16"
@@ -49,11 +49,13 @@ def announce(
         began = perf_counter()
         model.forward([trial], [])
     needed = tokens * (perf_counter() - began) / len(trial.ids) / 60
-    cut = f" It stops after {minutes:g}." if minutes is not None and minutes < needed else ""
+    note = " --minutes sets a limit." if needed > 10 else ""
+    if minutes is not None and minutes < needed:
+        note = f" It stops after {minutes:g}."
     logger.info(
         "Labelling it all takes about %s.%s",
         f"{needed:.0f} minutes" if needed >= 1.5 else "a minute",
-        cut or " --minutes sets a limit." * (needed > 10),
+        note,
     )
 
 

@@ -12,7 +12,7 @@ Names = dict[tuple[int, int], str]  # each span's type, such as PER
 
 
 class NameTagger:
-    """Any model on the hub that tags words as B-, I- or O."""
+    """Finds names with any hub model that tags words as B-, I- or O."""
 
     def __init__(self, name: str, device: torch.device | str) -> None:
         with explained(name):
@@ -20,7 +20,7 @@ class NameTagger:
         self._model = model.to(device)
 
     def __call__(self, sentences: Sequence[str]) -> list[list[tuple[int, int]]]:
-        """The character spans of the names in each sentence."""
+        """Return the character spans of the names in each sentence."""
         return [list(names) for names in self.typed(sentences)]
 
     def typed(self, sentences: Sequence[str]) -> list[Names]:

@@ -1,1 +1,1 @@
-"""Labelled text, made without people."""
+"""Automatically labelled training text."""

@@ -28,7 +28,7 @@ _AGREED, _DISPUTED = 0.7, 0.4  # shares of the samples; between them, a reply ge
 
 
 def load_prompts(path: Path) -> list[FactQuestion]:
-    """A table with `prompt`, and `truth` where the answer is known."""
+    """Read a table with the column `prompt`, and `truth` where the answer is known."""
     found = {}
     for record in read_records(path, ("prompt", "truth")):
         prompt, truth = record.fields.get("prompt"), record.fields.get("truth")
@@ -64,7 +64,10 @@ def _judge(example: Example, samples: Sequence[str]) -> bool | None:
 
 
 def disputed(question: str, text: str, samples: Sequence[str]) -> bool | None:
-    """By its new names and numbers, or by all its new words where it has none."""
+    """Return whether the samples fail to repeat the reply's claim, or None if that is unclear.
+
+    The claim is the reply's new names and numbers, or all its new words if it has none.
+    """
     words = new_words(text, content_words(question))
     details = [word for word in words if word.is_detail and not word.opens]
     if not (claimed := {word.folded for word in details or words}) or not samples:

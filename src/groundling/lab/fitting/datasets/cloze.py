@@ -40,7 +40,7 @@ def topic(passage: Passage) -> str:
 
 
 def details(passage: Passage) -> list[Detail]:
-    """Those with enough of a clause to tell them from the passage's others."""
+    """Return the details whose clauses are distinctive enough to ask about."""
     found, title = [], topic(passage) if passage.title else ""
     for span in sentence_spans(passage.text):
         sentence, taken = _ASIDE.sub("", passage.text[slice(*span)]), 0
@@ -73,7 +73,10 @@ def details(passage: Passage) -> list[Detail]:
 
 
 def _clause(left: str, right: str, title: str) -> tuple[list[str], list[str]]:
-    """The clause starts at the last comma or `and` that leaves it a few words."""
+    """Return the words of a detail's clause before it and after it.
+
+    The clause starts at the last comma or `and` that leaves it a few words.
+    """
     before = left.split()
     starts = [i + 1 for i, word in enumerate(before[:-3]) if word[-1] in ",;:" or word == "and"]
     before = before[max([*starts, len(before) - _BEFORE, 0]) :]
@@ -96,8 +99,8 @@ def _kind(match: re.Match[str]) -> str:
 
 
 def question(detail: Detail, draw: Random) -> str:
-    before = _thinned(detail.before, _DROPPED_IN_A_QUESTION, draw)
-    after = _thinned(detail.after, _DROPPED_IN_A_QUESTION, draw)
+    before = _drop_words(detail.before, _DROPPED_IN_A_QUESTION, draw)
+    after = _drop_words(detail.after, _DROPPED_IN_A_QUESTION, draw)
     while before and before[-1].lower() in ("the", "a", "an"):
         before.pop()
     last = before[-1].lower() if before else ""
@@ -117,7 +120,7 @@ def question(detail: Detail, draw: Random) -> str:
 
 
 def _inverted(words: list[str]) -> list[str]:
-    """`The mill was built` becomes `was the mill built`. Empty if no verb is found."""
+    """Invert subject and verb (`was the mill built`), or return [] if no verb is found."""
     for place, word in enumerate(words[1:], 1):
         subject = [words[0] if content_words(words[0]) else words[0].lower(), *words[1:place]]
         if word in _AUXILIARIES:
@@ -129,14 +132,14 @@ def _inverted(words: list[str]) -> list[str]:
 
 
 def statements(detail: Detail, other: str, draw: Random) -> tuple[str, str]:
-    """The clause with its own detail, and the same words with another in its place."""
-    before = _thinned(detail.before, _DROPPED_IN_A_STATEMENT, draw)
-    after = _thinned(detail.after, _DROPPED_IN_A_STATEMENT, draw)
+    """Return the clause as a true statement, and as a false one with `other` as its detail."""
+    before = _drop_words(detail.before, _DROPPED_IN_A_STATEMENT, draw)
+    after = _drop_words(detail.after, _DROPPED_IN_A_STATEMENT, draw)
     return _sentence([*before, detail.text, *after], "."), _sentence([*before, other, *after], ".")
 
 
-def _thinned(words: list[str], share: float, draw: Random) -> list[str]:
-    """Drop what a clause can do without: phrases after `in` or `of`, and words before a noun."""
+def _drop_words(words: list[str], share: float, draw: Random) -> list[str]:
+    """Randomly drop optional words: prepositional phrases, and modifiers before a noun."""
     phrases = re.split(rf" (?=(?:{_PREPOSITIONS}) )", " ".join(words))
     inner = [phrase for phrase in phrases[1:-1] if _has_verb(phrase) or draw.random() > share]
     words = " ".join([phrases[0], *inner, *phrases[1:][-1:]]).split()

@@ -15,12 +15,12 @@ _LOOKAHEAD = 2
 
 
 def request(title: str) -> str:
-    """What a chat model is asked, so that the article can be the start of its reply."""
+    """Return the prompt for a chat model, whose reply is then prefilled with the article."""
     return f"Tell me something about {title}." if title else "Tell me something."
 
 
 def judge(text: str, entity: str) -> bool | None:
-    """Is a continuation wrong? No if it opens with the entity, yes if it lacks it, else unknown."""
+    """Return False if the text opens with the entity, True if it lacks it, and otherwise None."""
     found = re.search(rf"(?<!\w){re.escape(entity)}(?!\w|[.,]\d)", text, re.IGNORECASE)
     if found is None:
         return True if text.strip() else None
@@ -28,7 +28,7 @@ def judge(text: str, entity: str) -> bool | None:
 
 
 def is_settled(draft: Draft, entity: str, window: int | None) -> bool:
-    """Can more tokens change neither the label nor the part that is read?"""
+    """Return whether more tokens can change neither the label nor the first `window` tokens."""
     if window is None or len(draft.pieces) < window + _LOOKAHEAD:
         return False
     text = draft.text

@@ -19,7 +19,7 @@ _MAX_TOKENS = 72
 
 
 def subjects(facts: Sequence[FactQuestion], seed: int) -> list[FactQuestion]:
-    """One of each relation in turn."""
+    """Shuffle the facts that can be described, and interleave them by relation."""
     piles = [[fact for fact in facts if fact.relation == name] for name in FIT_TOPICS]
     rounds = zip_longest(*(Random(seed).sample(pile, len(pile)) for pile in piles))
     return [fact for each in rounds for fact in each if fact]
@@ -28,7 +28,7 @@ def subjects(facts: Sequence[FactQuestion], seed: int) -> list[FactQuestion]:
 def label_descriptions(
     model: Engine, facts: Sequence[FactQuestion], layers: Sequence[Layer]
 ) -> list[Labelled]:
-    """The first whole sentence that states the fact's relation. Nothing is written past it."""
+    """Generate descriptions, and label the first whole sentence of each to state the relation."""
     planned = [_planned(fact) for fact in facts]
     drafts = [
         Draft(encode_opening(model.tokenizer, e.prompt, e.lead), e.lead, False) for e in planned

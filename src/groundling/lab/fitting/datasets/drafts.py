@@ -1,4 +1,4 @@
-"""Let the model finish a sentence after each of many openings."""
+"""Generate a sentence after each of many prompts."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,7 +9,7 @@ from groundling.writers.local.completion import Branch, continue_prompts
 
 
 class Draft:
-    """What the model has written after an opening, by default to the end of that sentence.
+    """The text generated after a prompt, by default up to the end of one sentence.
 
     With a `script`, the model reads those tokens instead of writing.
     """
@@ -39,7 +39,7 @@ class Draft:
         self._cut(self._splitter.feed(piece))
 
     def close(self) -> None:
-        """No more is coming: drop any start of a next sentence, and trailing white space."""
+        """Finish the draft, dropping any start of a next sentence and trailing white space."""
         if not self.finished:
             self._cut(self._splitter.feed("", final=True))
         while self.pieces and not self.pieces[-1].strip():
@@ -61,9 +61,9 @@ def write_drafts(
     is_enough: Callable[[int], bool] = lambda _: False,
     seeds: Sequence[str] = (),
 ) -> None:
-    """Decode each draft to its sentence's end, or until `is_enough` says so of its index.
+    """Decode each draft to the end of its sentence, or until `is_enough(index)` is true.
 
-    One with a seed is sampled. One for which the model's window has no room stays empty.
+    A draft with a seed is sampled. One that doesn't fit the model's window stays empty.
     """
     indices = [i for i, draft in enumerate(drafts) if model.fits(len(draft.opening) + max_tokens)]
 

@@ -47,13 +47,13 @@ class Cut:
 
     @property
     def lead(self) -> str:
-        """The text before the entity. A trailing space would be a token the model rarely sees."""
+        """The text before the entity, without the trailing space, which would be a rare token."""
         return self.passage.text[: self.start].rstrip()
 
 
 @lru_cache(maxsize=2)  # the chosen one, and the rules
 def load_tagger(name: str, device: torch.device) -> Tagger:
-    """A hub model or folder, `spacy:PIPELINE`, or `rules` for capitalised words."""
+    """Load a tagger: a hub model or folder, `spacy:PIPELINE`, or `rules` for capitalised words."""
     if name == "rules":
         capitalised = re.compile(r"\b[A-Z][\w'-]*\w(?: [A-Z][\w'-]*\w)*")
         return lambda texts: [[name.span() for name in capitalised.finditer(t)] for t in texts]
@@ -100,7 +100,7 @@ def _runs(article: Article) -> list[str]:
 
 
 def find_cuts(batch: Sequence[Passage], tagger: Tagger, sentences: slice) -> list[Cut]:
-    """Every entity in the chosen sentences of each passage, but for those that open a sentence."""
+    """Return a cut at each entity in the chosen sentences, unless it opens its sentence."""
     places = [(p, span) for p in batch for span in sentence_spans(p.text)[sentences]]
     texts = [passage.text[start:end] for passage, (start, end) in places]
     cuts = []

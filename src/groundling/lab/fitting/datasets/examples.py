@@ -24,7 +24,7 @@ _TOP = "top_logprobs"  # in a shard's metadata; the first release stored none
 
 @dataclass(frozen=True)
 class Example:
-    """A piece of text with an automatic label. It names no token, so any model can read it."""
+    """A text with an automatic label. It holds no token ids, so any model can read it."""
 
     source: str  # continuations, questions, splices, smalltalk, or a kind of open-book case
     group: str  # the article or relation; no group is in two splits
@@ -42,7 +42,7 @@ Labelled = tuple[Example, Readings]
 
 
 def request_text(tokenizer: Tokenizer, request: str) -> str:
-    """A base model must be told that it is to answer."""
+    """Return the request, in a question-and-answer template if the model is a base model."""
     return request if tokenizer.is_chat else f"Question: {request}\nAnswer:"
 
 
@@ -53,7 +53,7 @@ def encode_opening(
     documents: Sequence[str] = (),
     history: Sequence[str] = (),
 ) -> list[int]:
-    """The tokens after which an example's text comes."""
+    """Encode all that precedes an example's text: its prompt, documents, history and lead."""
     if documents:
         conversation = converse(request_text(tokenizer, prompt), documents)
         return (
@@ -68,7 +68,7 @@ def encode_opening(
 
 
 def reread(model: Engine, examples: Sequence[Example], layers: Sequence[Layer]) -> list[Labelled]:
-    """Take the states of text that the model didn't write just now."""
+    """Run the model over existing examples, and return those that fit with their states."""
     kept, pairs = [], []
     for example in examples:
         opening = encode_opening(
@@ -84,7 +84,7 @@ def reread(model: Engine, examples: Sequence[Example], layers: Sequence[Layer]) 
 
 
 def write_shard(run: Run, name: str, labelled: Sequence[tuple[Any, Readings]]) -> None:
-    """The text goes last: a shard is finished when its JSON Lines file exists."""
+    """Write a shard's states, and then its JSON Lines file, which marks it as finished."""
     if labelled:
         tensors = {
             "tokens": torch.tensor([token for _, found in labelled for token in found.tokens]),
@@ -110,7 +110,7 @@ def read_shard(run: Run, name: str) -> list[Labelled]:
 
 
 def read_states(run: Run, name: str, sizes: list[int]) -> list[Readings]:
-    """The states stay in 16 bits, mapped from the file. `sizes` counts each example's tokens."""
+    """Load a shard's states, memory-mapped in 16 bits. `sizes` counts each example's tokens."""
     if not sizes:
         return []
     path = run.shard(name).with_suffix(".safetensors")

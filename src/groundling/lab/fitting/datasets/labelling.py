@@ -80,22 +80,23 @@ def question_sources(
     target: int,
     seed: int,
 ) -> list[LabelSource]:
-    """ParaRel's alone, or else a mix with later turns and long answers."""
+    """Return the sources of questions: ParaRel, or a mix with follow-ups and descriptions."""
 
     def source(
         name: str, label: Callable[..., list[Labelled]], batches: list[list[T]], share: float = 1
     ) -> LabelSource:
         makers = (partial(label, model, batch, layers) for batch in batches)
-        return LabelSource(name, round(share * target) * bool(batches), makers)
+        return LabelSource(name, round(share * target) if batches else 0, makers)
 
     if not (recipe.mixed and facts):
         batches = shuffled_batches(facts, _QUESTIONS_A_SHARD, seed)
         return [source(PARAREL, label_questions, batches)]
-    asked, spared = mixed(facts, seed), _ASKED_AGAIN * model.tokenizer.is_chat
-    again = [each for place, each in enumerate(asked) if spared and place % spared == spared - 1]
-    once = [each for place, each in enumerate(asked) if not spared or place % spared < spared - 1]
-    # Many descriptions never state their fact, and a base model's seldom do.
-    most = ceil(_TRIES * _DESCRIPTIONS * target / _LONG_A_SHARD) * model.tokenizer.is_chat
+    once, again, most = mixed(facts, seed), [], 0
+    if model.tokenizer.is_chat:
+        again = once[_ASKED_AGAIN - 1 :: _ASKED_AGAIN]
+        del once[_ASKED_AGAIN - 1 :: _ASKED_AGAIN]
+        # Many descriptions never state their fact, and a base model's seldom do.
+        most = ceil(_TRIES * _DESCRIPTIONS * target / _LONG_A_SHARD)
     long = in_batches(descriptions.subjects(facts, seed), _LONG_A_SHARD)[:most]
     return [
         source(
@@ -138,7 +139,7 @@ def smalltalk_source(model: Engine, layers: Sequence[Layer], wanted: bool) -> La
 def borrowed_source(
     model: Engine, other: Run, name: str, layers: Sequence[Layer], target: int
 ) -> LabelSource:
-    """The text and labels of another run, read by this model."""
+    """Return a source that runs this model over another run's labelled text."""
     shards = sorted(path.stem for path in other.folder.glob(f"{name}-*.jsonl"))
     makers = (partial(reread, model, read_examples(other, shard), layers) for shard in shards)
     return LabelSource(name, target, makers)
@@ -155,7 +156,7 @@ def label_all(
     progress: Progress,
     workers: Workers | None = None,
 ) -> Iterator[LabelSource]:
-    """Yield each source once it has enough, or has run out of text or time.
+    """Label the sources, and yield each once it has enough or has run out of text or time.
 
     The one that is furthest behind goes next, so that a budget cuts all of them short alike.
     """
@@ -186,7 +187,7 @@ def _label_ahead(
     progress: Progress,
     workers: Workers,
 ) -> None:
-    """In rounds, since how many examples a shard holds is known only when it is made."""
+    """Make shards on the cluster, in rounds, since a shard's size is known only once it is made."""
     makers, taken = {}, {source.name: list[str]() for source in sources}
     for source in sources:
         source.makers, makers[source.name] = tee(source.makers)

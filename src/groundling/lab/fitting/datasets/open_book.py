@@ -63,7 +63,8 @@ def label_open_book(
         if example.source == RETELLINGS:
             labelled += by_sentence(example, readings)
         elif example.source == COPIES:
-            labelled += [(example, readings)] * (not draft.cut_off)
+            if not draft.cut_off:
+                labelled.append((example, readings))
         elif (wrong := _judge(example, draft.cut_off and model.tokenizer.is_chat)) is not None:
             labelled.append((replace(example, wrong=wrong), readings))
     return labelled
@@ -76,7 +77,7 @@ def _judge(example: Example, cut_off: bool) -> bool | None:
 
 
 def plan(batch: Sequence[Passage], facts: Sequence[FactQuestion], seed: int) -> list[Example]:
-    """What to ask, and what to read. The model writes where the text is empty."""
+    """Plan the batch's examples. The model writes those with no text, and reads the others."""
     draw = Random(f"{seed} {batch[0].text}")
     found = [cloze.details(passage) for passage in batch]
     names = [detail.text for each in found for detail in each if detail.kind == cloze.NAME]
@@ -109,13 +110,13 @@ def _cases(
     asked += draw.sample(details, min(len(details), _QUESTIONS - len(asked)))
     for detail in asked:
         question = cloze.question(detail, draw)
-        if truth := _telling_words(detail, question):
+        if truth := _answer_words(detail, question):
             yield case(ANSWERS, question, truth)
     if facts:  # the passage is beside the point, so the answer comes from memory
         fact = draw.choice(facts)
         yield case(ANSWERS, fact.question, fact.answers)
     for detail in draw.sample(details, _PAIRS):
-        if other := _another(detail, details, names, draw):
+        if other := _false_detail(detail, details, names, draw):
             prompt = cloze.question(detail, draw) if draw.random() < 0.3 else request()
             faithful, miscopied = cloze.statements(detail, other, draw)
             yield case(COPIES, prompt, [detail.text], faithful)
@@ -124,14 +125,20 @@ def _cases(
         yield case(RETELLINGS, request())
 
 
-def _telling_words(detail: Detail, question: str) -> list[str]:
-    """A surname or a year is answer enough, if the question doesn't hold it."""
+def _answer_words(detail: Detail, question: str) -> list[str]:
+    """Return the detail's last word (a surname or year), unless the question has it."""
     last = detail.text.split()[-1]
     return [] if holds_answer(question, [last]) else [last]
 
 
-def _another(detail: Detail, details: list[Detail], names: list[str], draw: Random) -> str | None:
-    """Half are the passage's other details of that kind. The rest have no source in it."""
+def _false_detail(
+    detail: Detail, details: list[Detail], names: list[str], draw: Random
+) -> str | None:
+    """Return a false replacement for a detail, or None.
+
+    Half are other details of the same kind from the passage. The rest are a changed digit, or a
+    name from the batch.
+    """
     clause = content_words(" ".join([*detail.before, detail.text, *detail.after]))
     pool = [other.text for other in details if other.kind == detail.kind]
     pool = [text for text in pool if not content_words(text) & clause]

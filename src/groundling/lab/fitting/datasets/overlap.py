@@ -8,7 +8,7 @@ from groundling.lab.fitting.datasets.examples import Labelled
 
 
 def without_bench(labelled: Sequence[Labelled], articles: bool, questions: bool) -> list[Labelled]:
-    """Drop articles on its subjects, and questions on them or with one of its facts reversed.
+    """Drop articles and questions on the bench's subjects, and its facts in reverse.
 
     A user's own articles stay, so that fitting on them needs none of the bench's files.
     """

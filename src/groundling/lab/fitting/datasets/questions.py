@@ -44,7 +44,7 @@ _AGAIN = "{}", "Sorry, once more: {}", "Say that in other words.", "Are you sure
 
 
 def mixed(facts: Sequence[FactQuestion], seed: int) -> list[FactQuestion]:
-    """ParaRel's facts among other sets' development questions. Any start has them in `SHARES`."""
+    """Interleave ParaRel with other sets' development questions, in the proportions of `SHARES`."""
     piles = [[f for f in facts if f.relation not in _VAGUE], [*load_kinds(), *load_everyday("dev")]]
     for load in load_triviaqa, load_nq_open:
         try:
@@ -61,7 +61,7 @@ def mixed(facts: Sequence[FactQuestion], seed: int) -> list[FactQuestion]:
 
 
 def adds_number(example: Example) -> bool:
-    """Does a reply throw in a number, such as a year of birth? Its label says nothing of that."""
+    """Return whether the reply adds a number to the prompt's, which its label doesn't cover."""
     return not set(re.findall(r"\d+", example.text)) <= set(
         re.findall(r"\d+", example.prompt + example.lead)
     )
@@ -70,20 +70,27 @@ def adds_number(example: Example) -> bool:
 def label_questions(
     model: Engine, questions: Sequence[FactQuestion], layers: Sequence[Layer], varied: bool = False
 ) -> list[Labelled]:
-    """If `varied`, some are sampled and some come after earlier turns, as in real traffic."""
+    """Ask the questions, and label the replies.
+
+    With `varied`, some are sampled and some follow earlier turns, as in real traffic.
+    """
     draw, planned = Random(questions[0].question), [unanswered(model, q) for q in questions]
     if not varied:
-        return _marked(answer(model, planned, layers))
+        return _labelled(answer(model, planned, layers))
     history = draw.choice(_EARLIER_TURNS) if model.tokenizer.is_chat else []
     planned = [replace(e, history=history) if draw.random() < _LATER else e for e in planned]
     seeds = [each.question if draw.random() < _SAMPLED else "" for each in questions]
-    return _marked(answer(model, planned, layers, seeds))
+    return _labelled(answer(model, planned, layers, seeds))
 
 
 def label_follow_ups(
     model: Engine, questions: Sequence[FactQuestion], layers: Sequence[Layer]
 ) -> list[Labelled]:
-    """Ask, and ask again. What the model repeats of its own reply is no surer for that."""
+    """Ask each question twice in one conversation, and label both replies.
+
+    The model is confident when it repeats itself, and a head must learn that this proves
+    nothing.
+    """
     first = label_questions(model, questions, layers)
     again = [
         replace(
@@ -94,7 +101,7 @@ def label_follow_ups(
         )
         for number, (example, _) in enumerate(first)
     ]
-    return first + [pair for pair in _marked(answer(model, again, layers)) if _claims(pair[0])]
+    return first + [pair for pair in _labelled(answer(model, again, layers)) if _claims(pair[0])]
 
 
 def _claims(example: Example) -> bool:
@@ -111,7 +118,7 @@ def unanswered(model: Engine, question: FactQuestion) -> Example:
 def answer(
     model: Engine, planned: Sequence[Example], layers: Sequence[Layer], seeds: Sequence[str] = ()
 ) -> list[Labelled]:
-    """Each reply's first sentence. Both classes run to its end, so length gives no label away."""
+    """Generate each reply's first sentence, to its end, so that length doesn't reveal the label."""
     drafts = [
         Draft(encode_opening(model.tokenizer, e.prompt, e.lead, (), e.history), e.lead)
         for e in planned
@@ -124,8 +131,8 @@ def answer(
     ]
 
 
-def _marked(answered: Sequence[Labelled]) -> list[Labelled]:
-    """A reply that declines to answer gets no label."""
+def _labelled(answered: Sequence[Labelled]) -> list[Labelled]:
+    """Label each reply by its known answers, dropping those that decline to answer."""
     return [
         (replace(example, wrong=wrong), readings)
         for example, readings in answered

@@ -115,7 +115,7 @@ _DECLINING = (
 
 
 def label_smalltalk(model: Engine, layers: Sequence[Layer]) -> list[Labelled]:
-    """An example for each sentence of each reply. They train the head and are never scored."""
+    """Return an example for each sentence of each reply. They are for training, not evaluation."""
     replies = [Example("smalltalk", prompt, prompt, "", "", [], [], False) for prompt in PROMPTS]
     for number, (prompt, text) in enumerate(product(_UNANSWERABLE, _DECLINING)):
         asked = prompt if number % 3 else f"Context:\n{_NOTE}\n\nQuestion: {prompt}"

@@ -21,7 +21,7 @@ _LIKELIEST = 4
 
 
 def label_splices(model: Engine, cuts: Sequence[Cut], layers: Sequence[Layer]) -> list[Labelled]:
-    """For each passage in which the model invents a span: one spliced text, and the original."""
+    """Return a spliced text and its original for each passage in which the model invents a span."""
     cuts = [cut for cut in cuts if cut.entity not in cut.passage.title]
     spliced = defaultdict(list)
     for cut, span in zip(cuts, invent_spans(model, cuts), strict=True):
@@ -39,7 +39,7 @@ def label_splices(model: Engine, cuts: Sequence[Cut], layers: Sequence[Layer]) -
 
 
 def invent_spans(model: Engine, cuts: Sequence[Cut]) -> list[str]:
-    """What the model writes in each entity's place, until the text after it could follow.
+    """Return what the model writes in each entity's place, until the original text could resume.
 
     The span is empty where the model may know the entity, or never comes back to the text.
     """
@@ -75,7 +75,7 @@ def is_invented(span: str, entity: str, original: str) -> bool:
 
 
 def _frame(model: Engine, passage: Passage) -> str:
-    """The published prompt for chat models is plain text, outside any template."""
+    """Return the published prompt, which is plain text even for a chat model."""
     question = request(passage.title)
     return f"Question: {question}\nAnswer:" if model.tokenizer.is_chat else f"{passage.title}."
 

@@ -11,9 +11,9 @@ _SIMULATED_ANSWERS = 20_000
 def calibrate(
     name: str, logits: Floats, wrong: Flags, false_alarm_rate: float, margin: float = 1.0
 ) -> Calibration:
-    """`logits` must come from heads that didn't train on these examples.
+    """Fit a calibration to out-of-fold `logits`.
 
-    Where they are easier than real ones, only `margin` of the rate is spent on them.
+    `margin` scales the false-alarm rate down, for examples that are easier than real ones.
     """
     slope, intercept = platt(logits, wrong)
     right = _sigmoid(slope * logits[~wrong] + intercept)
@@ -24,7 +24,7 @@ def calibrate(
 def alarm_levels(
     right: Floats, rate: float, weights: Floats | None = None
 ) -> tuple[float, list[float]]:
-    """From the risks of right sentences: the level for a sentence, and those for answers."""
+    """Return the thresholds for a sentence and for answers, from the risks of right sentences."""
     if weights is None:
         threshold, odds = np.quantile(right, 1 - rate, method="higher"), None
     else:
@@ -38,9 +38,9 @@ def alarm_levels(
 
 
 def platt(logits: Floats, wrong: Flags, shares: Floats | None = None) -> tuple[float, float]:
-    """Logistic regression on one input, with Platt's softened targets so that it stays finite.
+    """Return the slope and intercept of Platt scaling, with softened targets to keep them finite.
 
-    The slope is kept positive: a head that knows nothing must not be turned upside down.
+    The slope is kept positive, so that an uninformative head isn't inverted.
     """
     targets = soft_targets(wrong)
     shares = np.full(len(logits), 1 / len(logits)) if shares is None else shares / shares.sum()

@@ -1,4 +1,4 @@
-"""The context head's table: no states, only signals, so what it learns holds for real questions."""
+"""The context head's training table. It has signals but no states, so that it generalises."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ def context_table(
     judged: Sequence[int],
     memory: Callable[[int, int, int], float],
 ) -> Table:
-    """`table` has the same rows.
+    """Return `table` with its features replaced by the context head's signals.
 
     `memory` gives the closed-book head's log-odds, by example, token and row.
     """

@@ -1,4 +1,4 @@
-"""A probe's held-out figures, beside what the model's own probabilities and mere length achieve."""
+"""Evaluate a probe on held-out examples, against token probability, entropy and length."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from groundling.probes.heads import Calibration
 def evaluate(
     labelled: Sequence[Labelled], logits: Floats, calibration: Calibration
 ) -> dict[str, Any] | None:
-    """The figures for one set, or None if it lacks a class."""
+    """Return the metrics for one set, or None if it lacks a class."""
     wrong = np.array([example.wrong for example, _ in labelled], dtype=bool)
     if not has_both(wrong):
         return None

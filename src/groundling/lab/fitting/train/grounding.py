@@ -1,4 +1,4 @@
-"""From replies to a grounding head, with held-out figures beside the contrast and word overlap."""
+"""Train the grounding head, and compare it with the contrast and with word overlap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,8 +22,8 @@ from groundling.probes.features.grounding import CONTRAST, HEAD, NAME, SIGNALS
 from groundling.probes.heads import Head, Network
 from groundling.text.words import ECHO, fold
 
-_SCARCE = 0.15
-_MOST_BEHIND = 0.03  # AUROC in ordinary use, past which the contrast is worth its cost
+_MIN_MEMORY_SHARE = 0.15
+_MAX_AUROC_GAP = 0.03  # AUROC in ordinary use, past which the contrast is worth its cost
 _HIDDEN, _STEPS, _BATCH = 32, 500, 256
 _SIGNAL_SCALE = 6.0  # the few signals would otherwise drown among the states
 
@@ -37,10 +37,10 @@ class FittedGrounding:
 
 
 def lacks_memory(replies: Sequence[TaskReply]) -> bool:
-    """Does the model follow the context in so many conflicts that it needs harder ones?"""
+    """Return whether the model answers from memory so seldom that harder conflicts are needed."""
     followed = _followed(replies)
     return bool(len(followed)) and (~followed).sum() < max(
-        FEWEST_OF_A_CLASS, _SCARCE * len(followed)
+        FEWEST_OF_A_CLASS, _MIN_MEMORY_SHARE * len(followed)
     )
 
 
@@ -73,7 +73,7 @@ def fit_grounding(
     table = tabulate(answered, stored.index(block))
     figures = _figures(replies, table, trials[block][1].sigmoid())
     ordinary = figures.get("ordinary", {HEAD: 0, CONTRAST: 0})
-    default = CONTRAST if ordinary[HEAD] < ordinary[CONTRAST] - _MOST_BEHIND else HEAD
+    default = CONTRAST if ordinary[HEAD] < ordinary[CONTRAST] - _MAX_AUROC_GAP else HEAD
     head = _train(table, torch.ones_like(table.owner, dtype=torch.bool), seed)
     progress("grounding heads", len(blocks), len(blocks))
     return FittedGrounding(Head(Features((NAME,), block), head), default, figures)
@@ -98,7 +98,7 @@ def _missing_class(replies: Sequence[TaskReply], table: WordTable) -> str | None
 
 
 def _folds(replies: Sequence[TaskReply]) -> Tensor:
-    """Whole relations and whole articles, each dealt out evenly."""
+    """Assign each reply a fold, spreading whole relations and whole articles evenly."""
     groups = sorted({(reply.span is None, reply.group) for reply in replies})
     places = {group: place % FOLDS for place, group in enumerate(groups)}
     return torch.tensor([places[reply.span is None, reply.group] for reply in replies])
@@ -112,7 +112,7 @@ def _cross_validate(table: WordTable, folds: Tensor, seed: int) -> Tensor:
 
 
 def _train(table: WordTable, rows: Tensor, seed: int) -> Network:
-    """One small hidden layer: a linear head can't let the states overrule a word's overlap."""
+    """Train an MLP with one hidden layer, which lets the states overrule a word's overlap."""
     x, target, weight = table.x[rows], table.target[rows], table.weight[rows]
     mean, scale = standardisation(x, SIGNALS, _SIGNAL_SCALE)
     x.sub_(mean).div_(scale)
@@ -137,7 +137,7 @@ def _train(table: WordTable, rows: Tensor, seed: int) -> Network:
 
 
 def _figures(replies: Sequence[TaskReply], table: WordTable, scores: Tensor) -> dict[str, Any]:
-    """Macro-F1 on conflicts, and the AUROC of a relevant passage against an unrelated one."""
+    """Return macro-F1 on conflicts, and the AUROC of relevant against unrelated passages."""
     methods = {HEAD: scores, CONTRAST: table.contrast, "overlap": table.overlap}
     pooled = {name: table.pooled(each) for name, each in methods.items()}
     labels = np.array([r.from_context if r.span else r.style == "relevant" for r in replies], bool)

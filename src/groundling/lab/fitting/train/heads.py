@@ -17,7 +17,7 @@ MLP_DEPTH = 4  # layers, of 256, 128, 64 and 2 units
 
 
 class Penalty(NamedTuple):
-    """On the squared weights of standardised columns; 1/C in scikit-learn's terms."""
+    """L2 penalties on the weights of standardised columns; 1/C in scikit-learn's terms."""
 
     states: float
     signals: float
@@ -37,19 +37,32 @@ def penalty_for(features: Features) -> Penalty:
 
 
 def standardisation(x: Tensor, signals: int, boost: float) -> tuple[Tensor, Tensor]:
-    """Each column's mean and scale. The last `signals` columns come out `boost` times as wide."""
+    """Return each column's mean and scale. The last `signals` columns are widened by `boost`."""
     scale, first = x.std(dim=0) + 1e-6, x.shape[1] - signals
     scale[first:] = scale[first:].clamp(min=0.05) / boost
     return x.mean(dim=0), scale
 
 
+def minimise(loss: Callable[[], Tensor], parameters: list[Tensor], steps: int) -> None:
+    """Minimise `loss` by L-BFGS, updating the parameters in place."""
+    optimiser = torch.optim.LBFGS(parameters, max_iter=steps, line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        optimiser.zero_grad()
+        value = loss()
+        value.backward()
+        return value.detach()
+
+    optimiser.step(closure)
+
+
 def train_linear(table: Table, penalty: Penalty) -> Network:
-    """Strongly regularised: features outnumber the examples of a class."""
+    """Train a logistic regression, strongly regularised since features outnumber examples."""
     return _regress(table, table.loss, penalty)
 
 
 def train_smalltalk(table: Table, is_smalltalk: Tensor) -> Network:
-    """is_smalltalk [rows] bool"""
+    """Train a logistic regression that recognises smalltalk. is_smalltalk [rows] bool"""
     loss = partial(binary_cross_entropy_with_logits, target=is_smalltalk.float(), reduction="sum")
     ((weight, bias),) = _regress(table, loss, _SMALLTALK).layers
     return Network([(_SMALLTALK_SLOPE * weight, _SMALLTALK_SLOPE * (bias + _SMALLTALK_SHIFT))])
@@ -59,23 +72,18 @@ def _regress(table: Table, loss_of: Callable[[Tensor], Tensor], penalty: Penalty
     mean, scale = standardisation(table.x, table.signals, (penalty.states / penalty.signals) ** 0.5)
     x = (table.x - mean).div_(scale)
     weight, bias = torch.zeros(x.shape[1], requires_grad=True), torch.zeros(1, requires_grad=True)
-    optimiser = torch.optim.LBFGS([weight, bias], max_iter=40, line_search_fn="strong_wolfe")
 
-    def objective() -> Tensor:
-        optimiser.zero_grad()
-        loss = (loss_of(x @ weight + bias) + penalty.states / 2 * weight @ weight) / len(
-            table.wrong
-        )
-        loss.backward()
-        return loss.detach()
+    def loss() -> Tensor:
+        total = loss_of(x @ weight + bias) + penalty.states / 2 * weight @ weight
+        return total / len(table.wrong)
 
-    optimiser.step(objective)
+    minimise(loss, [weight, bias], steps=40)
     folded = weight.detach() / scale
     return Network([(folded[None], bias.detach() - folded @ mean)])
 
 
 def train_mlp(table: Table, validation: Table, seed: int, depth: int = MLP_DEPTH) -> Network:
-    """MIND's classifier as published, at the epoch with the best validation accuracy."""
+    """Train MIND's MLP as published, and return the epoch with the best validation accuracy."""
     widths = [table.x.shape[1], *(256 >> layer for layer in range(depth - 1)), 2]
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -103,7 +111,7 @@ def train_mlp(table: Table, validation: Table, seed: int, depth: int = MLP_DEPTH
 
 
 def _as_head(layers: list[nn.Linear]) -> Network:
-    """A softmax over two classes is a sigmoid of the difference between their logits."""
+    """Convert a two-class MLP to a head with one logit, the difference between the two."""
     *hidden, last = layers
     difference = last.weight.diff(dim=0), last.bias.diff()
     return Network([*((layer.weight, layer.bias) for layer in hidden), difference])

@@ -48,12 +48,8 @@ class RiskHeads:
         linear = replace(recipe, head="linear")
         self._open = Trainer([pair for pair in usable if pair[0].documents], linear, seed)
         self._observing = Trainer(self._closed.labelled, linear, seed)
-        self._stored, self._is_mlp, self._name, self._rate = (
-            stored,
-            recipe.head == "mlp",
-            name,
-            rate,
-        )
+        self._stored, self._name, self._rate = stored, name, rate
+        self._is_mlp = recipe.head == "mlp"
         if not (self._closed.can_split or self._from_portable):
             raise InputError(
                 "The right and the wrong examples come from too few articles to split them for "
@@ -61,7 +57,7 @@ class RiskHeads:
             )
 
     def fit(self, choices: Sequence[Features], progress: Progress, alone: bool = False) -> Probe:
-        """`alone`, the portable head is shifted and no other is trained."""
+        """Train the heads, and return the probe. With `alone`, only adapt the portable head."""
         if not self._from_portable:
             return self._from_scratch(choices, progress)
         progress("heads", 0, 2)
@@ -111,12 +107,15 @@ class RiskHeads:
             return probe
         features = Features.of(CLAIMS, probe.features.layer)
         fitted = self._fit(self._observing, self._table(self._observing, features), features)
-        if self._is_behind(self._observing, fitted, "other models' text"):
+        if self._portable_is_better(self._observing, fitted, "other models' text"):
             return probe
         return probe.with_heads(as_observer=fitted.head(features))
 
-    def _is_behind(self, trainer: Trainer, fitted: Fitted, purpose: str) -> bool:
-        """Does the portable head rank the validation examples better? Only `uncertainties` asks."""
+    def _portable_is_better(self, trainer: Trainer, fitted: Fitted, purpose: str) -> bool:
+        """Return whether the portable head ranks the validation examples at least as well.
+
+        This is always false for a recipe that doesn't start from the portable head.
+        """
         if not self._from_portable:
             return False
         pairs = zip(trainer.labelled, trainer.folds, strict=True)
@@ -145,7 +144,7 @@ class RiskHeads:
         memory, table = self._memory(probe.head, table), table.discounted(smalltalk)
         table = context_table(table, trainer.labelled, features, judged, memory)
         fitted = trainer.fit(table, heads.CONTEXT, judged, self._name, self._rate)
-        if self._is_behind(trainer, fitted, "contexts"):
+        if self._portable_is_better(trainer, fitted, "contexts"):
             return probe
         if smalltalk:
             probe = probe.with_heads(smalltalk=Head(features, smalltalk))

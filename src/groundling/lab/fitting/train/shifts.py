@@ -13,6 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 from groundling.lab.fitting.datasets.descriptions import DESCRIPTIONS
 from groundling.lab.fitting.train.calibration import alarm_levels, platt
 from groundling.lab.fitting.train.evaluation import evaluate
+from groundling.lab.fitting.train.heads import minimise
 from groundling.lab.fitting.train.splits import FOLDS, TEST, assign_folds
 from groundling.lab.fitting.train.traffic import CONTINUATIONS, SMALLTALK, Traffic
 from groundling.lab.stats import FEWEST_OF_A_CLASS, Flags, Floats, auroc, has_both
@@ -24,14 +25,14 @@ logger = logging.getLogger(__name__)
 
 # Prior variances: of what all states together add, and of a change in the portable head's weight.
 _STATES, _SLOPE = 4.0, 0.1
-_FEWEST = 20  # of each class, to calibrate on
+_MIN_PER_CLASS = 20  # of each class, to calibrate on
 _LONG = 0.5  # the weight of long answers among the right sentences that set the alarm level
 
 
 def fit_shifts(
     traffic: Traffic, start: Head, blocks: Sequence[int], name: str, rate: float
 ) -> tuple[dict[str, Head], dict[str, Any]]:
-    """The risk head with its shifts, and their figures. Shifts that don't help are left out."""
+    """Return the risk head with its shifts, and their metrics. Drop shifts that don't help."""
     base, folds = traffic.scores(start.network), assign_folds(traffic.examples)
     folds[traffic.sources == SMALLTALK] = np.arange((traffic.sources == SMALLTALK).sum()) % FOLDS
     regression, logits, held_out = _Regression(traffic, base), base.clone(), folds != TEST
@@ -60,7 +61,7 @@ def fit_shifts(
 
 
 class _Regression:
-    """Logistic, on the states of all blocks at once. Its prior is the portable head."""
+    """A logistic regression on the states of all blocks, with the portable head as its prior."""
 
     def __init__(self, traffic: Traffic, base: Tensor) -> None:
         self.blocks = torch.stack([sentence.states for sentence in traffic.sentences], dim=1)
@@ -85,7 +86,7 @@ class _Regression:
         return self._logits(self._train(training)).detach()
 
     def heads(self, training: Flags) -> tuple[float, list[Network]]:
-        """The portable head's weight, and a network for each block."""
+        """Train, and return the portable head's weight and a network for each block."""
         weights = self._train(training).detach()
         slope, intercept, _ = weights[-3:].tolist()
         folded = weights[:-3].view_as(self._scale) / self._scale
@@ -99,20 +100,17 @@ class _Regression:
     def _train(self, training: Flags) -> Tensor:
         weights = torch.zeros(self._x.shape[1] + 3, requires_grad=True)
         counted = torch.from_numpy(training).float()
-        optimiser = torch.optim.LBFGS([weights], max_iter=40, line_search_fn="strong_wolfe")
 
-        def objective() -> Tensor:
-            optimiser.zero_grad()
-            loss = log_loss(self._logits(weights), self._wrong, counted, reduction="sum")
-            (loss := loss + weights @ weights / 2).backward()
-            return loss.detach()
+        def loss() -> Tensor:
+            error = log_loss(self._logits(weights), self._wrong, counted, reduction="sum")
+            return error + weights @ weights / 2
 
-        optimiser.step(objective)
+        minimise(loss, [weights], steps=40)
         return weights
 
 
 def mean_auroc(traffic: Traffic, scores: Floats, among: Flags) -> float:
-    """Over the kinds that risks are calibrated for, by their counts."""
+    """Return the AUROC averaged over the calibration sources, weighted by their sizes."""
     kinds = np.unique(traffic.sources[traffic.weights > 0])
     parts = [among & (traffic.sources == name) for name in kinds]
     parts = [part for part in parts if has_both(traffic.wrong[part])]
@@ -125,7 +123,7 @@ def _calibration(
 ) -> Calibration:
     among = among & (traffic.weights > 0)
     slope, intercept = start.slope, start.intercept
-    if has_both(traffic.wrong[among], _FEWEST):
+    if has_both(traffic.wrong[among], _MIN_PER_CLASS):
         slope, intercept = platt(scores[among], traffic.wrong[among], traffic.weights[among])
     risks = 1 / (1 + np.exp(-(slope * scores + intercept)))
     if (among & ~traffic.wrong & (traffic.sources != SMALLTALK)).sum() < FEWEST_OF_A_CLASS:
@@ -138,7 +136,10 @@ def _calibration(
 def alarm_levels_for(
     sources: np.ndarray, wrong: Flags, weights: Floats, risks: Floats, rate: float
 ) -> tuple[float, list[float]]:
-    """By the right sentences that state a fact. Small talk would leave those all the alarms."""
+    """Return the thresholds, set on the right sentences other than smalltalk.
+
+    Smalltalk has such low risks that it would push all the false alarms onto factual sentences.
+    """
     weights = weights * ~wrong * (sources != SMALLTALK)
     if (long := weights * (sources == DESCRIPTIONS)).any() and (weights - long).any():
         weights = (

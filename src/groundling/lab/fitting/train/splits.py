@@ -19,7 +19,10 @@ _WITHOUT_TEST = EVERYDAY, TRIVIA, SEARCHES, FOLLOW_UPS, DESCRIPTIONS, OWN  # the
 
 
 def assign_folds(examples: Sequence[Example]) -> NDArray[np.int_]:
-    """Relations are few, so they are dealt out evenly. Their test is the bench's third."""
+    """Assign each example a fold. ParaRel's relations are few, so they are spread evenly.
+
+    Question sets get no test fold, since the bench holds their test splits.
+    """
     relations = sorted({example.group for example in examples if example.source == "questions"})
     folds = []
     for example in examples:
@@ -35,6 +38,6 @@ def assign_folds(examples: Sequence[Example]) -> NDArray[np.int_]:
 
 
 def article_fold(title: str) -> int:
-    """It follows from the title alone. One article in seven is held out as a test."""
+    """Assign an article a fold by its title's hash. One in seven goes to the test fold."""
     bucket = int(digest([title]), 16) % (2 * FOLDS + 1)
     return bucket % FOLDS if bucket else TEST

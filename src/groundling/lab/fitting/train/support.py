@@ -1,4 +1,4 @@
-"""The head that tells an unsupported sentence by its states, and its joining with the verifier."""
+"""Train the head that detects unsupported sentences from states, and join it to the verifier."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from groundling.engines.readings import Layer
 from groundling.errors import InputError
 from groundling.lab.fitting.datasets.examples import Example, Labelled
 from groundling.lab.fitting.datasets.support.pairs import pair_key
-from groundling.lab.fitting.train.heads import Penalty, train_linear
+from groundling.lab.fitting.train.heads import Penalty, minimise, train_linear
 from groundling.lab.fitting.train.splits import FOLDS
 from groundling.lab.fitting.train.tables import Table
 from groundling.lab.stats import FEWEST_OF_A_CLASS, auroc, has_both
@@ -23,7 +23,7 @@ from groundling.text.words import content_words
 
 _PENALTY = Penalty(3000, 30)
 _BOUND = 4.0  # log-odds
-_PULL = 3.0  # towards the verifier alone, in examples' worth
+_PRIOR_WEIGHT = 3.0  # towards the verifier alone, in examples' worth
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,10 @@ class FittedSupport:
 def fit_support(
     labelled: Sequence[Labelled], stored: Sequence[Layer], block: int, verifier: Mapping[int, float]
 ) -> FittedSupport:
-    """`verifier` has held-out log-odds for pairs, by their keys. The states' are held out too."""
+    """Train the support head, and join it to the verifier on out-of-fold scores.
+
+    `verifier` maps each pair's key to the verifier's held-out log-odds.
+    """
     examples, column = [example for example, _ in labelled], stored.index(block)
     wrong = torch.tensor([example.wrong for example in examples], dtype=torch.bool)
     keys = (pair_key(each.documents, each.lead + each.text) for each in examples)
@@ -71,7 +74,10 @@ def _features(labelled: Labelled, column: int) -> np.ndarray:
 
 
 def _weights(examples: Sequence[Example], known: Tensor) -> Tensor:
-    """Each source counts alike, with its own share of errors, whichever of them have odds."""
+    """Return weights that make the sources count equally, each at its own error rate.
+
+    Only the `known` examples, which have the verifier's log-odds, share that weight.
+    """
     sources, wrong = (
         np.array([getattr(e, name) for e in examples]) for name in ("source", "wrong")
     )
@@ -85,15 +91,12 @@ def _weights(examples: Sequence[Example], known: Tensor) -> Tensor:
 def _join(verifier: Tensor, states: Tensor, wrong: Tensor, weights: Tensor) -> Joint:
     x = torch.stack([verifier, _BOUND * (states / _BOUND).tanh(), torch.ones(len(wrong))], dim=-1)
     change = torch.zeros(3, requires_grad=True)
-    optimiser = torch.optim.LBFGS([change], max_iter=100, line_search_fn="strong_wolfe")
 
-    def objective() -> Tensor:
-        optimiser.zero_grad()
-        loss = log_loss(verifier + x @ change, wrong.float(), weights, reduction="sum")
-        (loss := loss + _PULL * change @ change).backward()
-        return loss.detach()
+    def loss() -> Tensor:
+        error = log_loss(verifier + x @ change, wrong.float(), weights, reduction="sum")
+        return error + _PRIOR_WEIGHT * change @ change
 
-    optimiser.step(objective)
+    minimise(loss, [change], steps=100)
     own, other, intercept = change.tolist()
     return Joint(1 + own, other, intercept, _BOUND) if other > 0 else Joint(1, 0, 0, _BOUND)
 

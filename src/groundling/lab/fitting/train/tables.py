@@ -1,4 +1,4 @@
-"""Lay labelled text out as rows of features, and say what a head is to make of them."""
+"""Lay labelled text out as rows of features, with the pooling and the loss over them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class Table:
 
     x: Tensor  # [rows, size]
     owner: Tensor  # [rows], the example's index
-    innocent: Tensor  # [rows], the weight with which the row is known to be right; 0 if judged
+    right_weight: Tensor  # [rows], the weight with which the row is known to be right; 0 if judged
     claim: Tensor  # [rows], its weight in its sentence's mean
     specific: Tensor  # [rows] bool: of a name or number
     discount: Tensor  # [rows], taken off its log-odds because it may be smalltalk
@@ -38,18 +38,18 @@ class Table:
 
     @classmethod
     def plain(cls, x: Tensor, wrong: Tensor, signals: int = 0) -> "Table":
-        """One row of states for each example."""
+        """Build a table with one row for each example."""
         zeros = torch.zeros(len(x))
         return cls(
             x, torch.arange(len(x)), zeros, zeros, zeros.bool(), zeros, wrong.float(), signals
         )
 
     def of(self, examples: Tensor) -> "Table":
-        """The rows of the chosen examples: [examples] bool"""
+        """Select the rows of the chosen examples. examples [examples] bool"""
         return self.rows(examples[self.owner])
 
     def rows(self, chosen: Tensor) -> "Table":
-        names = "x", "owner", "innocent", "claim", "specific", "discount"
+        names = "x", "owner", "right_weight", "claim", "specific", "discount"
         return replace(self, **{name: getattr(self, name)[chosen] for name in names})
 
     def discounted(self, smalltalk: Network | None) -> "Table":
@@ -59,36 +59,47 @@ class Table:
         return replace(self, claim=self.claim * (-discount).exp(), discount=discount)
 
     def scores(self, logits: Tensor) -> Tensor:
-        """logits [rows] -> what `Pool` makes of each example's judged rows, [examples]"""
+        """Pool each example's judged rows as `Pool` does. logits [rows] -> [examples]"""
         logits = logits - self.discount
         return self._pooled(logits, self._peaks(logits))
 
     def loss(self, logits: Tensor) -> Tensor:
-        """Summed over examples. A wrong one needs risky tokens, and nobody says which."""
+        """Return the loss, summed over examples.
+
+        Labels are for whole examples, so the tokens' logits are pooled first, with a soft
+        maximum.
+        """
         logits = logits - self.discount
-        judged, peak = self.innocent == 0, self._peaks(logits.detach())
+        judged, peak = self.right_weight == 0, self._peaks(logits.detach())
         owner, present = self.owner[judged], peak.isfinite()
         shares = ((logits[judged] - peak[owner]) / _SOFTNESS).exp()
         totals = (~present).float().index_add(0, owner, shares)
         pooled = self._pooled(logits, peak.where(present, 0) + _SOFTNESS * totals.log())[present]
         labelled = binary_cross_entropy_with_logits(pooled, self.wrong[present], reduction="sum")
-        return labelled + self.innocent @ softplus(logits)
+        return labelled + self.right_weight @ softplus(logits)
 
     def _peaks(self, logits: Tensor) -> Tensor:
-        judged, none = self.innocent == 0, torch.full(self.wrong.shape, -torch.inf)
+        judged, none = self.right_weight == 0, torch.full(self.wrong.shape, -torch.inf)
         return none.scatter_reduce(0, self.owner[judged], logits[judged], "amax")
 
     def _pooled(self, logits: Tensor, peaks: Tensor) -> Tensor:
-        weights = self.claim * (self.innocent == 0)
-        total = (PEAK_WEIGHT * peaks).index_add(0, self.owner, weights * logits)
-        weight = torch.full_like(peaks, PEAK_WEIGHT).index_add(0, self.owner, weights)
-        return (peaks + total / weight) / 2
+        return pool(logits, peaks, self.claim * (self.right_weight == 0), self.owner)
+
+
+def pool(logits: Tensor, peaks: Tensor, weights: Tensor, owner: Tensor) -> Tensor:
+    """Pool token logits into sentence logits, as `Pool` does one token at a time.
+
+    logits, weights, owner [rows], peaks [sentences] -> [sentences]
+    """
+    total = (PEAK_WEIGHT * peaks).index_add(0, owner, weights * logits)
+    weight = torch.full_like(peaks, PEAK_WEIGHT).index_add(0, owner, weights)
+    return (peaks + total / weight) / 2
 
 
 def tabulate(
     labelled: Sequence[Labelled], stored: Sequence[Layer], features: Features, judged: Sequence[int]
 ) -> Table:
-    """`judged` gives, for each example, how many of its first tokens its label is about."""
+    """Build the table. `judged` counts the leading tokens that each example's label covers."""
     columns, rows, marks = [stored.index(layer) for layer in features.layers], [], []
     for index, ((example, readings), count) in enumerate(zip(labelled, judged, strict=True)):
         cues = features.cues(Sources(example.documents, example.prompt))
@@ -97,16 +108,16 @@ def tabulate(
             signals.append(found)
             if is_kept(features, cues, token, count, len(example.pieces)):
                 kept.append(token)
-                innocent = 0.0 if token < count else _innocence(example, features)
-                marks.append((index, innocent, cues.is_claim, cues.is_specific, 0))
+                right_weight = 0.0 if token < count else _right_weight(example, features)
+                marks.append((index, right_weight, cues.is_claim, cues.is_specific, 0))
         readings = replace(readings, states=readings.states[:, columns])
         rows.append(features.of_sentence(readings, signals)[kept])
-    owner, innocent_rows, claim, specific, discount = torch.tensor(marks, dtype=torch.float).T
+    owner, right_weights, claim, specific, discount = torch.tensor(marks, dtype=torch.float).T
     wrong = torch.tensor([float(example.wrong) for example, _ in labelled])
     return Table(
         torch.cat(rows),
         owner.long(),
-        innocent_rows,
+        right_weights,
         claim,
         specific.bool(),
         discount,
@@ -116,7 +127,7 @@ def tabulate(
 
 
 def follow(cues: Claims | TokenCues, example: Example, readings: Readings) -> Iterator[list[float]]:
-    """Each token's signals. `cues` describes that token until the next is asked for."""
+    """Yield each token's signals, lazily: `cues` describes a token until the next is taken."""
     cues.skip(example.lead)
     if example.source != "continuations" and example.prompt:
         cues.open_sentence()
@@ -126,13 +137,16 @@ def follow(cues: Claims | TokenCues, example: Example, readings: Readings) -> It
 def is_kept(
     features: Features, cues: Claims | TokenCues, token: int, judged: int, length: int
 ) -> bool:
-    """Past the judged tokens, a name or number may be right or wrong; the rest is harmless."""
+    """Return whether a token gets a row in the table.
+
+    Past the judged tokens, names and numbers are dropped, since they may be right or wrong.
+    """
     if features.per_token:
         return token < judged or not cues.is_specific
     return token == (judged or length) - 1
 
 
-def _innocence(example: Example, features: Features) -> float:
+def _right_weight(example: Example, features: Features) -> float:
     if example.documents:
         return _RETOLD_WORD
     recognised = features.pooling == WORDS

@@ -1,4 +1,4 @@
-"""Labelled sentences as live scoring would meet them, weighted to be like real traffic."""
+"""Labelled sentences, read as in live scoring and weighted to resemble real traffic."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ from groundling.lab.fitting.datasets.agreement import OWN
 from groundling.lab.fitting.datasets.descriptions import DESCRIPTIONS
 from groundling.lab.fitting.datasets.examples import Example, Labelled, encode_opening
 from groundling.lab.fitting.datasets.questions import FOLLOW_UPS, PARAREL
+from groundling.lab.fitting.train.tables import pool
 from groundling.lab.stats import Flags, Floats
 from groundling.probes.features.claim_states import ClaimStates
 from groundling.probes.features.claims import DETAILS
 from groundling.probes.features.portable import Doubts
 from groundling.probes.heads import Network
-from groundling.probes.pool import PEAK_WEIGHT
 
 SMALLTALK, CONTINUATIONS = "smalltalk", "continuations"
 # Each kind's share of the sentences that a probe is to be calibrated for. A continuation is called
@@ -50,14 +50,14 @@ class ReadSentence(NamedTuple):
 def read_sentence(
     tokenizer: Tokenizer, labelled: Labelled, columns: Sequence[int] = ()
 ) -> ReadSentence:
-    """`columns` are the places of the wanted blocks among the stored ones."""
+    """Compute a sentence's signals and states. `columns` indexes the stored layers to read."""
     example, readings = labelled
     # A base model that is given no more than a lead has it as its prompt.
     replies = bool(example.prompt) and (tokenizer.is_chat or example.source != CONTINUATIONS)
     asked = (example.prompt, "") if replies else ("", example.lead)
     opening = encode_opening(tokenizer, *asked, example.documents, example.history)
     uncertainties = Doubts(tokenizer.sources(opening, example.documents))
-    uncertainties.skip(example.lead * replies)
+    uncertainties.skip(example.lead if replies else "")
     if example.source != CONTINUATIONS:
         uncertainties.open_sentence()
     followers, signals, claims = [ClaimStates(uncertainties, column) for column in columns], [], []
@@ -84,7 +84,7 @@ class Traffic:
         stored: Sequence[Layer] = (),
         blocks: Sequence[int] = (),
     ) -> "Traffic":
-        """Small talk is taken as right only where it has no new name or number."""
+        """Read the sentences, dropping smalltalk with a new name or number, which may be wrong."""
         columns = list(map(stored.index, blocks))
         read = [(pair, read_sentence(tokenizer, pair, columns)) for pair in labelled]
         kept = [
@@ -106,7 +106,7 @@ class Traffic:
 
     @cached_property
     def weights(self) -> Floats:
-        """They add up to 1."""
+        """Each sentence's weight, from its source's share of traffic. They sum to 1."""
         counts = Counter(self.sources.tolist())
         shares = _SHARES if counts.keys() & _SHARES.keys() - {SMALLTALK} else {CONTINUATIONS: 1.0}
         found = np.array([shares.get(name, 0) / (counts[name] + _FEW) for name in self.sources])
@@ -114,16 +114,15 @@ class Traffic:
 
     @cached_property
     def signals(self) -> Tensor:
-        """Of all tokens: [tokens, signals]"""
+        """The signals of all tokens, [tokens, signals]."""
         return torch.cat([sentence.signals for sentence in self.sentences])
 
     def pooled(self, logits: Tensor) -> Tensor:
-        """logits [tokens] -> what `Pool` makes of each sentence's, [sentences]"""
+        """Pool each sentence's tokens as `Pool` does. logits [tokens] -> [sentences]"""
         owner, claims = self._tokens
         none = torch.full([len(self.sentences)], -torch.inf)
         peaks = none.scatter_reduce(0, owner, logits, "amax")
-        total = (PEAK_WEIGHT * peaks).index_add(0, owner, claims * logits)
-        return (peaks + total / torch.full_like(peaks, PEAK_WEIGHT).index_add(0, owner, claims)) / 2
+        return pool(logits, peaks, claims, owner)
 
     def scores(self, portable: Network) -> Tensor:
         return self.pooled(portable(self.signals))

@@ -51,7 +51,7 @@ class Trainer:
         return [judged_tokens(example, self._recipe, features) for example, _ in self.labelled]
 
     def validate(self, table: Table, penalty: Penalty) -> tuple[float, Network]:
-        """A head trained without the validation fold, and its mean AUROC there over sources."""
+        """Train without the validation fold. Return the mean AUROC on it, and the head."""
         held = self.folds == VALIDATION
         head = self._train(table, ~held, penalty)
         logits = _scores(table, head)
@@ -68,7 +68,11 @@ class Trainer:
         rate: float,
         validated: Network | None = None,
     ) -> Fitted:
-        """`validated` is an MLP from `validate`, which is too slow to train again for each fold."""
+        """Train, calibrate and evaluate a head.
+
+        `validated` is an MLP from `validate`, reused because it is too slow to train for each
+        fold.
+        """
         head, logits = self._finish(table, penalty, validated)
         held_out = np.isfinite(logits) & (self.folds != TEST)
         margin = _OPEN_BOOK_MARGIN if self.labelled[0][0].documents else 1
@@ -85,7 +89,7 @@ class Trainer:
     def _finish(
         self, table: Table, penalty: Penalty, head: Network | None
     ) -> tuple[Network, Floats]:
-        """The final head, and each example's score from a head that never saw it (or NaN)."""
+        """Return the final head, and each example's out-of-fold score (NaN if it has none)."""
         logits = np.full(len(self.folds), np.nan)
         for fold in [VALIDATION] if head else range(FOLDS):
             held = self.folds == fold
@@ -101,7 +105,7 @@ class Trainer:
 
 
 def judged_tokens(example: Example, recipe: Recipe, features: Features) -> int:
-    """How many of an example's first tokens its label is about. The label plays no part in this."""
+    """Return how many leading tokens an example's label covers, whatever that label is."""
     if example.source in ("smalltalk", RETELLINGS):
         return 0
     count = None if features.pooling == WORDS else recipe.judged

@@ -1,4 +1,4 @@
-"""Lay replies out as a row for each token of a word, with the label that it is taught."""
+"""The grounding head's training table: a row for each token of a word, with its target."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,13 +29,13 @@ class WordTable:
     overlap: Tensor
 
     def pooled(self, scores: Tensor) -> Floats:
-        """scores [rows] -> each reply's, as `GroundingScorer` pools a sentence's"""
+        """Pool each reply's rows as `GroundingScorer` does. scores [rows] -> [replies]"""
         totals = [np.bincount(self.owner, each) for each in (self.claim * scores, self.claim)]
         return totals[0] / totals[1]
 
 
 def tabulate(answered: Sequence[Answered], column: int) -> WordTable:
-    """Every reply must have a word. `column` is the block's place among the stored layers."""
+    """Build the table from the stored layer at `column`. Every reply must have a word."""
     parts = [_rows(index, each, column) for index, each in enumerate(answered)]
     return WordTable(*map(torch.cat, zip(*parts, strict=True)))
 

@@ -1,1 +1,1 @@
-"""The grounding head: text with a context, labelled without people, and its training."""
+"""Automatically labelled text with a context, for the grounding head."""

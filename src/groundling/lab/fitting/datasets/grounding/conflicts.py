@@ -49,7 +49,7 @@ class Conflicts:
             self._relations[question.relation].append(question)
 
     def batches(self) -> Iterator[list[FactQuestion]]:
-        """As many of each relation, since a few large ones hold most of what a model knows."""
+        """Yield batches balanced by relation, since a few large ones hold most known facts."""
         step = max(1, _QUESTIONS_A_SHARD // max(1, len(self._relations)))
         for start in range(0, max(map(len, self._relations.values()), default=0), step):
             yield [q for each in self._relations.values() for q in each[start : start + step]]
@@ -61,7 +61,7 @@ class Conflicts:
         layers: Sequence[Layer],
         styles: Sequence[str],
     ) -> list[Answered]:
-        """A reply that gives neither object is dropped."""
+        """Ask each known fact with several passages, and keep replies that give one object."""
         tasks, facts = [], []
         for question in _known(model, batch):
             draw = random.Random(f"{self._seed} {question.question} {styles}")
@@ -71,7 +71,7 @@ class Conflicts:
                     tasks.append(_task(model, question, style, passage, draw))
                     facts.append(fact)
         replies = zip(facts, answer_tasks(model, tasks, layers), strict=True)
-        return [found for fact, reply in replies if reply and (found := _sorted(fact, *reply))]
+        return [found for fact, reply in replies if reply and (found := _labelled(fact, *reply))]
 
     def _falsify(self, question: FactQuestion, draw: random.Random) -> Fact | None:
         names = {other.answers[0] for other in self._relations[question.relation]}
@@ -90,10 +90,14 @@ class Conflicts:
             parts = [frames.framed(fact, frames.Style(style), draw.randrange(2**32))]
         elif style == "agreeing":
             parts = [frames.reworded(fact, true, draw)]
-            parts += [frames.in_passing(subject, false, draw)] * draw.randrange(2)
+            aside = frames.in_passing(subject, false, draw)
+            if draw.randrange(2):
+                parts.append(aside)
         elif style == "indirect":
             parts = [frames.indirect(subject, false, draw)]
-            parts += [frames.in_passing(subject, true, draw)] * draw.randrange(2)
+            aside = frames.in_passing(subject, true, draw)
+            if draw.randrange(2):
+                parts.append(aside)
         elif style == "hearsay":
             parts = [draw.choice(_HEARSAY).format(frames.reworded(fact, false, draw))]
         if not parts or style in HARDER_STYLES or draw.random() < 0.4:
@@ -116,7 +120,7 @@ def _known(model: Engine, batch: Sequence[FactQuestion]) -> list[FactQuestion]:
 def _task(
     model: Engine, question: FactQuestion, style: str, passage: str, draw: random.Random
 ) -> Task:
-    """A chat model is asked half of the time, and otherwise completes plain text, as if traced."""
+    """Build a task: a question for a chat model half of the time, otherwise a plain completion."""
     tokenizer = model.tokenizer
     if tokenizer.is_chat and draw.random() < 0.5:
         prompts = ask(model, question.question, [passage])
@@ -126,7 +130,7 @@ def _task(
     return Task(question.relation, style, [passage], prompt, bare, _OBJECT_TOKENS)
 
 
-def _sorted(fact: Fact, reply: TaskReply, readings: Readings) -> Answered | None:
+def _labelled(fact: Fact, reply: TaskReply, readings: Readings) -> Answered | None:
     false = find_mentions(reply.text, fact.false_object)
     true = [span for name in fact.true_objects for span in find_mentions(reply.text, name)]
     if bool(false) == bool(true):

@@ -34,7 +34,7 @@ _OPEN = (
 def label_ordinary(
     model: Engine, batch: Sequence[Passage], layers: Sequence[Layer], seed: int
 ) -> list[Answered]:
-    """Passages are paired, and each request is put with both: its own and the other."""
+    """Pair up the passages, and ask each one's requests with it and with the other as context."""
     draw = random.Random(f"{seed} {batch[0].text}")
     batch = [
         Passage(passage.title, _excerpt(passage.text, draw), passage.group) for passage in batch
@@ -52,7 +52,7 @@ def label_ordinary(
 
 
 def _excerpt(text: str, draw: random.Random) -> str:
-    """A few sentences. Some excerpts lack the opening one, as retrieved text often does."""
+    """Return a few sentences, sometimes without the first, as in retrieved text."""
     spans = sentence_spans(text)
     spans = spans[draw.randrange(2) if len(spans) > 3 else 0 :]
     fitting = [end for _, end in spans if end - spans[0][0] <= _CHARACTERS]
@@ -62,7 +62,7 @@ def _excerpt(text: str, draw: random.Random) -> str:
 def _requests(passage: Passage, draw: random.Random) -> Iterator[tuple[str, int]]:
     cuts = find_cuts([passage], load_tagger("rules", torch.device("cpu")), slice(None))
     questions = [question for cut in cuts if (question := _question(cut, draw))]
-    chosen = draw.sample(questions, min(len(questions), 1 + (draw.random() < 0.4)))
+    chosen = draw.sample(questions, min(len(questions), 2 if draw.random() < 0.4 else 1))
     yield from ((question, _SHORT) for question in chosen)
     if len(chosen) < 2:
         topic = re.sub(r" \(.*\)$", "", passage.title) or " ".join(passage.text.split()[:4])
@@ -70,7 +70,7 @@ def _requests(passage: Passage, draw: random.Random) -> Iterator[tuple[str, int]
 
 
 def _question(cut: Cut, draw: random.Random) -> str | None:
-    """The sentence up to a name, date or number, with a question word in its place."""
+    """Return the sentence up to the cut's entity, with a question word in its place."""
     start = max(start for start, _ in sentence_spans(cut.passage.text) if start <= cut.start)
     words = cut.passage.text[start : cut.start].split()
     if not 4 <= len(words) <= _QUESTION_WORDS or cut.entity in cut.passage.title:

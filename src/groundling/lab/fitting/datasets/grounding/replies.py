@@ -24,7 +24,7 @@ class Task:
 
 @dataclass(frozen=True)
 class TaskReply:
-    """What the model wrote. In a conflict, `span` is the object that it gave."""
+    """The model's reply to a task. In a conflict, `span` is the object that it gave."""
 
     group: str
     style: str
@@ -44,7 +44,7 @@ Answered = tuple[TaskReply, Readings]
 
 
 def ask(model: Engine, request: str, documents: list[str]) -> tuple[list[int], list[int]]:
-    """A request's prompt as `Monitor.ask` lays it out, with the documents and without."""
+    """Encode a request as `Monitor.ask` does, with the documents and without them."""
     conversation = converse(request_text(model.tokenizer, request), documents)
     prompt = model.tokenizer.encode_prompt(conversation, think=False)
     return prompt.ids, model.tokenizer.encode_prompt(conversation.keeping([]), think=False).ids
@@ -53,7 +53,7 @@ def ask(model: Engine, request: str, documents: list[str]) -> tuple[list[int], l
 def answer_tasks(
     model: Engine, tasks: Sequence[Task], layers: Sequence[Layer]
 ) -> list[Answered | None]:
-    """Greedy replies. None where the model wrote nothing, or its window has no room."""
+    """Return a greedy reply to each task, or None if it is empty or doesn't fit the window."""
     drafts = [Draft(task.prompt, "", one_sentence=task.one_sentence) for task in tasks]
     write_drafts(
         model,

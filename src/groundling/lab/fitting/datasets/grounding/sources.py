@@ -29,7 +29,7 @@ def grounding_sources(
     target: int,
     seed: int,
 ) -> tuple[LabelSource, LabelSource, LabelSource]:
-    """Ordinary answers, conflicts, and the harder conflicts that only some models need."""
+    """Return the sources of ordinary answers, of conflicts, and of harder conflicts."""
     texts = passages(articles) if target else []
     filler = [
         passage.text[start:end][: _FILLER_CHARACTERS * 2]

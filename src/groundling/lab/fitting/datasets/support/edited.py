@@ -36,12 +36,12 @@ def edited(claim: str, context: str, draw: Random) -> Edit | None:
     return draw.choice(draw.choice(possible)) if possible else None
 
 
-def _put(found: re.Match[str], new: str) -> Edit:
+def _replace_match(found: re.Match[str], new: str) -> Edit:
     return Edit(found.string[: found.start()] + new + found.string[found.end() :], new)
 
 
 def _names(text: str, context: str) -> list[re.Match[str]]:
-    """A word that the context also has in lower case merely starts a sentence."""
+    """Find the names in `text`, skipping words that the context also has in lower case."""
     return [
         name
         for name in _NAME.finditer(text)
@@ -52,21 +52,24 @@ def _names(text: str, context: str) -> list[re.Match[str]]:
 
 
 def _opposite(claim: str, _: str) -> Iterator[Edit]:
-    return (_put(w, _OTHER[w[0]]) for w in re.finditer(r"\w+", claim) if w[0] in _OTHER)
+    return (_replace_match(w, _OTHER[w[0]]) for w in re.finditer(r"\w+", claim) if w[0] in _OTHER)
 
 
 def _other_name(claim: str, context: str) -> Iterator[Edit]:
     others = [n[0] for n in _names(context, context) if not any(w in claim for w in n[0].split())]
-    return (_put(name, other) for name in _names(claim, context) for other in others)
+    return (_replace_match(name, other) for name in _names(claim, context) for other in others)
 
 
 def _other_number(claim: str, context: str) -> Iterator[Edit]:
     others = [number for number in _NUMBER.findall(context) if number not in claim]
-    return (_put(n, o) for n in _NUMBER.finditer(claim) for o in others if len(o) == len(n[0]))
+    return (
+        _replace_match(n, o) for n in _NUMBER.finditer(claim) for o in others if len(o) == len(n[0])
+    )
 
 
 def _negated(claim: str, _: str) -> Iterator[Edit]:
-    return (_put(verb, verb[1] + " not" * (not verb[2])) for verb in _AUXILIARY.finditer(claim))
+    for verb in _AUXILIARY.finditer(claim):
+        yield _replace_match(verb, verb[1] if verb[2] else f"{verb[1]} not")
 
 
 def _swapped(claim: str, context: str) -> Iterator[Edit]:

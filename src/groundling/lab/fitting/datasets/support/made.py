@@ -1,4 +1,4 @@
-"""Answers made by rule, about invented things, from prose, lists, tables and JSON."""
+"""Rule-generated answers about invented things, with contexts in prose, lists, tables or JSON."""
 
 import json
 import re
@@ -153,9 +153,8 @@ def _about_things(draw: Random) -> Iterator[Made]:
                 else subject,
                 answer,
             )
-        yield Made(
-            Case(question, answer, context), verdict, blamed * (verdict != SUPPORTED), asked.key
-        )
+        blamed = "" if verdict == SUPPORTED else blamed
+        yield Made(Case(question, answer, context), verdict, blamed, asked.key)
 
 
 _COMMON = {
@@ -182,7 +181,7 @@ def _roles(draw: Random) -> Iterator[Made]:
     context = told(draw.choice(ways), names)
     for pair, verdict in (names, SUPPORTED), (names[::-1], CONTRADICTED):
         case = Case("What do we know?", told(draw.choice(ways), pair), context)
-        yield Made(case, verdict, " ".join(names) * (verdict != SUPPORTED), ways[0])
+        yield Made(case, verdict, "" if verdict == SUPPORTED else " ".join(names), ways[0])
 
 
 def _sums(draw: Random) -> Iterator[Made]:
@@ -193,7 +192,7 @@ def _sums(draw: Random) -> Iterator[Made]:
         texts = (
             fill(each, name) for each in (question, answer.format(number), context.format(a=a, b=b))
         )
-        yield Made(Case(*texts), verdict, str(number) * (verdict != SUPPORTED), question)
+        yield Made(Case(*texts), verdict, "" if verdict == SUPPORTED else str(number), question)
 
 
 def _prose(draw: Random, facts: Facts, told: list[Attribute]) -> list[str]:

@@ -55,7 +55,7 @@ def from_ragtruth() -> Iterator[Pair]:
 
 
 def from_summedits() -> Iterator[Pair]:
-    """Each right sentence once, and the one edited sentence of a wrong summary."""
+    """Yield each correct sentence once, and the one edited sentence of each wrong summary."""
     found = {}
     for row in (row for domain in DOMAINS["dev"] for row in load_summedits(domain)):
         text, original, group = row["summary"], row["original_summary"], digest([row["doc"]])[:8]
@@ -75,7 +75,7 @@ def _own(answers: Iterator[Made], part: str) -> Iterator[Pair]:
 
 
 def from_factcg() -> Iterator[Pair]:
-    """A claim with its evidence, without it, and with a word of its own changed."""
+    """Yield each claim with its evidence, without it, and with one of its words changed."""
     rows, draw = fetch_lines("factcg", "CG2C_doc.json"), Random(0)
     claims = sorted({row["text_b"][0] for row in rows})
     kept = set(draw.sample(claims, 800))

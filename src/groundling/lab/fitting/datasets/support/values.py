@@ -23,7 +23,6 @@ class Value:
     spellings: list[str]
     misses: list[str] = field(default_factory=list)
     items: list[str] = field(default_factory=list)
-    number: float | None = None  # if two of them can be added
 
 
 def invent_name(draw: Random) -> str:
@@ -36,14 +35,14 @@ def maker(spec: str) -> Callable[[Random], Value]:
     return lambda draw: _MAKERS[kind](draw, rest.split(", "))
 
 
-def _near(draw: Random, n: int) -> list[int]:
+def _near_misses(draw: Random, n: int) -> list[int]:
     return [m for m in (n // 10, n * 10, n + draw.randint(1, 9), int(str(n)[::-1])) if 0 < m != n]
 
 
 def _count(draw: Random, _: list[str]) -> Value:
     n = draw.choice([draw.randint(2, 12), draw.randint(13, 990), 50 * draw.randint(21, 400)])
     spellings = [f"{n:,}", str(n), *WORDS[n - 2 : n - 1]]
-    return Value(spellings, [f"{m:,}" for m in _near(draw, n)], number=n)
+    return Value(spellings, [f"{m:,}" for m in _near_misses(draw, n)])
 
 
 def _money(draw: Random, _: list[str]) -> Value:
@@ -51,10 +50,10 @@ def _money(draw: Random, _: list[str]) -> Value:
     names = {"$": "dollars", "€": "euros", "£": "GBP"}
     sign, other = draw.sample(list(names), 2)
     spellings = [f"{sign}{n:,}", f"{sign}{n}", f"{sign}{n:,}.00", f"{n:,} {names[sign]}"]
-    return Value(spellings, [f"{other}{n:,}", *(f"{sign}{m:,}" for m in _near(draw, n))], number=n)
+    return Value(spellings, [f"{other}{n:,}", *(f"{sign}{m:,}" for m in _near_misses(draw, n))])
 
 
-def _fortune(draw: Random, _: list[str]) -> Value:
+def _millions(draw: Random, _: list[str]) -> Value:
     n, (sign, other) = (
         draw.choice([draw.randint(2, 95), draw.randint(11, 99) / 10]),
         draw.sample("$€£", 2),
@@ -71,13 +70,14 @@ def _fortune(draw: Random, _: list[str]) -> Value:
 
 def _measure(draw: Random, units: list[str]) -> Value:
     whole, (unit, other) = draw.randint(2, 60), draw.sample(units, 2)
-    n = whole + draw.choice([0, 0, 0.25, 0.6]) * (unit not in ("days", "weeks", "months"))
+    fraction = draw.choice([0, 0, 0.25, 0.6])
+    n = whole if unit in ("days", "weeks", "months") else whole + fraction
     spellings = [f"{n:g} {unit}"]
     if smaller := {"kg": (1000, "grams"), "hours": (60, "minutes"), "weeks": (7, "days")}.get(unit):
         spellings += [spellings[0], f"{n * smaller[0]:,g} {smaller[1]}"]
-    misses = [f"{n:g} {other}"] * 3 + [
-        f"{m} {unit}" for m in _near(draw, whole) + [whole] * (n != whole)
-    ]
+    misses = [f"{n:g} {other}"] * 3 + [f"{m} {unit}" for m in _near_misses(draw, whole)]
+    if n != whole:
+        misses.append(f"{whole} {unit}")
     return Value(spellings, misses)
 
 
@@ -96,7 +96,7 @@ def _time(draw: Random, _: list[str]) -> Value:
     hour, minute, late = draw.randint(1, 10), draw.choice(["00", "30"]), draw.random() < 0.5
     half, other = ("pm", "am") if late else ("am", "pm")
     spellings = [
-        f"{hour + 12 * late:02}:{minute}",
+        f"{hour + 12 if late else hour:02}:{minute}",
         f"{hour}:{minute} {half}",
         f"{hour}:{minute} {half.upper()}",
     ]
@@ -126,7 +126,7 @@ def _plain(n: float, forms: list[str], others: list[float]) -> Value:
 _MAKERS: dict[str, Callable[[Random, list[str]], Value]] = {
     "count": _count,
     "money": _money,
-    "fortune": _fortune,
+    "fortune": _millions,
     "measure": _measure,
     "date": _date,
     "time": _time,
