@@ -1,6 +1,7 @@
 """The one result shape, for Python and for JSON."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self
@@ -15,6 +16,11 @@ SUPPORTED, CONTRADICTED, NOT_STATED, NO_CLAIM = (
     "no_claim",
 )
 VERDICTS = SUPPORTED, CONTRADICTED, NOT_STATED, NO_CLAIM
+# Why a sentence wasn't judged against the evidence.
+NO_VERIFIER, LANGUAGE, OVERLOADED = "no_verifier", "language", "overloaded"
+BROKEN, UNSUPPORTED_FORM = "broken", "unsupported_form"
+# Where a document came from.
+CONTEXT, TOOL, SYSTEM, USER, RETRIEVED = "context", "tool", "system", "user", "retrieved"
 STATES, PROBABILITIES, VERIFIER, OBSERVER = "states", "probabilities", "verifier", "observer"
 
 
@@ -52,6 +58,18 @@ class SupportSpan:
 
 
 @dataclass(frozen=True, slots=True)
+class Source:
+    """Where the document with this number came from. One found in a message has its span there."""
+
+    document: int
+    origin: str  # context, tool, system, user or retrieved
+    message: int | None = None
+    start: int | None = None
+    end: int | None = None
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Support:
     """Whether the documents bear a sentence out. `probability` is that they do."""
 
@@ -84,6 +102,13 @@ class Sentence:
     support: Support | None = None
     citations: tuple[Citation, ...] = ()
     path: str | None = None  # of a JSON value, such as `items[0].price` or `tool_calls[0].city`
+    unchecked: str | None = (
+        None  # why it wasn't judged against the evidence, if it should have been
+    )
+
+    def as_unchecked(self, reason: str) -> "Sentence":
+        """Flag it at the highest risk, because nothing is known of its support."""
+        return replace(self, risk=1.0, flagged=True, support=None, citations=(), unchecked=reason)
 
     def moved(self, text: str, start: int) -> "Sentence":
         """The same scores, at a place in another text."""
@@ -108,12 +133,13 @@ class Action:
     """What a guard did about the sentence at this index, whose first `text` had this `risk`."""
 
     guard: str
-    outcome: str  # rewritten, kept, withheld or steered
+    outcome: str  # rewritten, kept, failed, withheld or steered
     sentence: int
     text: str
     risk: float
     tries: int = 0
     documents: tuple[str, ...] = ()  # what it added to the context
+    unchecked: str | None = None  # the sentence's reason, if it was withheld for being unchecked
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +158,14 @@ class Answer:
     reasoning: str | None = None
     actions: tuple[Action, ...] = ()
     signals: tuple[str, ...] = ()  # what the scores rest on
+    documents: tuple[Source, ...] = ()  # what it was judged against
+
+    @property
+    def unchecked(self) -> Counter[str]:
+        """How many sentences went unchecked for each reason, including the withheld ones."""
+        reasons = [each.unchecked for each in self.sentences]
+        reasons += [each.unchecked for each in self.actions]
+        return Counter(filter(None, reasons))
 
     def to_dict(self) -> dict[str, Any]:
         """The answer as `--json` prints it."""
@@ -157,6 +191,7 @@ class Answer:
             for action in record.get("actions", ())
         )
         own["signals"] = tuple(record.get("signals") or ())
+        own["documents"] = tuple(Source(**each) for each in record.get("documents") or ())
         return cls(**{**own, "sentences": sentences, "tokens": tokens, "actions": actions})
 
 
@@ -167,22 +202,33 @@ def shading(answer: Answer) -> list[Token]:
 
 
 def by_blame(tokens: Sequence[Token], sentences: Sequence[Sentence]) -> list[Token]:
-    """In a sentence with a verdict, only the blamed words have a risk, which is the sentence's."""
+    """Give a judged sentence's risk to its blamed words alone. An unchecked one blames none."""
 
     def shade(token: Token) -> Token:
         for sentence in sentences:
-            if sentence.support and token.start < sentence.end and token.end > sentence.start:
+            if token.start >= sentence.end or token.end <= sentence.start:
+                continue
+            if sentence.unchecked:
+                return replace(token, risk=0.0)
+            if sentence.support:
                 blamed = any(token.start < b and token.end > a for a, b in sentence.support.blamed)
-                return replace(token, risk=sentence.risk * blamed)
+                return replace(token, risk=sentence.risk if blamed else 0.0)
         return token
 
     return list(map(shade, tokens))
 
 
 def _scores(sentence: Sentence) -> str:
-    source = "" if sentence.grounding is None else f", {sentence.grounding:.0%} from the context"
-    verdict = f", {sentence.support.verdict.replace('_', ' ')}" if sentence.support else ""
-    return f"risk {sentence.risk:.2f}{', flagged' * sentence.flagged}{verdict}{source}"
+    if sentence.unchecked:
+        return f"unchecked: {sentence.unchecked.replace('_', ' ')}"
+    parts = [f"risk {sentence.risk:.2f}"]
+    if sentence.flagged:
+        parts.append("flagged")
+    if sentence.support:
+        parts.append(sentence.support.verdict.replace("_", " "))
+    if sentence.grounding is not None:
+        parts.append(f"{sentence.grounding:.0%} from the context")
+    return ", ".join(parts)
 
 
 def _sentence(record: dict[str, Any]) -> Sentence:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from groundling.answer import Evidence
+from groundling.answer import CONTEXT, RETRIEVED, TOOL, Answer, Evidence, Source
 from groundling.errors import InputError
 from groundling.text.words import STOPS, split_words
 
@@ -18,11 +18,6 @@ Message = dict[str, Any]
 
 LONGEST_TEXT = 2**23  # characters: about two million tokens, and quickly told
 _UNMISTAKABLE = 40  # characters; a text of this length is in a message by no accident
-_INTRODUCED = re.compile(
-    r"(?:^\W{0,4}(?:\w+ ){0,2}(?:context|documents?|passages?|sources?)(?: ?\d{1,2})?\W{0,2}[:\n]"
-    r"|<(?:context|documents?|doc|passage|source)\b[^<>]{0,99}>).{60}",
-    re.IGNORECASE | re.MULTILINE | re.DOTALL,
-)
 _ROLES = {
     "system": "system",
     "developer": "system",
@@ -44,17 +39,41 @@ class Conversation:
     """Messages with plain text content, and the documents that the answer may draw on."""
 
     messages: list[Message]
-    documents: list[str]  # the given context, then tool results
+    documents: list[str]  # the given context, tool results, then any found in the messages
     unplaced: list[str]  # those of the documents that no message holds yet
     numbers: Sequence[int] = ()  # each document's place in the caller's list, blank ones counted
     plain: bool = False  # it is text to go on from, outside any chat template
     thinking: bool | None = None  # may the model think first? None leaves that to its template
     tools: Sequence[Mapping[str, Any]] = ()  # in OpenAI's shape
     template: Mapping[str, Any] = field(default_factory=dict)  # further variables for it
+    # What the system message states besides, by number. Unlike a document, it may leave things out.
+    facts: Mapping[int, str] = field(default_factory=dict)
+    sources: Sequence[Source] = ()  # of the documents and the facts
 
     @property
     def numbered(self) -> dict[int, str]:
-        return dict(zip(self.numbers, self.documents, strict=True))
+        """All that an answer is judged against."""
+        return {**dict(zip(self.numbers, self.documents, strict=True)), **self.facts}
+
+    @property
+    def has_evidence(self) -> bool:
+        return bool(self.documents or self.facts)
+
+    @property
+    def next_number(self) -> int:
+        return max([*self.numbers, *self.facts], default=-1) + 1
+
+    def texts_behind(self, answer: Answer) -> dict[int, str]:
+        """The texts that an answer's spans point into, with those found or retrieved for it."""
+        texts = self.numbered
+        retrieved = (text for action in answer.actions for text in action.documents)
+        for source in answer.documents:
+            if source.origin == RETRIEVED:
+                texts[source.document] = next(retrieved)
+            elif source.message is not None:
+                content = self.messages[source.message]["content"]
+                texts[source.document] = content[source.start : source.end]
+        return texts
 
     @property
     def texts(self) -> list[str]:
@@ -67,24 +86,19 @@ class Conversation:
         messages = self.keeping([]).messages
         return next((m["content"] for m in messages[::-1] if m["role"] == "user"), "")
 
-    @property
-    def hides_documents(self) -> bool:
-        """Does a message plainly hold documents, though none is named?"""
-        given = (m["content"] for m in self.messages if m["role"] != "assistant")
-        return not self.documents and any(map(_INTRODUCED.search, given))
-
     def holds(self, text: str) -> bool:
         everything = [*self.documents, *(message["content"] for message in self.messages)]
         return any(_quotes(each, text) for each in everything)
 
     def adding(self, documents: Sequence[str]) -> "Conversation":
         """With further documents, which are numbered after the last one that isn't blank."""
-        first = max(self.numbers, default=-1) + 1
+        numbers = range(self.next_number, self.next_number + len(documents))
         return replace(
             self,
             documents=[*self.documents, *documents],
             unplaced=[*self.unplaced, *documents],
-            numbers=[*self.numbers, *range(first, first + len(documents))],
+            numbers=[*self.numbers, *numbers],
+            sources=[*self.sources, *(Source(number, RETRIEVED) for number in numbers)],
         )
 
     def for_chat(self) -> list[Message]:
@@ -198,13 +212,20 @@ def converse(prompt: Prompt, context: Context = None, system: str | None = None)
         messages.insert(0, {"role": "system", "content": valid_text(system, "The system message")})
     given = as_documents(context)
     _require_short(sum(map(len, [*given, *(m["content"] for m in messages)])), "The prompt")
-    results = [m["content"] for m in messages if m["role"] == "tool" and m["content"].strip()]
     unplaced = [d for d in given if not any(_quotes(m["content"], d) for m in messages)]
-    results = [result for result in results if result not in given]
-    numbers = [
-        number for number, text in enumerate([*listed_documents(context), *results]) if text.strip()
+    named, documents = listed_documents(context), list(given)
+    sources = [
+        Source(number, CONTEXT, name=getattr(text, "name", None))
+        for number, text in enumerate(named)
+        if text.strip()
     ]
-    return Conversation(messages, given + results, unplaced, numbers)
+    for place, message in enumerate(messages):
+        text = message["content"]
+        if message["role"] == "tool" and text.strip() and text not in given:
+            sources.append(Source(len(named) + len(documents) - len(given), TOOL, place))
+            documents.append(text)
+    numbers = [source.document for source in sources]
+    return Conversation(messages, documents, unplaced, numbers, sources=sources)
 
 
 def parse_prompt(text: str) -> Prompt:

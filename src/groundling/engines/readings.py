@@ -25,7 +25,7 @@ TopLogprobs = Sequence[tuple[str, float]]  # the likeliest tokens' text and log 
 class Step:
     """One token of an answer: all that the scorer reads, whatever wrote it."""
 
-    index: int  # its place in what was written
+    index: int  # its place in what was written; -1 for the rest of a step that was split
     text: str
     surprisal: float  # -log p of the token, from the raw logits
     entropy: float  # of the distribution that it came from, in nats
@@ -34,14 +34,20 @@ class Step:
     before: Tensor | None = None  # [layers, width], float32, on the CPU
     after: Tensor | None = None
     without: float = math.nan  # its surprisal when the context is left out, if that was measured
-    alternatives: Sequence[tuple[int, float]] = ()  # the likeliest tokens, with their log p
+    alternatives: TopLogprobs = ()  # as many as the client asked for
     steered: bool = False  # a guard changed which token was the likeliest
     top_logprobs: TopLogprobs = ()  # if the probe reads them
+    seen: bool = True  # False if nothing is known of it but its text
 
     def states(self) -> tuple[Tensor, Tensor]:
         if self.before is None or self.after is None:
             raise GroundlingError("This probe reads the model's states, and there are none.")
         return self.before, self.after
+
+
+def unseen(text: str) -> Step:
+    """A step of which nothing is known but its text."""
+    return Step(0, text, 0.0, 0.0, seen=False)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ COLUMNS = ("prompt", "answer", "context", "id", "model", "system")
 class Case:
     """An answer, and what its writer was given."""
 
-    prompt: Prompt
+    prompt: Prompt | Conversation
     text: str
     context: Context = None
     system: str | None = None
@@ -33,6 +33,8 @@ class Case:
     id: str | int | None = None
 
     def conversation(self) -> Conversation:
+        if isinstance(self.prompt, Conversation):
+            return self.prompt
         return converse(self.prompt, self.context, self.system)
 
     def is_by_another(self, model: str) -> bool:

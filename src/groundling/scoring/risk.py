@@ -3,6 +3,7 @@
 import math
 import re
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,13 +36,19 @@ class RiskScorer:
         self._support = (
             reader.head(SUPPORT) if sources.documents and SUPPORT in probe.heads else None
         )
-        self.signals = (PROBABILITIES,) if probe.is_portable else (STATES, PROBABILITIES)
+        self._signals = (PROBABILITIES,) if probe.is_portable else (STATES, PROBABILITIES)
+        self._seen: set[bool] = set()  # of the steps so far
         self._head, self._overlap = probe.heads[name], None
         if self._features.names == (claims.NAME, overlap.NAME):
             self._overlap = reader.follower(overlap.NAME, overlap.GROUP)
         self.open_sentence()
 
+    @property
+    def signals(self) -> tuple[str, ...]:
+        return () if self._seen == {False} else self._signals
+
     def open_sentence(self) -> None:
+        self._is_blind = False  # it has a word of which nothing is known
         self._reader.open_sentence()
         self._pool = Pool(self._features.per_token)
         self._word: Word | None = None
@@ -55,7 +62,16 @@ class RiskScorer:
         return self._support() if self._support else None
 
     def push(self, step: Step) -> tuple[float, float]:
-        """The token's risk, and its sentence's."""
+        """The token's risk, and its sentence's. A word without probabilities has the highest."""
+        self._seen.add(step.seen)
+        is_blind = not step.seen and any(map(str.isalnum, step.text))
+        self._is_blind |= is_blind
+        token, sentence = self._rate(
+            step if step.seen else replace(step, top_logprobs=[(step.text, 0.0)])
+        )
+        return 1.0 if is_blind else token, 1.0 if self._is_blind else sentence
+
+    def _rate(self, step: Step) -> tuple[float, float]:
         self._reader.push(step)
         if self._overlap:
             self._tail = self._tail[-32:] + step.text
@@ -68,7 +84,9 @@ class RiskScorer:
             # It can be wrong only if it states a fact, so the odds shrink by that probability.
             discount = softplus(self._smalltalk())
             logit, weight = logit - discount, weight * math.exp(-discount)
-        sentence = self._pool.push(logit, weight) - _QUESTION * self._cues.is_question
+        sentence = self._pool.push(logit, weight)
+        if self._cues.is_question:
+            sentence -= _QUESTION
         if self._overlap and (signals := self._overlap.if_cut_short()) and self._stands_alone:
             vector = np.array(signals, np.float32)
             self._cut_short = copy(self._before_word)

@@ -1,6 +1,6 @@
 """The one scorer: steps in, tokens and sentences out.
 
-`ask`, `stream`, `check` and `watch` all feed it a token at a time, so they can't drift apart.
+Every writer and every entry point feeds it a step at a time, so they can't drift apart.
 """
 
 from collections import deque
@@ -15,31 +15,23 @@ from groundling.answer import (
     Answer,
     Reasoning,
     Sentence,
+    Source,
     Token,
 )
 from groundling.engines.readings import Step
-from groundling.probes.heads import Calibration, answer_risk
+from groundling.probes.heads import Calibration
 from groundling.scoring.grounding import GroundingScorer
 from groundling.scoring.risk import RiskScorer
-from groundling.support.judge import SupportJudge, decide
+from groundling.scoring.verdict import answer_verdict
+from groundling.support.judge import decide
+from groundling.support.loading import Judge
 from groundling.text.calls import CallFormat
 from groundling.text.reasoning import ReasoningFilter, Tags
 from groundling.text.sentences import trimmed
 from groundling.text.values import AnswerSplitter, JsonValue
-from groundling.writers.local.request import Emitted
+from groundling.writers.events import Emitted
 
-_CERTAIN = 0.995  # a risk that reads 1.00
 _IS = [(" is", 0.0)]
-
-
-def answer_verdict(
-    risks: Sequence[float], calibration: Calibration, threshold: float | None, judged: bool
-) -> tuple[float, bool]:
-    """The risk of an answer with such sentences, and whether it is flagged."""
-    risk = float(round(answer_risk(risks), DIGITS))
-    if threshold is not None:
-        return risk, risk > threshold
-    return risk, calibration.flags_answer(risks) or (judged and risk >= _CERTAIN)
 
 
 class Scorer:
@@ -47,7 +39,8 @@ class Scorer:
 
     A token is given out once it is known which sentence it belongs to. That is at once, but for
     the first word after a full stop. So each sentence follows its own tokens, and precedes the
-    next one's. A `judge` then has its say on the sentence; with `at_the_end`, on all together.
+    next one's; a step that holds parts of two sentences is split. A `judge` then gives each
+    sentence its support, or with `at_the_end` all of them together.
     """
 
     # The open sentence: where it starts, and its risk so far.
@@ -60,10 +53,13 @@ class Scorer:
         threshold: float | None,
         thinking: Tags | None,
         grounder: GroundingScorer | None = None,
-        judge: Callable[[], SupportJudge | None] = lambda: None,
+        judge: Callable[[], Judge | None] = lambda: None,
         at_the_end: bool = False,
         calls: CallFormat | None = None,
+        sources: Sequence[Source] = (),
     ) -> None:
+        self._sources = tuple(sources)
+        self._unchecked: str | None = None
         self._find_judge, self._at_the_end = judge, at_the_end
         self._rater, self._threshold, self._grounder = rater, threshold, grounder
         self._filter = ReasoningFilter[Step](thinking)
@@ -80,6 +76,10 @@ class Scorer:
 
     def push(self, step: Step) -> list[Emitted]:
         return self._advance(*self._filter.push(step.text, step), final=False)
+
+    def give_up(self, reason: str) -> None:
+        """Mark the open sentence and all later ones as unchecked."""
+        self._unchecked = reason
 
     def finish(self) -> list[Emitted]:
         """No more tokens are coming."""
@@ -102,7 +102,7 @@ class Scorer:
     def judge_together(scorers: Sequence["Scorer"]) -> None:
         """The verifier reads the sentences of all these answers in shared batches."""
         pending = {
-            each: judge.hear(each._sentences, each.unsupported, each._values)
+            each: judge.prepare(each._sentences, each.unsupported, each._values)
             for each in scorers
             if (judge := each._judge)
         }
@@ -114,13 +114,16 @@ class Scorer:
         self.finish()
         self._splitter = AnswerSplitter(len(self._text), self._calls)
 
-    def verdict(self, risks: Sequence[float]) -> tuple[float, bool]:
+    def verdict(self, sentences: Sequence[Sentence]) -> tuple[float, bool]:
+        """The risk of an answer with these of its sentences, and whether it is flagged."""
         if not self._text.strip() and "".join(self._thoughts).strip():
             return 1.0, True  # it was all thinking, and what isn't scored never looks safe
-        return answer_verdict(risks, self._calibration, self._threshold, self._is_judged)
+        return answer_verdict(
+            sentences, self._rater.calibration, self._calibration, self._threshold
+        )
 
     def answer(self, model: str, *, id: str | int | None = None, observer: bool = False) -> Answer:
-        risk, flagged = self.verdict([sentence.risk for sentence in self._sentences])
+        risk, flagged = self.verdict(self._sentences)
         return Answer(
             id=id,
             text=self._text,
@@ -132,11 +135,22 @@ class Scorer:
             sentences=tuple(self._sentences),
             tokens=tuple(self._tokens),
             reasoning="".join(self._thoughts).strip() or None,
-            signals=(*self._rater.signals, *[VERIFIER] * self._is_judged, *[OBSERVER] * observer),
+            signals=(*self.signals, OBSERVER) if observer else self.signals,
+            documents=self._sources,
         )
 
+    @property
+    def signals(self) -> tuple[str, ...]:
+        """What the scores so far rest on."""
+        return (*self._rater.signals, VERIFIER) if self._is_judged else self._rater.signals
+
+    @property
+    def level(self) -> float:
+        """The risk above which the probe flags a sentence."""
+        return self._rater.calibration.threshold if self._threshold is None else self._threshold
+
     @cached_property
-    def _judge(self) -> SupportJudge | None:
+    def _judge(self) -> Judge | None:
         """It isn't needed before the first sentence ends, so its models may load until then."""
         return self._find_judge()
 
@@ -159,7 +173,9 @@ class Scorer:
             anchor = self._next_anchor()
             if self._boundaries and self._boundaries[0] <= anchor:
                 events += self._close_sentence(self._boundaries.popleft())
-            elif self._waiting and (final or anchor < self._splitter.settled):
+            elif cut := self._next_cut():
+                self._split(cut)
+            elif self._waiting and (final or self._is_settled(anchor)):
                 events.append(self._score_token(self._waiting.popleft()))
             else:
                 return events
@@ -168,6 +184,32 @@ class Scorer:
         """A token belongs to the sentence of its first character that isn't white space."""
         piece = self._waiting[0].text if self._waiting else ""
         return len(self._text) + (len(piece) - len(piece.lstrip()) if piece.strip() else 0)
+
+    def _next_cut(self) -> int:
+        """Where a sentence ends within the next step; 0 if none does.
+
+        A model's own token stays whole between two JSON values, as guards treat data as one piece.
+        """
+        if not (self._waiting and self._boundaries):
+            return 0
+        step, boundary, is_data = self._waiting[0], self._boundaries[0], self._splitter.is_data
+        place = boundary - len(self._text)
+        if not step.text[place:].strip() or (
+            step.seen and is_data(boundary - 1) and is_data(boundary)
+        ):
+            return 0
+        return len(step.text[:place].rstrip())
+
+    def _split(self, cut: int) -> None:
+        """The halves lose the alternatives, which would spell the whole token."""
+        step = replace(self._waiting.popleft(), alternatives=())
+        self._waiting.appendleft(replace(step, text=step.text[cut:], index=-1))
+        self._waiting.appendleft(replace(step, text=step.text[:cut]))
+
+    def _is_settled(self, anchor: int) -> bool:
+        """Is it known that no sentence begins within the next step?"""
+        end = len(self._text) + len(self._waiting[0].text.rstrip())
+        return max(anchor + 1, end) <= self._splitter.settled
 
     def _score_token(self, step: Step) -> Emitted:
         start, self._text, self._last = len(self._text), self._text + step.text, step
@@ -226,13 +268,13 @@ class Scorer:
         self._open_sentence(boundary)
         if start >= end:
             return []
-        threshold = (
-            self._rater.calibration.threshold if self._threshold is None else self._threshold
-        )
         text = self._text[start:end]
         grounding = round(self._grounder.close(), DIGITS) if self._grounder else None
-        found = [Sentence(text, start, end, risk, risk > threshold, grounding, path=path)]
-        if not self._at_the_end and self._judge:
-            found = self._judge(found, self.unsupported[-1:], self._values)
-        self._sentences += found
-        return [Emitted(self._sentences[-1])]
+        sentence = Sentence(text, start, end, risk, risk > self.level, grounding, path=path)
+        if self._unchecked:
+            sentence = sentence.as_unchecked(self._unchecked)
+        elif not self._at_the_end and self._judge:
+            pending = self._judge.prepare([sentence], self.unsupported[-1:], self._values)
+            ((sentence,),) = decide([pending])
+        self._sentences.append(sentence)
+        return [Emitted(sentence)]

@@ -1,8 +1,8 @@
-"""What every way of scoring shares: the model, its probe, and the user's choices."""
+"""What every way of scoring shares: a probe, any model and verifier, and the user's choices."""
 
 import logging
 from copy import copy
-from functools import partial
+from functools import cache, partial
 
 from groundling.conversation import Conversation
 from groundling.engines.base import Engine
@@ -10,21 +10,19 @@ from groundling.engines.prefixes import Prefixes
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import InputError, ProbeError
 from groundling.probes.features.grounding import CONTRAST, HEAD
+from groundling.probes.finding import PORTABLE, open_probe
 from groundling.probes.table import Probe
 from groundling.scoring.grounding import GroundingScorer
 from groundling.scoring.risk import RiskScorer
 from groundling.scoring.scorer import Scorer
-from groundling.support.judge import SupportJudge
-from groundling.support.loading import VerifierLoader
+from groundling.support.evidence import find_evidence
+from groundling.support.loading import Judge, VerifierLoader
+from groundling.text.calls import HERMES
 from groundling.text.words import Sources
 
 logger = logging.getLogger(__name__)
 
 METHODS = ("auto", HEAD, CONTRAST)
-_UNNAMED = (
-    "A prompt seems to hold documents, but no context is named, so its answer is scored as if from "
-    "memory. Give the same documents as the context; they won't be added twice."
-)
 
 
 def require_method(name: str) -> None:
@@ -32,10 +30,17 @@ def require_method(name: str) -> None:
         raise InputError(f"Unknown grounding {name!r}. Use one of: {', '.join(METHODS)}.")
 
 
+@cache
+def portable_probe() -> Probe:
+    return open_probe(PORTABLE)
+
+
 class Setup:
+    """Without a model it scores by a server's log-probabilities and by the verifier."""
+
     def __init__(
         self,
-        model: Engine,
+        model: Engine | None,
         probe: Probe,
         threshold: float | None,
         grounding: str,
@@ -43,20 +48,47 @@ class Setup:
         prefix_cache: float = 0,
     ) -> None:
         require_method(grounding)
-        model.require_layers(probe.layers)
-        self.model, self.probe, self.threshold = model, probe, threshold
+        if model:
+            model.require_layers(probe.layers)
+        elif not probe.serves_any_model:
+            raise InputError(
+                "That probe reads a model's states. Name that model too, as the observer."
+            )
+        self._model, self.probe, self.threshold = model, probe, threshold
         self.needs_top_logprobs = probe.reads_top_logprobs
         if grounding == HEAD and not probe.grounding:
             raise ProbeError(self._no_head)
         self.method = probe.grounding if grounding == "auto" else grounding
         self.verification, self._noticed = verification, set[str]()
-        self.prefixes = Prefixes(model, prefix_cache)
+        self._prefix_cache = prefix_cache
+        if model:
+            self.prefixes = Prefixes(model, prefix_cache)
+
+    @property
+    def has_model(self) -> bool:
+        return self._model is not None
+
+    @property
+    def model(self) -> Engine:
+        if self._model is None:
+            raise InputError("This needs a local model. Name one with --model.")
+        return self._model
+
+    def without_model(self) -> "Setup":
+        """The same, for text whose states can't be read."""
+        probe = self.probe if self.probe.serves_any_model else portable_probe()
+        return Setup(None, probe, self.threshold, "auto", self.verification)
+
+    def find_evidence(self, conversation: Conversation) -> Conversation:
+        return find_evidence(
+            conversation, self.verification.instructs if self.verification else None
+        )
 
     def level(self, has_context: bool = False, foreign: bool = False) -> float:
         """The risk above which a sentence is flagged."""
         if self.threshold is not None:
             return self.threshold
-        if has_context and self.verification and not self.verification.has_failed:
+        if has_context and self.verification and not self.verification.failure:
             return self.verification.calibration.threshold
         return self.probe.heads[self.probe.risk_head(has_context, foreign)].calibrated.threshold
 
@@ -66,10 +98,11 @@ class Setup:
         setup.threshold = self.threshold if threshold is None else threshold
         return setup
 
-    def apart(self, megabytes: float) -> "Setup":
-        """The same, with a prefix cache that no other user of the model shares."""
+    def apart(self, *, caches: bool = True) -> "Setup":
+        """The same, with a prefix cache that no other user of the model shares, or with none."""
         setup = copy(self)
-        setup.prefixes = Prefixes(self.model, megabytes)
+        if self._model:
+            setup.prefixes = Prefixes(self._model, self._prefix_cache if caches else 0)
         return setup
 
     def without_context(
@@ -80,7 +113,7 @@ class Setup:
             return None
         return self.model.tokenizer.encode_prompt(conversation.keeping([]))
 
-    def judge(self, conversation: Conversation) -> SupportJudge | None:
+    def judge(self, conversation: Conversation) -> Judge | None:
         return self.verification.judge(conversation, self.threshold) if self.verification else None
 
     def scorer(
@@ -98,17 +131,26 @@ class Setup:
         `foreign` says that another model is known to have written the answer. Unless it is
         `live`, sentences get their support only at the end, which is quicker.
         """
-        if conversation.hides_documents:
-            self._notice(_UNNAMED)
         documents = conversation.documents
         sources = self.model.tokenizer.sources(prompt.ids, documents)
-        if documents and self.verification:
+        if conversation.has_evidence and self.verification:
             self.verification.load_meanwhile()
         judge = partial(self.judge, conversation)
         rater = RiskScorer(self.probe, sources, foreign)
         grounder = self._grounder(sources, one_row) if documents and grounding else None
+        rest = grounder, judge, not live, prompt.calls, conversation.sources
+        return Scorer(rater, self.threshold, prompt.thinking, *rest)
+
+    def scorer_without_states(self, conversation: Conversation, *, live: bool = True) -> Scorer:
+        """For another writer's steps, which have log-probabilities at most."""
+        replies = [m["content"] for m in conversation.messages if m["role"] == "assistant"]
+        sources = Sources(conversation.documents, "\n".join(conversation.texts), replies)
+        rater, judge = (
+            RiskScorer(self.without_model().probe, sources),
+            partial(self.judge, conversation),
+        )
         return Scorer(
-            rater, self.threshold, prompt.thinking, grounder, judge, not live, prompt.calls
+            rater, self.threshold, None, None, judge, not live, HERMES, conversation.sources
         )
 
     def _grounder(self, sources: Sources, one_row: bool) -> GroundingScorer | None:

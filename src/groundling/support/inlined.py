@@ -6,6 +6,7 @@ instructs the assistant, asks it something, or tells of the user's own affairs.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
@@ -68,16 +69,22 @@ def find_documents(
     return found
 
 
+def find_statements(text: str, span: Span, instructs: Instructs) -> Span | None:
+    """The stretch of a span from its first statement to its last, however short."""
+    return _stated(text, _sentences(text, *span), partial(_is_statement, text, instructs), 1)
+
+
+def _is_statement(text: str, instructs: Instructs | None, span: Span) -> bool:
+    if _asks(sentence := text[slice(*span)]):
+        return False
+    return sentence.count("|") > 1 or not (instructs and instructs(sentence))
+
+
 def _documents(text: str, is_user: bool, instructs: Instructs | None) -> list[Span]:
     if tagged := list(_tagged(text)):
         return [part for span in tagged for part in _items(text, span)]
     is_asked_about = not is_user or bool(_REFERS.search(text))
-
-    def is_statement(span: Span) -> bool:
-        if _asks(sentence := text[slice(*span)]):
-            return False
-        return sentence.count("|") > 1 or not (instructs and instructs(sentence))
-
+    is_statement = partial(_is_statement, text, instructs)
     for label in islice(_LABEL.finditer(text), _MOST_LABELS):
         if span := _labelled(text, label, is_statement):
             return _items(text, span)

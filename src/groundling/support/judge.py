@@ -1,5 +1,6 @@
 """The stage after the scorer: it gives each sentence of an answer its support, and its risk."""
 
+import logging
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,17 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from groundling.answer import (
+    BROKEN,
     CONTRADICTED,
     DIGITS,
+    LANGUAGE,
     NO_CLAIM,
     NOT_STATED,
     SUPPORTED,
+    UNSUPPORTED_FORM,
     Citation,
     Sentence,
     Support,
     SupportSpan,
 )
 from groundling.conversation import Conversation
+from groundling.errors import first_line
 from groundling.probes.heads import Calibration, Joint
 from groundling.support.claims import Statement
 from groundling.support.excerpts import Excerpt
@@ -30,6 +35,8 @@ from groundling.support.questions import last_question
 from groundling.support.verifier import Claim, PartReading, Verifier
 from groundling.text.values import JsonValue
 from groundling.text.words import fold, is_function_word, word_spans
+
+logger = logging.getLogger(__name__)
 
 _BLAME_WITHIN = 1.0  # log-odds of the likeliest word
 _COPY = -4.7  # log-odds: the verifier's median for copies in RAGTruth's development split
@@ -46,22 +53,52 @@ class Verdict(NamedTuple):
 
 
 class PendingVerdicts(NamedTuple):
-    """Some sentences' claims, and what turns the findings on them into the judged sentences."""
+    """Sentences, their claims, and what turns the verifier's readings into judged sentences."""
 
-    verifier: Verifier
+    sentences: Sequence[Sentence]
     claims: list[Claim]
     conclude: Callable[[list[list[PartReading]]], list[Sentence]]
+    verifier: Verifier | None = None
+
+    @classmethod
+    def unchecked(cls, sentences: Sequence[Sentence], reason: str) -> "PendingVerdicts":
+        return cls(sentences, [], lambda _: [each.as_unchecked(reason) for each in sentences])
 
 
 def decide(pending: Sequence[PendingVerdicts]) -> list[list[Sentence]]:
-    """They have one verifier."""
-    claims = [inquiry for each in pending for inquiry in each.claims]
-    found = iter(pending[0].verifier.examine(claims) if claims else ())
-    return [each.conclude(list(islice(found, len(each.claims)))) for each in pending]
+    """Read the claims of several answers in shared batches. A failure costs only its own answer."""
+    claims = [claim for each in pending for claim in each.claims]
+    verifier = next((each.verifier for each in pending if each.claims), None)
+    try:
+        found = iter(verifier.examine(claims) if verifier else ())
+        return [each.conclude(list(islice(found, len(each.claims)))) for each in pending]
+    except Exception as error:
+        if len(pending) > 1:
+            return [decide([each])[0] for each in pending]
+        return decide([_failed(pending[0].sentences, error)])
+
+
+def _failed(sentences: Sequence[Sentence], error: Exception) -> PendingVerdicts:
+    logger.error("The verifier failed, so an answer is unchecked: %s", first_line(error))
+    return PendingVerdicts.unchecked(sentences, BROKEN)
+
+
+class AbsentJudge(NamedTuple):
+    """Takes the judge's place where there is evidence that the verifier can't read."""
+
+    reason: str
+    calibration: Calibration
+
+    def prepare(self, sentences: Sequence[Sentence], *_: object) -> PendingVerdicts:
+        return PendingVerdicts.unchecked(sentences, self.reason)
 
 
 class SupportJudge:
-    """Follows one answer. A sentence that it can't judge, such as code, passes unchanged."""
+    """Judges one answer's sentences in order. One that it can't judge is marked as unchecked.
+
+    Without documents the answer is from memory. A sentence then keeps the probe's risk, unless a
+    fact in the system message supports or contradicts it.
+    """
 
     def __init__(
         self,
@@ -79,22 +116,26 @@ class SupportJudge:
         self._index = verifier.index(self._documents)
         self._reader = verifier.statement_reader(question, self._documents, self._heads.form)
         self._asked_in_english = verifier.understands(question, self._index) is not False
-        self._question = question
+        self._question, self._from_memory = question, not conversation.documents
         self._last: Statement | None = None
 
-    def __call__(
+    def prepare(
         self,
         sentences: Sequence[Sentence],
         states: Sequence[float | None] = (),
         values: Mapping[int, JsonValue] | None = None,
-    ) -> list[Sentence]:
-        """The answer's next sentences, and the support head's log-odds for each, if any.
+    ) -> PendingVerdicts:
+        """Find the claims of the answer's next sentences, for `decide`.
 
-        `values` has those that are JSON values, by their start.
+        `states` has the support head's log-odds for each. `values` has those that are JSON values,
+        by their start.
         """
-        return decide([self.hear(sentences, states, values or {})])[0]
+        try:
+            return self._prepare(sentences, states, values or {})
+        except Exception as error:
+            return _failed(sentences, error)
 
-    def hear(
+    def _prepare(
         self,
         sentences: Sequence[Sentence],
         states: Sequence[float | None],
@@ -112,11 +153,11 @@ class SupportJudge:
             found = self._verdicts(findings, [states[at] for at in claims if states])
             verdicts = dict(zip(claims, found, strict=True))
             return [
-                self._judged(sentence, each, verdicts.get(at) or plain[at]) if each else sentence
+                self._concluded(sentence, each, verdicts.get(at) or plain[at])
                 for at, (sentence, each) in enumerate(zip(sentences, read, strict=True))
             ]
 
-        return PendingVerdicts(self._verifier, [*claims.values()], conclude)
+        return PendingVerdicts(sentences, [*claims.values()], conclude, self._verifier)
 
     def _read(self, text: str, value: JsonValue | None) -> Statement | None:
         """An argument that the user gave is no claim about the documents."""
@@ -173,6 +214,25 @@ class SupportJudge:
                 )
             )
         return verdicts
+
+    def _concluded(
+        self, sentence: Sentence, statement: Statement | None, ruling: Verdict | None
+    ) -> Sentence:
+        if self._from_memory:
+            is_decided = self._decides(ruling) if ruling else sentence.risk == 1  # no other signal
+            return (
+                self._judged(sentence, statement, ruling) if statement and is_decided else sentence
+            )
+        if not statement:
+            return sentence.as_unchecked(
+                UNSUPPORTED_FORM if _CODE.match(sentence.text) else LANGUAGE
+            )
+        return self._judged(sentence, statement, ruling)
+
+    def _decides(self, ruling: Verdict) -> bool:
+        """Do the system message's facts support or contradict the claim?"""
+        is_supported = ruling.risk <= self.calibration.threshold
+        return is_supported or ruling.odds.contradicted > ruling.odds.not_stated
 
     def _judged(self, sentence: Sentence, statement: Statement, ruling: Verdict | None) -> Sentence:
         self._last = statement if ruling else self._last

@@ -4,22 +4,29 @@ import logging
 import threading
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 from groundling import defaults
+from groundling.answer import LANGUAGE, NO_VERIFIER
 from groundling.conversation import Conversation
 from groundling.engines.base import INT8
 from groundling.errors import GroundlingError
 from groundling.files.runs import digest
 from groundling.probes.heads import Calibration, Joint
 from groundling.support.heads import load_heads
-from groundling.support.judge import SupportJudge
+from groundling.support.inlined import Instructs
+from groundling.support.instructions import instructs_by
+from groundling.support.judge import AbsentJudge, SupportJudge
+from groundling.support.models.embedding import SentenceEncoder
 from groundling.support.models.reader import gains_by_int8
 from groundling.support.verifier import Verifier
 
 logger = logging.getLogger(__name__)
 
 NONE = "none"
+
+Judge = SupportJudge | AbsentJudge
 
 
 class VerifierLoader:
@@ -41,7 +48,8 @@ class VerifierLoader:
             threading.Thread(target=self.load),
         )
         self._verifier = Verifier(name, device, load_heads(), self._int8) if name else None
-        self._lock, self.has_failed = threading.Lock(), False
+        self._lock, self._encoder_lock = threading.Lock(), threading.Lock()
+        self.failure: str | None = None  # why it couldn't be loaded
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Ray's actors load their own."""
@@ -58,13 +66,32 @@ class VerifierLoader:
         parts = asdict(self.calibration), self._joint and asdict(self._joint), load_heads().training
         return [self.name, digest(parts)[:16], *[INT8] * self._int8]
 
-    def judge(self, conversation: Conversation, threshold: float | None) -> SupportJudge | None:
-        """None where there is no context, no verifier, or a language that it doesn't know."""
-        if not conversation.documents or not (verifier := self.load()):
+    def judge(self, conversation: Conversation, threshold: float | None) -> Judge | None:
+        """The judge of an answer in this conversation; None if there is no evidence."""
+        if not conversation.has_evidence:
             return None
+        if not (verifier := self.load()):
+            return AbsentJudge(NO_VERIFIER, self.calibration)
         if verifier.is_foreign(conversation.documents):
-            return None
+            return AbsentJudge(LANGUAGE, self.calibration)
         return SupportJudge(verifier, conversation, self.calibration, threshold, self._joint)
+
+    def instructs(self, sentence: str) -> bool:
+        """Is a prompt's sentence an instruction? If that can't be told, it counts as evidence."""
+        with self._encoder_lock:
+            instructs = self._instructs
+        return bool(instructs and instructs(sentence))
+
+    @cached_property
+    def _instructs(self) -> Instructs | None:
+        """It needs only the small encoder, so a prompt without evidence never loads the verifier."""
+        try:
+            verifier = self._verifier
+            return instructs_by(
+                verifier.encoder if verifier else SentenceEncoder(defaults.ENCODER, self._device)
+            )
+        except GroundlingError:
+            return None
 
     def load_meanwhile(self) -> None:
         with suppress(RuntimeError):  # it has been started before
@@ -73,9 +100,9 @@ class VerifierLoader:
     def load(self) -> Verifier | None:
         with self._lock:
             try:
-                if not (self._verifier or self.has_failed):
+                if not (self._verifier or self.failure):
                     self._verifier = Verifier(self.name, self._device, load_heads(), self._int8)
             except GroundlingError as error:
-                self.has_failed = True
-                logger.warning("Without the verifier, no sentence gets its support. %s", error)
+                self.failure = str(error)
+                logger.warning("The verifier didn't load, so answers go unchecked. %s", error)
         return self._verifier

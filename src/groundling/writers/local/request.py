@@ -2,55 +2,37 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from groundling.answer import Action, Answer, Event
 from groundling.conversation import Conversation
 from groundling.engines.base import Engine
 from groundling.engines.prefixes import Prefixes
-from groundling.engines.readings import Step
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import InputError
-from groundling.guards.settings import GROUND, RETRIEVE, Guard
+from groundling.writers.events import AnswerScorer
 from groundling.writers.local.grammar import Grammar
 from groundling.writers.local.sampler import Penalties, Sampling
 
 
-class Emitted(NamedTuple):
-    event: Event | Action
-    step: Step | None = None  # behind a token that the model wrote
-
-
-class Verdicts(Protocol):
-    def verdict(self, risks: Sequence[float]) -> tuple[float, bool]: ...
-
-    def answer(self, model: str) -> Answer: ...
-
-
-class AnswerScorer(Verdicts, Protocol):
-    """Steps in, tokens and sentences out."""
-
-    def push(self, step: Step) -> list[Emitted]: ...
-
-    def finish(self) -> list[Emitted]: ...
-
-    def seal(self) -> None: ...
+class SealingScorer(AnswerScorer, Protocol):
+    def seal(self) -> None:
+        """End the sentence here, whatever comes next."""
 
 
 class ScoredModel(Protocol):
     """A model, and how its answers are scored."""
 
-    model: Engine
     prefixes: Prefixes
     needs_top_logprobs: bool
 
-    def scorer(self, prompt: EncodedPrompt, conversation: Conversation) -> AnswerScorer: ...
+    @property
+    def model(self) -> Engine: ...
+
+    def scorer(self, prompt: EncodedPrompt, conversation: Conversation) -> SealingScorer: ...
 
     def without_context(
         self, conversation: Conversation, always: bool = False
     ) -> EncodedPrompt | None: ...
-
-    def level(self, has_context: bool = False) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -59,7 +41,7 @@ class Request:
     conversation: Conversation
     prompt: EncodedPrompt
     sampling: Sampling
-    guard: Guard | None = None
+    strength: float = 0  # with which it is steered toward its documents
     penalties: Penalties = field(default_factory=Penalties)
     stops: Sequence[str] = ()
     alternatives: int = 0  # of the likeliest tokens, to be recorded at each step
@@ -73,9 +55,3 @@ class Request:
             raise InputError(
                 f"`logit_bias` names token {unknown[0]}, which this model doesn't have."
             )
-        if GROUND in self.guards and not (self.conversation.documents or RETRIEVE in self.guards):
-            raise InputError("The guard ground leans on a context, and there is none. Give one.")
-
-    @property
-    def guards(self) -> frozenset[str]:
-        return self.guard.kinds if self.guard else frozenset()

@@ -8,55 +8,18 @@ from weakref import WeakKeyDictionary
 
 from groundling.engines.base import Engine, Query
 from groundling.engines.readings import Layer
-from groundling.guards.local import Generation
-from groundling.writers.local.request import Emitted, Request
 from groundling.writers.local.sequence import ForwardRequest, fill
-
-# A choice's index, its generation, and what that gives out next; None once it is finished.
-Receiver = Callable[[int, Generation, Emitted | None], None]
 
 
 class Job:
-    """The choices of one call, by prompt. Once it is `cancelled`, it is dropped in silence."""
+    """Work on `size` answers, which yields what it needs read. Once `cancelled`, it is dropped."""
 
     def __init__(
-        self,
-        requests: Sequence[Sequence[Request]],
-        receive: Receiver,
-        fail: Callable[[Exception], None],
+        self, work: Iterator[list[ForwardRequest]], size: int, fail: Callable[[Exception], None]
     ) -> None:
-        self.size, self.fail, self.cancelled = sum(map(len, requests)), fail, False
+        self.work, self.size, self.fail, self.cancelled = work, size, fail, False
         self.reads: list[ForwardRequest] = []
         self.behind: set[Job] | None = None  # those that ran when it came to be next
-        self.work = _write(requests, receive)
-
-
-def _write(
-    requests: Sequence[Sequence[Request]], receive: Receiver
-) -> Iterator[list[ForwardRequest]]:
-    prompts = [ForwardRequest(alike[0].prompt.ids) for alike in requests]
-    for read, (first, *others) in zip(prompts, requests, strict=True):
-        read.cache = first.setup.prefixes.find(read.ids) if others else None
-    if shared := [read for read, alike in zip(prompts, requests, strict=True) if len(alike) > 1]:
-        yield shared
-    choices = [
-        Generation(request, prompt.cache)
-        for prompt, alike in zip(prompts, requests, strict=True)
-        for request in alike
-    ]
-    going = dict(enumerate(map(iter, choices)))
-    while going:
-        reads: list[ForwardRequest] = []
-        for index, writing in list(going.items()):
-            while not isinstance(item := next(writing, None), list):
-                receive(index, choices[index], item)
-                if item is None:
-                    del going[index]
-                    break
-            else:
-                reads += item
-        if reads:
-            yield reads
 
 
 class Scheduler:
@@ -105,7 +68,8 @@ class Scheduler:
             overdue = first and job.behind is not None and job.behind.isdisjoint(self.running)
             if job.cancelled or self._has_room(job) or (overdue and job.size > 1):
                 self.waiting.remove(job)
-                self.running += [job] * (not job.cancelled)
+                if not job.cancelled:
+                    self.running.append(job)
                 job.behind = None
             elif first and job.behind is None:
                 job.behind = set(self.running)

@@ -30,7 +30,7 @@ class ForwardRequest:
 
 class NextToken(NamedTuple):
     token: int
-    alternatives: Sequence[tuple[int, float]] = ()
+    alternatives: TopLogprobs = ()
     steered: bool = False
     top_logprobs: TopLogprobs = ()
 

@@ -1,1 +1,0 @@
-"""Score what another server writes, from its log-probabilities, the verifier and any observer."""
