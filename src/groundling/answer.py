@@ -167,6 +167,12 @@ class Answer:
         reasons += [each.unchecked for each in self.actions]
         return Counter(filter(None, reasons))
 
+    @property
+    def has_context(self) -> bool:
+        """Do the levels for answers with a context apply to it?"""
+        is_judged = any(each.support for each in self.sentences)
+        return is_judged or any(each.origin != SYSTEM for each in self.documents)
+
     def to_dict(self) -> dict[str, Any]:
         """The answer as `--json` prints it."""
         return plain(self)

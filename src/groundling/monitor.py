@@ -1,4 +1,4 @@
-"""`Monitor`: a model and its probe."""
+"""`Monitor`: a writer, a probe and a verifier, put together."""
 
 import asyncio
 import logging
@@ -8,36 +8,44 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from groundling import defaults
 from groundling.answer import Action, Answer, Event
 from groundling.conversation import Context, Conversation, Prompt, converse, listed_documents
-from groundling.engines.base import INT8
+from groundling.engines.base import INT8, Engine
 from groundling.engines.loading import load_model, wrap
 from groundling.errors import GroundlingError, InputError
 from groundling.files.cases import COLUMNS, Case
 from groundling.files.records import records_of
-from groundling.guards.local import Generation, as_guard
+from groundling.guards.generation import Generation
 from groundling.guards.search import Index
-from groundling.guards.settings import Guard
-from groundling.lab.checks.job import Checker
+from groundling.guards.settings import Guard, as_guard, steering
 from groundling.probes.finding import open_probe, probe_for
-from groundling.scoring.check import check_one
+from groundling.probes.table import Probe
+from groundling.scoring.check import check_one, check_records, require_model_for
 from groundling.scoring.evidence import with_evidence
-from groundling.scoring.setup import Setup, require_method
+from groundling.scoring.observer import server_scorer
+from groundling.scoring.setup import Setup, portable_probe, require_method
+from groundling.scoring.verdict import require_scored
 from groundling.scoring.watch import WatchedRows
 from groundling.support.loading import NONE, VerifierLoader
 from groundling.support.models.entailment import require_entailment_model
 from groundling.tracing.result import Trace
 from groundling.tracing.settings import Mask, TraceOptions
-from groundling.writers.local.candidate import Ending
+from groundling.writers.events import Emitted, Ending
+from groundling.writers.local.candidate import Candidate
 from groundling.writers.local.request import Request
 from groundling.writers.local.sampler import Sampling
 from groundling.writers.local.sequence import run
+from groundling.writers.server.following import ServerScoring
+
+if TYPE_CHECKING:
+    from groundling.writers.server.writer import ServerWriter
 
 logger = logging.getLogger(__name__)
 
+AUTO = "auto"
 _ALL_THINKING = (
     "No answer: all %d tokens were thinking. Raise --max-new-tokens, or add --thinking off."
 )
@@ -105,15 +113,10 @@ def require_threshold(threshold: float | None) -> None:
         raise InputError(f"The threshold is a risk, from 0 to 1, not {threshold}.")
 
 
-class _Levels(Protocol):
-    @property
-    def verification(self) -> VerifierLoader | None: ...
-
-    def level(self, has_context: bool = False) -> float: ...
-
-
 class Monitor:
-    """Scores what a model writes, from the model's own states.
+    """Scores what a model writes, from the model's own states and by the verifier.
+
+    With `model` None there is only the verifier, for answers that exist already.
 
     `probe` is a file, a hub name or the name of a shipped probe; without it, the shipped probe for
     these weights is used, or else `portable`. `threshold` replaces its levels for `flagged`.
@@ -126,7 +129,7 @@ class Monitor:
     def __init__(
         self,
         model: Any,
-        tokenizer: Any,
+        tokenizer: Any = None,
         *,
         probe: str | Path | None = None,
         threshold: float | None = None,
@@ -134,27 +137,42 @@ class Monitor:
         verifier: str | Path | None = None,
         prefix_cache: float = defaults.PREFIX_CACHE,
     ) -> None:
+        engine = None if model is None else wrap(model, tokenizer)
+        device, int8 = (str(engine.device), engine.is_quantised) if engine else (AUTO, True)
+        self._assemble(engine, probe, threshold, grounding, verifier, prefix_cache, device, int8)
+        if model is not engine:
+            self.model, self.tokenizer = model, tokenizer
+
+    def _assemble(
+        self,
+        engine: Engine | None,
+        probe: str | Path | None,
+        threshold: float | None,
+        grounding: str,
+        verifier: str | Path | None,
+        prefix_cache: float,
+        device: str,
+        int8: bool,
+    ) -> None:
+        """The verifier runs on `device`, and with `int8` in that type where it is faster."""
         require_threshold(threshold)
         if not prefix_cache >= 0:
             raise InputError(f"The prefix cache takes 0 or more megabytes, not {prefix_cache}.")
-        self._model = wrap(model, tokenizer)
         named = None if probe is None else open_probe(probe)
-        self._probe = probe_for(self._model, named)
+        heads = probe_for(engine, named) if engine else named or portable_probe()
         verification = None
         if verifier != NONE:
             name = str(verifier) if verifier else None
-            heads, device = (self._probe.support, self._probe.joint), str(self._model.device)
-            verification = VerifierLoader(name, device, *heads, self._model.is_quantised)
-        choices = threshold, grounding, verification, prefix_cache
-        self._setup = Setup(self._model, self._probe, *choices)
-        if model is not self._model:
-            self.model, self.tokenizer = model, tokenizer
+            verification = VerifierLoader(name, device, heads.support, heads.joint, int8)
+        self._setup = Setup(engine, heads, threshold, grounding, verification, prefix_cache)
         self._probe_name, self._index = probe, cache(Index.of)
+        self._server: ServerWriter | None = None
+        self._writer: str | None = None
 
     @classmethod
     def load(
         cls,
-        model: str | Path | None = None,
+        model: str | Path | None = AUTO,
         *,
         probe: str | Path | None = None,
         threshold: float | None = None,
@@ -168,45 +186,43 @@ class Monitor:
     ) -> "Monitor":
         """Load a model by its hub name, from a folder, or from a GGUF file; or else the default.
 
-        With `upstream`, the URL of an OpenAI-compatible server, its model `writer` answers. A
-        `model` is then only an observer, and without one none is loaded.
+        With None, no model is loaded, and the verifier alone checks answers. With `upstream`, the
+        URL of an OpenAI-compatible server, its model `writer` answers. A `model` is then only an
+        observer, and none is loaded unless it is named.
         """
-        if upstream is not None:
-            from groundling.scoring.upstream.monitor import UpstreamMonitor
-            from groundling.writers.server.client import Upstream
-
-            server = Upstream(upstream)
-            options: dict[str, Any] = {"probe": probe, "threshold": threshold, "verifier": verifier}
-            local = {"grounding": grounding, "device": device, "dtype": dtype, **options}
-            local["prefix_cache"] = prefix_cache
-            observer = None if model is None else cls.load(model, **local)
-            int8 = dtype in ("auto", INT8)
-            return UpstreamMonitor(server, writer, observer, device=device, int8=int8, **options)
-        if writer is not None:
+        if writer is not None and upstream is None:
             raise InputError("A writer is a model of an upstream. Add --upstream, or use --model.")
+        server = None
+        if upstream is not None:
+            from groundling.writers.server.writer import ServerWriter
+
+            server = ServerWriter(upstream, writer)
+        # Bad choices fail now, rather than after a long download.
+        require_threshold(threshold)
         require_method(grounding)
         if probe is not None:
-            open_probe(probe)  # fail now, rather than after a long download
+            open_probe(probe)
         if verifier and verifier != NONE:
             require_entailment_model(str(verifier))
-        return cls(
-            load_model(defaults.MODEL if model is None else model, device, dtype),
-            None,
-            probe=probe,
-            threshold=threshold,
-            grounding=grounding,
-            verifier=verifier,
-            prefix_cache=prefix_cache,
-        )
+        if model == AUTO:
+            model = None if server else defaults.MODEL
+        engine, int8 = None, dtype in (AUTO, INT8)
+        if model is not None and model != NONE:
+            engine = load_model(model, device, dtype)
+            device, int8 = str(engine.device), engine.is_quantised
+        monitor = cls.__new__(cls)
+        monitor._assemble(engine, probe, threshold, grounding, verifier, prefix_cache, device, int8)
+        monitor._server, monitor._writer = server, writer
+        return monitor
 
     @cached_property
     def model(self) -> Any:
         """The transformers model. Behind int8 it is the original, which loads on first use."""
-        return self._model.use_model()
+        return self._model.use_model() if self._setup.has_model else None
 
     @cached_property
     def tokenizer(self) -> Any:
-        return self._model.use_tokenizer()
+        return self._model.use_tokenizer() if self._setup.has_model else None
 
     @property
     def threshold(self) -> float:
@@ -221,21 +237,37 @@ class Monitor:
     @property
     def verifier(self) -> str | None:
         """The model that judges support; None without one, or once it has failed to load."""
-        found = self._levels.verification
-        return found.name if found and not found.has_failed else None
+        found = self._setup.verification
+        return found.name if found and not found.failure else None
 
     @property
-    def _levels(self) -> _Levels:
-        return self._setup
+    def _levels(self) -> Setup:
+        return self._setup.without_model() if self._server else self._setup
+
+    @property
+    def _model(self) -> Engine:
+        return self._setup.model
+
+    @property
+    def _probe(self) -> Probe:
+        return self._setup.probe
+
+    def close(self) -> None:
+        """Free the threads and connections to an upstream."""
+        if self._server:
+            self._server.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def documents(
         self, prompt: Prompt, *, context: Context = None, system: str | None = None
     ) -> dict[int, str]:
         """Those that an answer to this prompt is judged against, by the numbers in its spans."""
-        return self._given(converse(prompt, context, system), context).numbered
-
-    def _given(self, conversation: Conversation, context: Context) -> Conversation:
-        return conversation
+        return self._setup.find_evidence(converse(prompt, context, system)).numbered
 
     def ask(
         self,
@@ -285,7 +317,14 @@ class Monitor:
         if (guard := as_guard(guard)) and isinstance(guard.search, str | Path):
             guard = replace(guard, search=self._index(Path(guard.search).absolute()))
         chosen = Sampling(max_new_tokens, **sampling)
-        return Stream(self._events(conversation, context, chosen, guard, evidence))
+        conversation = self._setup.find_evidence(conversation)
+        require_model_for(self._setup, evidence)
+        if self._server:
+            return Stream(self._from_server(self._server, conversation, chosen, guard, evidence))
+        prompt_ids = self._model.tokenizer.encode_prompt(conversation)
+        strength = steering(guard, bool(conversation.documents))
+        request = Request(self._setup, conversation, prompt_ids, chosen, strength)
+        return Stream(self._from_model(request, guard, evidence))
 
     async def aask(
         self,
@@ -327,7 +366,8 @@ class Monitor:
         evidence: bool = False,
     ) -> Answer:
         """Score text that exists already. `writer` names the model that wrote it, if known."""
-        return self._check(Case(prompt, text, context, system, writer), evidence)
+        case = Case(prompt, text, context, system, writer or self._writer)
+        return check_one(self._setup, case, evidence)
 
     async def acheck(
         self,
@@ -354,7 +394,8 @@ class Monitor:
 
         The results are in the rows' order. One that can't be scored gives its error.
         """
-        return Checker(self._setup, writer, evidence).results(records_of(rows, COLUMNS))
+        records = records_of(rows, COLUMNS)
+        return check_records(self._setup, records, writer or self._writer, evidence)
 
     def trace(
         self,
@@ -390,30 +431,42 @@ class Monitor:
             yield Watched(rows)
         rows.raise_failure()
 
-    def _check(self, case: Case, evidence: bool) -> Answer:
-        return check_one(self._setup, case, evidence)
+    def _from_model(self, request: Request, guard: Guard | None, evidence: bool) -> Events:
+        generation = Generation(Candidate.first(request), guard)
+        for emitted in run(self._model, self._probe.layers, generation):
+            assert isinstance(emitted, Emitted)
+            yield emitted.event
+        draft, answer = generation.draft, generation.answer
+        _explain_ending(answer, draft.ending, len(draft.steps))
+        return with_evidence(self._model, draft.conversation, answer) if evidence else answer
 
-    def _events(
+    def _from_server(
         self,
+        server: "ServerWriter",
         conversation: Conversation,
-        context: Context,
         sampling: Sampling,
         guard: Guard | None,
         evidence: bool,
     ) -> Events:
-        encoded = self._model.tokenizer.encode_prompt(conversation)
-        return self._write(Request(self._setup, conversation, encoded, sampling, guard), evidence)
+        scorer = partial(server_scorer, self._setup, str(server.name), evidence)
+        scoring = ServerScoring(lambda: conversation, scorer, server.pools, self._setup.has_model)
+        generation = Generation(server.draft(conversation, sampling, scoring), guard)
 
-    def _write(self, request: Request, evidence: bool) -> Events:
-        generation = Generation(request)
-        for event, _ in run(self._model, self._probe.layers, generation):
-            yield event
-        last, answer = generation.candidate, generation.answer
-        written = len(last.steps)
-        if answer.reasoning and not answer.text:
-            logger.warning(_ALL_THINKING, written)
-        elif last.ending is Ending.LIMIT:
-            logger.info("The answer stopped at %d tokens; --max-new-tokens allows more.", written)
-        elif last.ending is Ending.WINDOW:
-            logger.warning("The answer stopped at %d tokens: the model's window is full.", written)
-        return with_evidence(self._model, last.request.conversation, answer) if evidence else answer
+        def events() -> Events:
+            with closing(server.run(generation.draft, generation)) as shown:
+                for event, _ in shown:
+                    yield event
+            answer = require_scored(generation.answer)
+            _explain_ending(answer, generation.draft.ending, sampling.max_new_tokens)
+            return answer
+
+        return events()
+
+
+def _explain_ending(answer: Answer, ending: Ending | None, written: int) -> None:
+    if answer.reasoning and not answer.text:
+        logger.warning(_ALL_THINKING, written)
+    elif ending is Ending.LIMIT:
+        logger.info("The answer stopped at %d tokens; --max-new-tokens allows more.", written)
+    elif ending is Ending.WINDOW:
+        logger.warning("The answer stopped at %d tokens: the model's window is full.", written)

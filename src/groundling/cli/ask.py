@@ -117,7 +117,7 @@ def ask(
         raise InputError("--evidence points into a context, and there is none. Add --context FILE.")
 
     monitor = groundling.Monitor.load(
-        model,
+        model or "auto",
         probe=probe,
         threshold=threshold,
         grounding=grounding,
@@ -127,9 +127,7 @@ def ask(
         upstream=upstream,
         writer=writer,
     )
-    if upstream and not texts:  # it looks for documents in the messages
-        found = list(monitor.documents(messages, system=system).values())
-        conversation = converse(messages, found, system)
+    has_evidence = bool(monitor.documents(messages, context=texts, system=system))
     stream = monitor.stream(
         messages,
         context=texts,
@@ -147,17 +145,16 @@ def ask(
     if as_json:
         shared.print_json(stream.answer.to_dict())
     else:
-        level = monitor.context_threshold if conversation.documents else monitor.threshold
+        level = monitor.context_threshold if has_evidence else monitor.threshold
         view = AnswerView(Console(), level)
         with shared.notices_held():
-            judged = bool(conversation.documents or documents) and monitor.verifier is not None
+            judged = bool(has_evidence or documents) and monitor.verifier is not None
             view.stream(stream, once_retrieved=monitor.context_threshold, by_sentence=judged)
             view.summarise(stream.answer)
             view.account(stream.answer)
-            found = [text for action in stream.answer.actions for text in action.documents]
             view.cite(
                 stream.answer,
-                conversation.adding(found).numbered,
+                conversation.texts_behind(stream.answer),
                 [path.name for path in context or ()],
             )
         shared.errors_console().print(view.legend, style="dim", soft_wrap=True)

@@ -129,6 +129,9 @@ def _sum_up(summary: lab.CheckSummary) -> None:
     if counts := summary.verdicts:
         told = (f"{counts[verdict]} {verdict.replace('_', ' ')}" for verdict in VERDICTS)
         shared.say(f"Sentences: {', '.join(told)}.")
+    if counts := summary.unchecked:
+        told = (f"{count} {reason.replace('_', ' ')}" for reason, count in counts.most_common())
+        shared.say(f"Unchecked sentences, which count as flagged: {', '.join(told)}.")
     for name, sentence in summary.worst if summary.scored > 1 else ():
         verdict = f", {sentence.support.verdict.replace('_', ' ')}" if sentence.support else ""
         shared.say(f"  Row {name} ({sentence.risk:.2f}{verdict}): {quoted(sentence.text, 100)}")

@@ -125,7 +125,7 @@ def serve(
     with bind(host, port) as bound:
         search = Index.of(documents) if documents else None
         monitor = groundling.Monitor.load(
-            model,
+            model or "auto",
             probe=probe,
             threshold=threshold,
             grounding=grounding,

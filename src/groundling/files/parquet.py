@@ -19,7 +19,7 @@ except ImportError:
     raise missing_extra("pyarrow", "lab") from None
 
 _ROWS_A_BATCH = 1024
-_LATER = "support", "citations", "path"  # a sentence's fields that the schema has no place for
+_LATER = "support", "citations", "path", "unchecked"  # a sentence's fields that are kept as JSON
 _PLACE = {"start": pa.int64(), "end": pa.int64()}
 _PIECE = {"text": pa.string(), **_PLACE, "risk": pa.float64(), "grounding": pa.float64()}
 _EVIDENCE = pa.list_(pa.struct({"document": pa.int64(), **_PLACE}))
@@ -33,7 +33,7 @@ _SCORED = pa.schema(
         "tokens": pa.list_(pa.struct(_PIECE)),
         "signals": pa.list_(pa.string()),
         "line": pa.int64(),
-        **dict.fromkeys(["error", "detectors", "extra", "support"], pa.string()),
+        **dict.fromkeys(["error", "detectors", "extra", "support", "documents"], pa.string()),
     },
     metadata={"groundling": json.dumps({"format": "scored", "version": 1})},
 )
@@ -67,8 +67,9 @@ def scored_table(path: Path) -> Iterator[Callable[[Row], None]]:
 
     def add(row: Row) -> None:
         texts = {name: _cell(row.get(name)) for name in ("id", "error", "detectors", "extra")}
+        texts["documents"] = _cell(row.get("documents") or None)
         later = [{k: each[k] for k in _LATER} for each in row.get("sentences", ())]
-        texts["support"] = _cell(later) if any(s["support"] or s["path"] for s in later) else None
+        texts["support"] = _cell(later) if any(any(each.values()) for each in later) else None
         rows.append(row | texts)
         if len(rows) == _ROWS_A_BATCH:
             flush()

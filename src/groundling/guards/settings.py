@@ -49,3 +49,24 @@ class Guard:
     @property
     def kinds(self) -> frozenset[str]:
         return frozenset(name.strip() for name in self.kind.split(","))
+
+    @property
+    def withholds(self) -> bool:
+        return bool(self.kinds & {ABSTAIN, STOP})
+
+
+def as_guard(guard: object) -> Guard | None:
+    if isinstance(guard, str):
+        return Guard(guard)
+    if guard is None or isinstance(guard, Guard):
+        return guard
+    raise InputError("A guard is a name, such as 'abstain', or a groundling.Guard.")
+
+
+def steering(guard: Guard | None, has_documents: bool) -> float:
+    """How hard a local model is to be steered toward its documents."""
+    if not (guard and GROUND in guard.kinds):
+        return 0
+    if not (has_documents or RETRIEVE in guard.kinds):
+        raise InputError("The guard ground leans on a context, and there is none. Give one.")
+    return guard.strength

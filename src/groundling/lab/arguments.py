@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from groundling.lab.facts.local import LocalModel
     from groundling.monitor import Monitor
 
+NO_MODEL = "none"  # for `check` by the verifier alone
+
 File: TypeAlias = str | Path
 # A hub name, a folder or a GGUF file; or one that is loaded, with its tokenizer.
 Model: TypeAlias = "str | Path | Monitor | tuple[Any, Any]"
@@ -73,7 +75,9 @@ class Loader:
         from groundling.lab.cluster import Cluster
 
         cluster = Cluster(None if ray is True else ray, self.device)
-        dtype = cluster.dtype_for(str(self.model), self.dtype)
+        dtype = (
+            self.dtype if self.model == NO_MODEL else cluster.dtype_for(str(self.model), self.dtype)
+        )
         return replace(self, device="cpu", dtype=dtype, workers=cluster)
 
     def resuming(self, out: Path | None) -> "Loader":

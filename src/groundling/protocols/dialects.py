@@ -3,6 +3,7 @@
 A record is a whole reply, or one event of a stream. What isn't named here is never touched.
 """
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ class Delta:
     reasoning: str = ""
     calls: Sequence[CallDelta] = ()
     finish: str | None = None
+    is_lost: bool = False  # it stands for a record that couldn't be read
 
 
 def _number(value: object, otherwise: int = 0) -> int:
@@ -68,6 +70,8 @@ class ChatDialect:
                 CallDelta(_number(call.get("index"), n), *_function(row(call.get("function"))))
                 for n, call in enumerate(rows(message.get("tool_calls")))
             ]
+            if function := row(message.get("function_call")):  # the route's older form
+                calls.append(CallDelta(-1, *_function(function)))
             yield Delta(
                 _number(choice.get("index"), place),
                 text_of(message.get("content")) or text_of(choice.get("text")) or "",
@@ -76,6 +80,19 @@ class ChatDialect:
                 calls,
                 choice.get("finish_reason") or None,
             )
+
+    def is_malformed(self, record: Row) -> bool:
+        """Has it a part in a shape that `deltas` can't read, so that text may be lost?"""
+        choices = record.get("choices")
+        messages = [each.get(key) for each in rows(choices) for key in ("delta", "message")]
+        calls = [row(each).get("tool_calls") for each in messages]
+        texts = [row(each).get("content") for each in messages]
+        texts += [each.get("text") for each in rows(choices)]
+        return not (
+            all(each is None or each == rows(each) for each in [choices, *calls])
+            and all(isinstance(each, dict | None) for each in messages)
+            and all(isinstance(each, str | None) or each == rows(each) for each in texts)
+        )
 
     def _logprobs(self, given: Row) -> list[Row]:
         return _entries(given.get("content"))
@@ -179,7 +196,7 @@ class ResponsesDialect(ChatDialect):
 
     def asking(self) -> Row:
         top = max(_number(self.body.get("top_logprobs")), TOP)
-        include = [*self._included, *[_INCLUDE] * (not self._wants_logprobs)]
+        include = self._included if self._wants_logprobs else [*self._included, _INCLUDE]
         return {**self.body, "include": include, "top_logprobs": top}
 
     def deltas(self, record: Row) -> Iterator[Delta]:
@@ -197,6 +214,10 @@ class ResponsesDialect(ChatDialect):
                 if part.get("type") == "output_text":
                     yield Delta(0, text_of(part.get("text")) or "", _entries(part.get("logprobs")))
             yield from self._calls(output, 0)
+
+    def is_malformed(self, record: Row) -> bool:
+        is_text = record.get("type") == "response.output_text.delta"
+        return is_text and not isinstance(record.get("delta"), str)
 
     def _calls(self, items: list[Row], first: int) -> Iterator[Delta]:
         for number, item in enumerate(items, first):
@@ -254,7 +275,11 @@ def messages_of(body: Row) -> list[Row]:
 
 
 def _function(given: Row) -> tuple[str, str]:
-    return text_of(given.get("name")) or "", text_of(given.get("arguments")) or ""
+    """A call's name and arguments. Some servers give those as an object, and not as its JSON."""
+    arguments = given.get("arguments")
+    if not isinstance(arguments, str | None):
+        arguments = json.dumps(arguments, ensure_ascii=False)
+    return text_of(given.get("name")) or "", arguments or ""
 
 
 def _entries(given: object) -> list[Row]:

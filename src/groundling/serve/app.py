@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 
 from groundling.errors import GroundlingError
 from groundling.json_values import Row
+from groundling.scoring.setup import Setup
 from groundling.serve import local, uploads
 from groundling.serve.gate import Gate
 from groundling.serve.gateway import Gateway
@@ -49,7 +50,7 @@ def build_app(
     else:
         local.add_routes(service, app, metrics, cleanup)
     uploads.add_route(app, service.limits, cleanup)
-    _add_information(app, metrics)
+    _add_information(app, metrics, service.setup)
     for kind in Refusal, GroundlingError, RequestValidationError, HTTPException, Exception:
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(Gate, access=access, limits=service.limits, is_stopping=is_stopping)
@@ -65,11 +66,18 @@ def build_app(
     return app
 
 
-def _add_information(app: FastAPI, metrics: Metrics) -> None:
+def _add_information(app: FastAPI, metrics: Metrics, setup: Setup) -> None:
     @app.get("/health")
     async def health() -> Row:
-        """It answers once the model is loaded, and needs no key."""
+        """It answers as long as the server runs, and needs no key."""
         return {"status": "ok"}
+
+    @app.get("/ready")
+    async def ready() -> Row:
+        """200 once the models that it needs are loaded, else 503 with the cause. It needs no key."""
+        if setup.verification and (cause := setup.verification.failure):
+            raise Refusal(f"The verifier didn't load. {cause}", 503, code="no_verifier")
+        return {"status": "ready"}
 
     @app.get("/metrics")
     async def measure() -> Response:

@@ -2,42 +2,32 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from traceback import format_exception
 
-from groundling.answer import Action, Answer, Event, Token
-from groundling.conversation import Conversation
-from groundling.engines.readings import Step
 from groundling.errors import GroundlingError
-from groundling.guards.local import Generation
+from groundling.guards.generation import Generation
+from groundling.guards.settings import Guard
 from groundling.scoring.evidence import with_evidence
 from groundling.serve.refusals import Refusal
+from groundling.serve.replies import FILTERED, End, Update
 from groundling.serve.worker import Worker
-from groundling.writers.local.candidate import Ending
-from groundling.writers.local.request import Emitted, Request
+from groundling.writers.events import Emitted, Ending
+from groundling.writers.local.candidate import Candidate
+from groundling.writers.local.request import Request
 from groundling.writers.local.scheduler import Job
+from groundling.writers.local.sequence import ForwardRequest
 
 logger = logging.getLogger(__name__)
 
-
-@dataclass
-class Update:
-    """What is new in one choice. Its last has the whole answer."""
-
-    index: int
-    events: list[Event | Action] = field(default_factory=list)
-    steps: list[Step | None] = field(default_factory=list)  # one for each token among the events
-    answer: Answer | None = None
-    finish: str | None = None
-    written: int = 0  # tokens
-    conversation: Conversation | None = None  # with what a guard added
+Requests = Sequence[Sequence[Request]]  # for each prompt, one for each of its choices
 
 
 class Exchange:
     def __init__(
-        self, worker: Worker, requests: Sequence[Sequence[Request]], name: str, evidence: bool
+        self, worker: Worker, requests: Requests, guard: Guard | None, name: str, evidence: bool
     ) -> None:
         self._worker, self._name, self._evidence = worker, name, evidence
         self._model = requests[0][0].setup.model
@@ -47,15 +37,12 @@ class Exchange:
         def post(update: Update | Exception) -> None:
             loop.call_soon_threadsafe(self._queue.put_nowait, update)
 
-        def receive(index: int, generation: Generation, emitted: Emitted | None) -> None:
-            post(_update(index, generation, emitted))
-
         def fail(error: Exception) -> None:
             if not isinstance(error, GroundlingError):
                 logger.error("An answer failed: %s", "".join(format_exception(error)))
             post(Refusal.of(error))
 
-        self._job = Job(requests, receive, fail)
+        self._job = job_for(requests, guard, post, fail)
         worker.submit(self._job)
 
     def close(self) -> None:
@@ -67,19 +54,55 @@ class Exchange:
             update = await self._queue.get()
             if isinstance(update, Exception):
                 raise update
-            if answer := update.answer:
+            if (end := update.end) and (answer := end.answer):
                 unfinished -= 1
-                if self._evidence and update.conversation:
-                    search = partial(with_evidence, self._model, update.conversation, answer)
+                if self._evidence and end.conversation:
+                    search = partial(with_evidence, self._model, end.conversation, answer)
                     answer = await self._worker.aside(search, admitted=True)
-                update.answer = replace(answer, model=self._name)
+                update = replace(update, end=replace(end, answer=replace(answer, model=self._name)))
             yield update
 
 
-def _update(index: int, generation: Generation, emitted: Emitted | None) -> Update:
-    if emitted:
-        return Update(index, [emitted.event], [emitted.step] * isinstance(emitted.event, Token))
-    last = generation.candidate
-    finish = "stop" if last.ending is Ending.NATURAL else "length"
-    conversation = last.request.conversation
-    return Update(index, [], [], generation.answer, finish, len(last.steps), conversation)
+def job_for(
+    requests: Requests,
+    guard: Guard | None,
+    post: Callable[[Update], None],
+    fail: Callable[[Exception], None],
+) -> Job:
+    return Job(_write(requests, guard, post), sum(map(len, requests)), fail)
+
+
+def _write(
+    requests: Requests, guard: Guard | None, post: Callable[[Update], None]
+) -> Iterator[list[ForwardRequest]]:
+    """Write all the choices side by side. A prompt with several is read once, first."""
+    prompts = [ForwardRequest(alike[0].prompt.ids) for alike in requests]
+    for read, (first, *others) in zip(prompts, requests, strict=True):
+        read.cache = first.setup.prefixes.find(read.ids) if others else None
+    if shared := [read for read, alike in zip(prompts, requests, strict=True) if len(alike) > 1]:
+        yield shared
+    choices = [
+        Generation(Candidate.first(request, prompt.cache), guard)
+        for prompt, alike in zip(prompts, requests, strict=True)
+        for request in alike
+    ]
+    going = dict(enumerate(map(iter, choices)))
+    while going:
+        reads: list[ForwardRequest] = []
+        for index, writing in list(going.items()):
+            while isinstance(item := next(writing, None), Emitted):
+                post(Update(index, [item]))
+            if isinstance(item, list):
+                reads += item
+            else:
+                post(Update(index, end=_end(choices[index])))
+                del going[index]
+        if reads:
+            yield reads
+
+
+def _end(generation: Generation[Candidate]) -> End:
+    draft = generation.draft
+    reason = "stop" if draft.ending is Ending.NATURAL else "length"
+    reason = FILTERED if generation.withheld_data else reason
+    return End(reason, generation.answer, draft.conversation, len(draft.steps))

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from groundling.serve.refusals import Refusal
 from groundling.serve.settings import Access, Limits, is_address, is_loopback
 
-_PUBLIC = ("/", "/health", "/docs", "/openapi.json")
+_PUBLIC = ("/", "/health", "/ready", "/docs", "/openapi.json")
 _SILENCE, _GLANCE = 30, 0.25  # seconds that an upload may pause for, and between looks at it
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import quote
 
@@ -10,26 +10,29 @@ from fastapi import FastAPI, Request
 from fastapi.responses import Response
 from pydantic import ValidationError
 
-from groundling.answer import Answer
+from groundling.conversation import converse
 from groundling.engines.interruption import interruptibly
-from groundling.errors import InputError
 from groundling.files.cases import Case
-from groundling.guards.server import GuardedAsking
-from groundling.guards.settings import GROUND, KINDS, RETRIEVE, Guard, Search
+from groundling.guards.generation import Generation
+from groundling.guards.settings import Guard, Search
 from groundling.json_values import Row, as_json, parsed, rows
 from groundling.protocols.dialects import FIELD, ChatDialect, CompletionDialect, ResponsesDialect
-from groundling.scoring.upstream.answering import UnscoredError, check_case
-from groundling.scoring.upstream.setup import Asked, UpstreamSetup
+from groundling.scoring.check import check_one, require_model_for
+from groundling.scoring.observer import server_scorer
+from groundling.scoring.setup import Setup
 from groundling.serve.connection import EventStream, chat_events, while_connected
 from groundling.serve.guarded import GuardedReply
 from groundling.serve.log import ExchangeLog
 from groundling.serve.metrics import Metrics
+from groundling.serve.recorder import Recorder
 from groundling.serve.refusals import Refusal, invalid
-from groundling.serve.relay import Keep, Relay
+from groundling.serve.relay import Relay
 from groundling.serve.requests import Check, Options
-from groundling.serve.service import guard_of, within_documents
+from groundling.serve.service import describe, guard_of, within_documents
 from groundling.serve.settings import Limits
-from groundling.writers.server.client import UpstreamReply
+from groundling.writers.server.client import Upstream, UpstreamReply
+from groundling.writers.server.draft import ServerDraft
+from groundling.writers.server.following import Pools, ServerScoring
 
 _KEYS = "authorization", "api-key", "x-api-key", "x-goog-api-key"
 # These are about one connection, or about the client and this server alone.
@@ -40,27 +43,24 @@ _NOT_RETURNED = {*_HOP.split(), "date", "server", "set-cookie", "alt-svc", "loca
 
 @dataclass(frozen=True)
 class Gateway:
-    setup: UpstreamSetup
+    upstream: Upstream
+    setup: Setup
     limits: Limits
     search: Search | None = None
     log: ExchangeLog | None = None
     forwards_key: bool = False
+    pools: Pools = field(default_factory=Pools)
 
     @property
     def name(self) -> str:
-        return self.setup.upstream.url
+        return self.upstream.url
 
     def describe(self) -> Row:
-        return {
-            "thresholds": {"plain": self.setup.level(), "with_context": self.setup.level(True)},
-            "guards": [k for k in KINDS if k != GROUND and (k != RETRIEVE or self.search)],
-            "limits": asdict(self.limits) | {"window": None},
-            "evidence": bool(self.setup.observer),
-            "upstream": True,
-        }
+        return describe(self.setup, self.limits, self.search, upstream=True)
 
     def add_routes(self, app: FastAPI, metrics: Metrics, cleanup: AsyncExitStack) -> None:
-        cleanup.push_async_callback(self.setup.upstream.close)
+        cleanup.callback(self.pools.close)
+        cleanup.push_async_callback(self.upstream.close)
 
         def writing(dialect: type[ChatDialect], about: str) -> None:
             async def route(request: Request) -> Response:
@@ -102,23 +102,20 @@ class Gateway:
         options = self._options(body.pop(FIELD, None))
         for message in rows(body.get("messages")):  # a client may send a reply back as it got it
             message.pop(FIELD, None)
-        dialect, setup = kind(body), self.setup.at(options.threshold)
-        keep = partial(self._keep, metrics, [_key(request.headers.get(name)) for name in _KEYS])
-
-        def asked(choice: int = 0) -> Asked:
-            return setup.asked(dialect.messages(choice), options.context)
-
+        dialect, headers, query = kind(body), self._headers(request), request.url.query
+        recorder = Recorder(metrics, self.log, [_key(request.headers.get(name)) for name in _KEYS])
+        scoring = partial(self._scoring, dialect, options)
         if guard := guard_of(options.guard, self.limits, self.search):
             if kind is not ChatDialect or body.get("n") not in (None, 1):
                 raise Refusal(
                     "Here a guard takes one choice, of /v1/chat/completions.", param=FIELD
                 )
-            asking = GuardedAsking(
-                setup, body, asked, guard, options.evidence, self._headers(request)
+            draft = ServerDraft(
+                lambda sent: self.upstream.write(kind(sent), headers, query), body, scoring(0)
             )
-            return await _guarded(asking, guard, keep)
-        reply = await setup.upstream.write(dialect, self._headers(request), request.url.query)
-        relay = Relay(setup, dialect, asked, options.evidence, self.limits.patience, keep)
+            return await _guarded(draft, guard, recorder)
+        reply = await self.upstream.write(dialect, headers, query)
+        relay = Relay(dialect, scoring, self.limits.patience, recorder)
 
         async def close() -> None:
             relay.close()
@@ -131,15 +128,22 @@ class Gateway:
         finally:
             await close()
 
+    def _scoring(self, dialect: ChatDialect, options: Options, choice: int) -> ServerScoring:
+        setup, wanted = self.setup.at(options.threshold), dialect.body.get("top_logprobs")
+        writer = str(dialect.body.get("model") or "upstream")
+        return ServerScoring(
+            lambda: setup.find_evidence(converse(dialect.messages(choice), options.context)),
+            partial(server_scorer, setup, writer, options.evidence),
+            self.pools,
+            setup.has_model,
+            wanted if isinstance(wanted, int) else 0,
+        )
+
     async def _check(self, body: Check) -> Row:
-        self._require_observer(body.evidence)
         within_documents(body.context, "context")
         case = Case(body.prompt, body.answer, body.context, body.system, body.writer, body.id)
-        work = partial(check_case, self.setup.at(body.threshold), case, body.evidence)
-        try:
-            return (await interruptibly(self.setup.heavy, work)).to_dict()
-        except UnscoredError as error:
-            raise InputError(str(error)) from None
+        work = partial(check_one, self.setup.at(body.threshold), case, body.evidence)
+        return (await interruptibly(self.pools.heavy, work)).to_dict()
 
     async def _passed(
         self,
@@ -148,9 +152,7 @@ class Gateway:
         body: Row | None,
         change: Callable[[bytes], bytes] = bytes,
     ) -> Response:
-        reply = await self.setup.upstream.send(
-            route, body, self._headers(request), request.url.query
-        )
+        reply = await self.upstream.send(route, body, self._headers(request), request.url.query)
         try:
             content = await reply.read()
         finally:
@@ -171,43 +173,27 @@ class Gateway:
             problem = error.errors()[0]
             raise invalid({**problem, "loc": ("body", FIELD, *problem["loc"])}) from None
         within_documents(options.context, f"{FIELD}.context")
-        self._require_observer(options.evidence)
+        require_model_for(self.setup, options.evidence)
         return options
-
-    def _require_observer(self, evidence: bool) -> None:
-        if evidence and not self.setup.observer:
-            raise Refusal("Evidence takes a local observer, and this server has none.")
 
     def _headers(self, request: Request) -> dict[str, str]:
         hidden = _NOT_SENT | {"proxy-authorization", *(() if self.forwards_key else _KEYS)}
         return {k: v for k, v in request.headers.items() if k not in hidden and v.isascii()}
 
-    def _keep(
-        self, metrics: Metrics, keys: list[str], scored: tuple[Answer, Asked] | None, id: object
-    ) -> None:
-        if not scored:
-            metrics.unscored.inc()
-            return
-        metrics.count(answer := scored[0], len(answer.tokens))
-        if self.log:
-            self.log.add(answer, scored[1].conversation, id, keys)
 
-
-async def _guarded(asking: GuardedAsking, guard: Guard, keep: Keep) -> Response:
-    reply = await asking.start()
-    guarded = GuardedReply(asking, reply, guard.notice.strip(), keep)
-
-    async def close() -> None:
-        asking.close()
-        await reply.close()
-
+async def _guarded(draft: ServerDraft, guard: Guard, recorder: Recorder) -> Response:
+    guarded = GuardedReply(Generation(draft, guard), guard.notice.strip(), recorder)
+    reply = await draft.open()
+    responder = guarded.responder(reply.is_stream)
     if reply.is_stream:
-        return EventStream(chat_events(guarded.chunks()), close, _returned(reply))
+        events = chat_events(responder.chunks(guarded.updates()))
+        return EventStream(events, draft.aclose, _returned(reply))
     try:
-        is_answer = reply.response.is_success
-        return _like(reply, as_json(await guarded.whole()) if is_answer else await reply.read())
+        if not reply.response.is_success:
+            return _like(reply, await reply.read())
+        return _like(reply, as_json(await responder.whole(guarded.updates())))
     finally:
-        await close()
+        await draft.aclose()
 
 
 async def _body(request: Request) -> Row:

@@ -1,103 +1,128 @@
-"""A guarded answer of the upstream, in the upstream's own envelope."""
+"""An upstream's guarded answer as updates for the `Responder`, with the upstream's own fields."""
 
-from collections.abc import AsyncIterator
-from copy import deepcopy
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
 
-from groundling.answer import Action, Reasoning, Sentence, Token
+from groundling.answer import OBSERVER, PROBABILITIES, Action, Token
 from groundling.errors import GroundlingError
-from groundling.guards.server import GuardedAsking
+from groundling.guards.generation import Generation
 from groundling.json_values import Row, row, rows
-from groundling.protocols.dialects import FIELD
-from groundling.serve.relay import Keep, failure, news_of, repeat_in_delta, scores_of
+from groundling.scoring.verdict import require_scored
+from groundling.serve.recorder import Recorder
+from groundling.serve.refusals import explanation
+from groundling.serve.replies import FILTERED, End, ReplyShape, Responder, Update, has_calls
 from groundling.text.calls import HERMES, CallFilter
-from groundling.writers.server.client import UpstreamError, UpstreamReply
+from groundling.writers.events import Emitted
+from groundling.writers.server.client import UpstreamError
+from groundling.writers.server.draft import ServerDraft, run_async
+
+_HEAD = "id", "created", "model", "system_fingerprint", "service_tier"
+_REWRITTEN = "role", "content", "reasoning", "reasoning_content"  # of a message
+_OURS = "index", "delta", "message", "logprobs", "finish_reason"  # of a choice
+# The fields of a message that can't repeat withheld text, once annotations have been moved.
+_HARMLESS = "refusal", "annotations", "tool_calls", "function_call", "reasoning_details"
 
 
 class GuardedReply:
     """What a guard can't judge, it doesn't show: the notice stands for it, beside the error."""
 
     def __init__(
-        self, asking: GuardedAsking, reply: UpstreamReply, notice: str, keep: Keep
+        self, generation: Generation[ServerDraft], notice: str, recorder: Recorder
     ) -> None:
-        self._asking, self._reply, self._notice, self._keep = asking, reply, notice, keep
-        self._scores: Row = {}
+        self._generation, self._notice, self._recorder = generation, notice, recorder
+        self._first = generation.draft
 
-    async def whole(self) -> Row:
-        text = "".join([delta.get("content", "") async for delta, _ in self._deltas()])
-        record = deepcopy(self._asking.chosen.records[-1])
-        self._asking.chosen.dialect.restore(record)
-        if not (choices := rows(record.get("choices"))):
-            return record | {FIELD: self._scores}
-        choice, message = choices[0], row(choices[0].get("message"))
-        if text != message.get("content"):
-            choice |= {"logprobs": None} if choice.get("logprobs") else {}
-            message["content"] = text or None
-        if self._asking.was_stopped:
-            choice["finish_reason"] = "stop"
-            message.pop("tool_calls", None)
-        choice[FIELD] = self._scores
-        return record | ({"usage": usage} if (usage := self._usage) else {})
+    def responder(self, is_stream: bool) -> Responder:
+        has_logprobs = bool(self._first.dialect.body.get("logprobs"))
+        shape = ReplyShape(True, is_stream, has_logprobs, True, partial(CallFilter, HERMES, ()))
+        return Responder(shape, self._head, self._usage, self._recorder)
 
-    async def chunks(self) -> AsyncIterator[Row]:
-        opening = {"role": "assistant"}
-        async for delta, news in self._deltas():
-            yield self._chunk(opening | delta, news)
-            opening = {}
-        choices = [c for each in self._asking.chosen.records for c in rows(each.get("choices"))]
-        reasons = [each["finish_reason"] for each in choices if each.get("finish_reason")]
-        for choice in () if self._asking.was_stopped else choices:
-            if calls := row(choice.get("delta")).get("tool_calls"):
-                yield self._chunk(opening | {"tool_calls": calls}, news_of([]))
-                opening = {}
-        reason = reasons[-1] if reasons and not self._asking.was_stopped else "stop"
-        yield repeat_in_delta(self._chunk(opening, self._scores, reason), 0)
-        if usage := self._usage:
-            yield self._chunk({}, {}) | {"choices": [], "usage": usage}
-
-    async def _deltas(self) -> AsyncIterator[tuple[Row, Row]]:
-        asking, prose, waiting, shown = self._asking, CallFilter(HERMES), [], ""
+    async def updates(self) -> AsyncIterator[Update]:
+        generation, shown = self._generation, list[Emitted]()
         try:
-            async for event, _ in asking.events(self._reply):
-                if isinstance(event, Reasoning):
-                    yield {"reasoning_content": event.text}, news_of([])
-                    continue
-                waiting.append(event)
-                if isinstance(event, Sentence):
-                    text = prose.push("".join(e.text for e in waiting if isinstance(e, Token)))
-                    shown += text
-                    yield {"content": text}, self._scored(waiting)
-                    waiting = []
-            text = prose.push("".join(e.text for e in waiting if isinstance(e, Token)))
-            if text := text + prose.finish()[0]:
-                yield {"content": text}, self._scored(waiting)
-            answer, asked = asking.answer, asking.chosen.following.scored.asked
-            self._scores = scores_of(answer, asked)
-            self._keep((answer, asked), asking.chosen.records[0].get("id"))
+            async for emitted in run_async(generation):
+                shown.append(emitted)
+                if not isinstance(emitted.event, Token | Action):
+                    yield self._update(shown)
+                    shown = []
         except Exception as error:
-            self._keep(None, None)
-            if isinstance(error, UpstreamError) or not asking.chosen.records:
+            if isinstance(error, UpstreamError) or not generation.draft.records:
+                self._recorder.add_unscored()
                 raise
-            self._scores = failure(error)
-            asking.was_stopped |= not isinstance(error, GroundlingError)
-            if any(d.text for r in asking.chosen.records for d in asking.chosen.dialect.deltas(r)):
-                yield {"content": "" if self._notice in shown else self._notice}, news_of([])
+            notice = Token(
+                f" {self._notice}" if generation.transcript.text else self._notice, 0, 0, 0
+            )
+            end = End(FILTERED, None, error=explanation(error))
+            yield Update(0, [Emitted(notice)], end, has_tokens=False)
+            return
+        if shown:
+            yield self._update(shown)
+        yield self._update([], self._end())
 
-    def _scored(self, events: list[Token | Sentence | Action]) -> Row:
-        has_tokens = self._asking.chosen.following.scored.has_probabilities
-        return news_of([event for event in events if has_tokens or not isinstance(event, Token)])
+    def _update(self, shown: list[Emitted], end: End | None = None) -> Update:
+        draft = self._generation.draft
+        has_tokens = PROBABILITIES in draft.scorer.signals and OBSERVER not in draft.scorer.signals
+        is_plain = any(message.get("reasoning") for message in _messages(draft.records[:8]))
+        return Update(0, shown, end, has_tokens, "reasoning" if is_plain else "reasoning_content")
 
-    def _chunk(self, delta: Row, scores: Row, reason: str | None = None) -> Row:
-        first = self._asking.attempts[0].records[0]
-        head: Row = {key: first[key] for key in ("id", "created", "model") if key in first}
-        choice = {"index": 0, "delta": delta, "finish_reason": reason, FIELD: scores}
-        return {**head, "object": "chat.completion.chunk", "choices": [choice]}
+    def _end(self) -> End:
+        generation, draft = self._generation, self._generation.draft
+        choices = [choice for record in draft.records for choice in rows(record.get("choices"))]
+        reason = next(filter(None, (each.get("finish_reason") for each in choices[::-1])), "stop")
+        if generation.withheld_data:
+            reason = FILTERED
+        elif generation.was_stopped:
+            reason = "stop"
+        answer = generation.answer
+        is_whole = all(action.outcome != "withheld" for action in answer.actions)
+        deltas = list(self._passed_on(answer.text, is_whole))
+        fields = {k: v for each in choices for k, v in each.items() if is_whole and k not in _OURS}
+        try:
+            answer = require_scored(answer)
+        except GroundlingError as error:
+            return End(reason, None, error=str(error), deltas=deltas, fields=fields)
+        return End(reason, answer, draft.conversation, len(answer.tokens), None, deltas, fields)
 
-    @property
-    def _usage(self) -> Row:
-        """Of all attempts, since each is paid for."""
+    def _passed_on(self, shown: str, is_whole: bool) -> Iterator[Row]:
+        """The parts of the upstream's message that we don't write ourselves."""
+        generation, draft = self._generation, self._generation.draft
+        for message in _messages(draft.records):
+            delta = {k: v for k, v in message.items() if v and k not in _REWRITTEN}
+            if has_calls(delta) and (generation.withheld_data or generation.was_stopped):
+                continue
+            if not is_whole:
+                delta = {name: value for name, value in delta.items() if name in _HARMLESS}
+                if cited := delta.pop("annotations", None):
+                    delta["annotations"] = list(_moved(rows(cited), draft.following.text, shown))
+            if delta:
+                yield delta
+
+    def _head(self) -> Row:
+        records = self._first.records
+        return {key: record[key] for record in records[:2] for key in _HEAD if record.get(key)}
+
+    def _usage(self, _: int) -> Row:
+        """Add up that of all drafts, since each is paid for."""
         each = [
-            next((row(r["usage"]) for r in attempt.records[::-1] if r.get("usage")), {})
-            for attempt in self._asking.attempts
+            next((row(r["usage"]) for r in draft.records[::-1] if r.get("usage")), {})
+            for draft in self._first.family
         ]
         counts = [name for name, value in each[0].items() if isinstance(value, int)]
         return each[0] | {name: sum(usage.get(name) or 0 for usage in each) for name in counts}
+
+
+def _messages(records: list[Row]) -> Iterator[Row]:
+    for record in records:
+        for choice in rows(record.get("choices")):
+            yield row(choice.get("delta") or choice.get("message"))
+
+
+def _moved(annotations: list[Row], written: str, shown: str) -> Iterator[Row]:
+    """Point each citation to its words in the shown text. Those of withheld words are dropped."""
+    for annotation in annotations:
+        cited = row(annotation.get("url_citation"))
+        start, end = cited.get("start_index"), cited.get("end_index")
+        if isinstance(start, int) and isinstance(end, int) and (words := written[start:end]):
+            if (at := shown.find(words)) >= 0:
+                place = {"start_index": at, "end_index": at + len(words)}
+                yield annotation | {"url_citation": cited | place}

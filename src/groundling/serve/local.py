@@ -2,6 +2,8 @@
 
 import time
 from contextlib import AsyncExitStack, closing
+from functools import partial
+from uuid import uuid4
 
 from fastapi import FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
@@ -9,13 +11,15 @@ from fastapi.responses import Response
 
 from groundling.json_values import Row
 from groundling.serve.connection import EventStream, chat_events, while_connected
-from groundling.serve.exchange import Exchange
+from groundling.serve.exchange import Exchange, Requests
 from groundling.serve.metrics import Metrics
-from groundling.serve.replies import Responder
+from groundling.serve.recorder import Recorder
+from groundling.serve.replies import ReplyShape, Responder
 from groundling.serve.requests import Chat, Check, Completion, Responses, Tracing
 from groundling.serve.responses import ResponseWriter, as_chat
-from groundling.serve.service import Service
+from groundling.serve.service import Service, guard_of
 from groundling.serve.worker import Worker
+from groundling.text.calls import CallFilter
 
 
 def add_routes(service: Service, app: FastAPI, metrics: Metrics, cleanup: AsyncExitStack) -> None:
@@ -25,9 +29,10 @@ def add_routes(service: Service, app: FastAPI, metrics: Metrics, cleanup: AsyncE
     card |= {"owned_by": "groundling", "groundling": service.describe()}
 
     async def start(body: Chat | Completion) -> tuple[Exchange, Responder]:
-        requests = await run_in_threadpool(service.requests, body)
-        exchange = Exchange(worker, requests, service.name, body.groundling.evidence)
-        return exchange, Responder(body, requests, service, metrics)
+        guard = guard_of(body.groundling.guard, service.limits, service.search)
+        requests = await run_in_threadpool(service.requests, body, guard)
+        exchange = Exchange(worker, requests, guard, service.name, body.groundling.evidence)
+        return exchange, _responder(body, requests, service.name, Recorder(metrics, service.log))
 
     async def generate(body: Chat | Completion, request: Request) -> Response:
         exchange, reply = await start(body)
@@ -78,3 +83,23 @@ def add_routes(service: Service, app: FastAPI, metrics: Metrics, cleanup: AsyncE
         """The same, by name."""
         service.require_served(name)
         return card
+
+
+def _responder(
+    body: Chat | Completion, requests: Requests, name: str, recorder: Recorder
+) -> Responder:
+    is_chat, call_filter = isinstance(body, Chat), None
+    if isinstance(body, Chat) and (calls := requests[0][0].prompt.calls):
+        call_filter = partial(CallFilter, calls, {each.name for each in body.callable})
+    has_logprobs = body.logprobs is not None and body.logprobs is not False
+    has_usage = bool(body.stream_options and body.stream_options.include_usage)
+    shape = ReplyShape(is_chat, body.stream, has_logprobs, has_usage, call_filter)
+    prefix = "chatcmpl" if is_chat else "cmpl"
+    head = {"id": f"{prefix}-{uuid4().hex}", "created": int(time.time()), "model": name}
+    read = sum(len(alike[0].prompt.ids) for alike in requests)
+    recorder.metrics.prompt_tokens.inc(read)
+
+    def usage(written: int) -> Row:
+        return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+    return Responder(shape, lambda: head, usage, recorder)

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from groundling.answer import Answer
+from groundling.answer import CONTEXT, RETRIEVED, Answer
 from groundling.conversation import Conversation, NamedDocument, as_sent
 from groundling.errors import InputError
-from groundling.writers.server.endpoint import PLACEHOLDER
+from groundling.writers.server.client import PLACEHOLDER
 
 logger = logging.getLogger(__name__)
 
@@ -32,13 +32,7 @@ class ExchangeLog:
         self, answer: Answer, conversation: Conversation, id: object, keys: Sequence[str] = ()
     ) -> None:
         """A full disk costs the line, and not the reply."""
-        results = {m["content"] for m in conversation.messages if m["role"] == "tool"}
-        context = [
-            {"text": text, "id": text.name} if isinstance(text, NamedDocument) else text
-            for number in range(max(conversation.numbers, default=-1) + 1)
-            if (text := conversation.numbered.get(number, "")) not in results
-        ]
-        exchange = {"prompt": as_sent(conversation.messages), "context": context}
+        exchange = {"prompt": as_sent(conversation.messages), "context": _context(conversation)}
         when = datetime.now(UTC).isoformat(timespec="seconds")
         row = answer.to_dict() | {
             "version": FORMAT_VERSION,
@@ -46,6 +40,7 @@ class ExchangeLog:
             "time": when,
             **exchange,
             "answer": answer.text,
+            "unchecked": dict(answer.unchecked),
         }
         keys = [key for key in (*self._keys, *keys) if len(key) > PLACEHOLDER]
         if any(key in answer.text for key in keys):
@@ -68,3 +63,14 @@ class ExchangeLog:
 
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+def _context(conversation: Conversation) -> list[object]:
+    """The documents that the messages don't hold, with a blank for each number that was skipped."""
+    texts, origins = conversation.numbered, {s.document: s.origin for s in conversation.sources}
+    given = [
+        texts.get(number, "")
+        for number in range(conversation.next_number)
+        if origins.get(number, CONTEXT) in (CONTEXT, RETRIEVED)
+    ]
+    return [{"text": d, "id": d.name} if isinstance(d, NamedDocument) else d for d in given]

@@ -24,6 +24,7 @@ class Metrics:
         self._tokens = counter("completion_tokens", "Tokens of finished answers.")
         self._answers = counter("answers", "Finished answers.", "flagged")
         self.unscored = counter("unscored", "An upstream's answers that went out without scores.")
+        self._unchecked = counter("unchecked_sentences", "Sentences that went unjudged.", "reason")
         self._actions = counter("guard_actions", "What the guards did.", "guard", "outcome")
         self.seconds = Histogram(
             "groundling_request_seconds",
@@ -50,6 +51,8 @@ class Metrics:
         self._tokens.inc(tokens)
         self._answers.labels(str(answer.flagged).lower()).inc()
         self._risk.observe(answer.risk)
+        for reason, count in answer.unchecked.items():
+            self._unchecked.labels(reason).inc(count)
         for action in answer.actions:
             self._actions.labels(action.guard, action.outcome).inc()
 

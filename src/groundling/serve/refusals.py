@@ -1,6 +1,7 @@
 """Errors, in the shape that OpenAI's clients expect."""
 
 import json
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,8 @@ from starlette.responses import Response
 
 from groundling.errors import GroundlingError, InputError, WindowError
 from groundling.writers.server.client import UpstreamError
+
+logger = logging.getLogger(__name__)
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
@@ -53,3 +56,10 @@ def invalid(problem: Mapping[str, Any]) -> Refusal:
         return Refusal(f"`{param}` isn't supported.", 400, param, "unsupported_parameter")
     message = problem["msg"].removeprefix("Value error, ")
     return Refusal(f"`{param or 'body'}`: {message}.", 400, param or None)
+
+
+def explanation(error: Exception) -> str:
+    """Why scoring failed, for a reply that goes out without it."""
+    if not isinstance(error, GroundlingError):
+        logger.error("Scoring failed: %r", error)
+    return Refusal.of(error).message

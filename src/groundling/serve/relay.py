@@ -1,49 +1,24 @@
 """Pass an upstream's reply on as it comes, and add its scores as they are ready."""
 
 import asyncio
-import logging
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator
 from functools import partial
 
-from groundling.answer import Action, Answer, Event, Sentence, Token, plain
-from groundling.errors import GroundlingError
-from groundling.json_values import Row, as_json, parsed, row, rows
-from groundling.protocols.dialects import FIELD, ChatDialect
-from groundling.scoring.upstream.answering import as_given_out
-from groundling.scoring.upstream.following import Following
-from groundling.scoring.upstream.setup import Asked, UpstreamSetup
+from groundling.answer import BROKEN, OBSERVER, OVERLOADED, PROBABILITIES, Sentence, Token, plain
+from groundling.errors import InputError
+from groundling.json_values import Row, as_json, parsed
+from groundling.protocols.dialects import FIELD, ChatDialect, Delta
+from groundling.scoring.verdict import require_scored, unchecked_answer
 from groundling.serve.connection import data_event
-from groundling.serve.refusals import Refusal
-from groundling.writers.local.request import Emitted
+from groundling.serve.recorder import Recorder
+from groundling.serve.refusals import Refusal, explanation
+from groundling.serve.replies import news_of, repeat_in_delta
+from groundling.writers.events import Emitted
 from groundling.writers.server.client import ServerEvent, UpstreamReply
-
-logger = logging.getLogger(__name__)
-
-# Is told of each choice: its answer and what its writer was given, or None; and the reply's id.
-Keep = Callable[[tuple[Answer, Asked] | None, object], None]
+from groundling.writers.server.following import Following, ServerScoring
 
 _AHEAD = 64  # events that are read before the client has taken them
 _MOST_CHOICES = 128
-_KINDS = {"tokens": Token, "sentences": Sentence, "actions": Action}
-
-
-def scores_of(answer: Answer, asked: Asked) -> Row:
-    """With the places of any documents that were found in the messages."""
-    found = {"documents": [each._asdict() for each in asked.inlined]} if asked.inlined else {}
-    return as_given_out(answer).to_dict() | found
-
-
-def news_of(events: Sequence[Event | Action]) -> Row:
-    """What a chunk of a stream holds in our field, until the whole result is there."""
-    return {
-        name: [plain(e) for e in events if isinstance(e, kind)] for name, kind in _KINDS.items()
-    }
-
-
-def failure(error: BaseException) -> Row:
-    if not isinstance(error, GroundlingError):
-        logger.error("Scoring failed: %r", error)
-    return {"error": Refusal.of(error).message if isinstance(error, Exception) else "It was ended."}
 
 
 class Relay:
@@ -51,20 +26,19 @@ class Relay:
 
     def __init__(
         self,
-        setup: UpstreamSetup,
         dialect: ChatDialect,
-        asked: Callable[[int], Asked],
-        evidence: bool,
+        scoring: Callable[[int], ServerScoring],
         patience: float,
-        keep: Keep,
+        recorder: Recorder,
     ) -> None:
-        self._setup, self._dialect, self._asked, self._evidence = setup, dialect, asked, evidence
-        self._patience, self._keep = patience, keep
+        self._dialect, self._scoring = dialect, scoring
+        self._patience, self._recorder = patience, recorder
         self._open: dict[int, Following] = {}
         self._ended: set[int] = set()
         self._news: dict[int, Row] = {}  # by choice, the tokens and sentences not yet sent
         self._queue = asyncio.Queue[ServerEvent | Exception | None]()  # None: there is news
         self._like: Row = {}
+        self._has_lost = False  # a record couldn't be read, and it may have been any choice's
 
     def close(self) -> None:
         for following in self._open.values():
@@ -76,7 +50,7 @@ class Relay:
             return content
         self._take(record, reply)
         if self._dialect.is_error(record) or not self._open:
-            self._keep(None, None)
+            self._recorder.add_unscored()
             record[FIELD] = {"error": "The upstream's reply holds no answer."}
             return as_json(record)
         choices = list(self._open)
@@ -121,6 +95,8 @@ class Relay:
 
     async def _pass(self, event: ServerEvent, reply: UpstreamReply) -> AsyncGenerator[bytes]:
         if not (record := event.record):
+            if event.is_malformed:
+                self._lose()
             yield event.raw
         elif self._dialect.is_error(record):
             for each in self._broken("The upstream failed before the answer's end."):
@@ -141,14 +117,18 @@ class Relay:
     def _take(self, record: Row, reply: UpstreamReply) -> list[int]:
         """Give its deltas to be scored. Returns the choices that it ends."""
         self._like, ending = self._dialect.about(record) if self._names(record) else self._like, []
+        if self._dialect.is_malformed(record):
+            self._lose()
         for delta in self._dialect.deltas(record):
             if delta.choice in self._ended or not 0 <= delta.choice < _MOST_CHOICES:
                 continue
             if delta.choice not in self._open:
-                asked, emit = partial(self._asked, delta.choice), partial(self._note, delta.choice)
-                self._open[delta.choice] = Following(self._setup, asked, emit, self._evidence)
+                emit = partial(self._note, delta.choice)
+                self._open[delta.choice] = Following(self._scoring(delta.choice), emit)
+                self._open[delta.choice].add(Delta(delta.choice, is_lost=self._has_lost))
             self._open[delta.choice].add(delta)
-            ending += [delta.choice] * bool(delta.finish and delta.choice not in ending)
+            if delta.finish and delta.choice not in ending:
+                ending.append(delta.choice)
         if reply.has_ours:
             self._dialect.restore(record)
         return ending
@@ -156,16 +136,21 @@ class Relay:
     def _names(self, record: Row) -> bool:
         return bool(self._dialect.about(record).get("model")) or not self._like
 
+    def _lose(self) -> None:
+        self._has_lost = True
+        for choice, following in self._open.items():
+            following.add(Delta(choice, is_lost=True))
+
     def _note(self, choice: int, events: list[Emitted]) -> None:
-        """With an observer, the scores so far aren't the last word, so they stay here."""
-        if self._setup.observer or not events:
+        """Keep the scored tokens and sentences, to be sent with the next event."""
+        if not events:
             return
-        scored = self._open[choice].scored
+        is_rated = {PROBABILITIES, OBSERVER} & {*self._open[choice].scorer.signals}
         news = self._news.setdefault(choice, news_of([]))
         for event, _ in events:
-            if isinstance(event, Token) and scored.has_probabilities:
+            if isinstance(event, Token) and is_rated:
                 news["tokens"].append(plain(event))
-            elif isinstance(event, Sentence) and scored.is_scored(event):
+            elif isinstance(event, Sentence) and (is_rated or event.support or event.unchecked):
                 news["sentences"].append(plain(event))
                 self._queue.put_nowait(None)
 
@@ -183,35 +168,34 @@ class Relay:
     def _broken(self, reason: str) -> Iterator[bytes]:
         self.close()
         for choice in list(self._open):
-            self._keep(None, None)
+            self._recorder.add_unscored()
             self._ended.add(choice)
             del self._open[choice]
             yield from self._carrying(choice, {"error": reason})
 
     async def _result(self, choice: int) -> Row:
         following = self._open[choice]
-        following.end(str(self._like.get("model") or self._dialect.body.get("model") or "upstream"))
+        writer = str(self._like.get("model") or self._dialect.body.get("model") or "upstream")
+        following.end()
         await asyncio.wait([following.task], timeout=self._patience)
         self._ended.add(choice)
         del self._open[choice]
+        failure = {}
         if following.task.cancel():
-            found = {"error": f"Scoring fell behind by more than {self._patience:g} seconds."}
-        elif error := following.task.exception():
-            found = failure(error)
+            answer = unchecked_answer(following.text, writer, OVERLOADED)
+            failure = {"error": f"Scoring fell behind by more than {self._patience:g} seconds."}
         else:
-            answer, asked = following.task.result(), following.scored.asked
-            self._keep((as_given_out(answer), asked), self._like.get("id"))
-            return scores_of(answer, asked)
-        self._keep(None, None)
-        return found
-
-
-def repeat_in_delta(record: Row, choice: int) -> Row:
-    """OpenAI's stream helper keeps only what comes in a `delta`, and gives it in the message."""
-    for each in rows(record.get("choices")):
-        if each.get("index", 0) == choice and "delta" in each and FIELD in each:
-            each["delta"] = row(each["delta"]) | {FIELD: each[FIELD]}
-    return record
+            try:
+                following.task.result()
+                answer = require_scored(following.answer(writer))
+            except InputError as error:
+                self._recorder.add_unscored()
+                return {"error": str(error)}
+            except Exception as error:
+                answer = unchecked_answer(following.text, writer, BROKEN)
+                failure = {"error": explanation(error)}
+        self._recorder.add(answer, following.conversation, self._like.get("id"), len(answer.tokens))
+        return answer.to_dict() | failure
 
 
 def _lost(error: Exception) -> Exception:

@@ -1,149 +1,197 @@
-"""Answers in the shapes of OpenAI's two routes, whole or as a stream of chunks."""
+"""Write answers in the shapes of OpenAI's two routes, whole or as a stream of chunks.
 
-import time
+It serves every answer that we put together: a local model's, and an upstream's under a guard.
+"""
+
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
-from groundling.answer import Reasoning, Token
+from groundling.answer import Action, Answer, Event, Reasoning, Sentence, Token, plain
+from groundling.conversation import Conversation
 from groundling.engines.readings import Step
-from groundling.json_values import Row
-from groundling.serve.exchange import Update
-from groundling.serve.metrics import Metrics
-from groundling.serve.relay import news_of, repeat_in_delta
-from groundling.serve.requests import Chat, Completion
-from groundling.serve.service import Service
+from groundling.json_values import Row, row, rows
+from groundling.protocols.dialects import FIELD
+from groundling.serve.recorder import Recorder
 from groundling.text.calls import CallFilter
-from groundling.writers.local.request import Request
+from groundling.writers.events import Emitted
+
+FILTERED = "content_filter"  # the `finish_reason` of an answer whose data was withheld
 
 _UNLIKELY = -9999.0  # OpenAI's stand-in for a log-probability that can't be given
+_KINDS = {"tokens": Token, "sentences": Sentence, "actions": Action}
+
+
+@dataclass(frozen=True)
+class End:
+    """How a choice ended. It has an answer, or else the reason why it has no scores."""
+
+    reason: str
+    answer: Answer | None
+    conversation: Conversation | None = None  # with what a guard added
+    written: int = 0  # tokens
+    error: str | None = None
+    deltas: Sequence[Row] = ()  # the writer's own further parts of the message, such as its calls
+    fields: Row = field(default_factory=dict)  # and of the choice
+
+
+@dataclass(frozen=True)
+class Update:
+    """What is new in one choice."""
+
+    index: int
+    shown: Sequence[Emitted] = ()
+    end: End | None = None
+    has_tokens: bool = True  # there are scores for each token
+    thinking_key: str = "reasoning_content"
+
+
+@dataclass(frozen=True)
+class ReplyShape:
+    """What the client asked the reply to look like."""
+
+    is_chat: bool
+    is_stream: bool
+    has_logprobs: bool
+    ends_with_usage: bool  # a stream does
+    call_filter: Callable[[], CallFilter] | None = None  # finds the calls in an answer's text
 
 
 class Responder:
+    """`head` gives a reply's `id` and the like. `usage` is given the tokens that were written."""
+
     def __init__(
         self,
-        body: Chat | Completion,
-        requests: Sequence[Sequence[Request]],
-        service: Service,
-        metrics: Metrics,
+        shape: ReplyShape,
+        head: Callable[[], Row],
+        usage: Callable[[int], Row],
+        recorder: Recorder,
     ) -> None:
-        self._body, self._is_chat, self._metrics = body, isinstance(body, Chat), metrics
-        self._tokenizer = requests[0][0].setup.model.tokenizer
-        self._prompt_tokens, self._written = sum(len(alike[0].prompt.ids) for alike in requests), 0
-        self._begun: set[int] = set()
-        self._log, self._filters = service.log, dict[int, CallFilter]()
-        if isinstance(body, Chat) and (calls := requests[0][0].prompt.calls):
-            names = {each.name for each in body.callable}
-            self._filters = {index: CallFilter(calls, names) for index in range(body.n)}
-        prefix = "chatcmpl" if self._is_chat else "cmpl"
-        self._head = {
-            "id": f"{prefix}-{uuid4().hex}",
-            "created": int(time.time()),
-            "model": service.name,
-        }
-        metrics.prompt_tokens.inc(self._prompt_tokens)
+        self._shape, self._head, self._usage, self._recorder = shape, head, usage, recorder
+        self._written, self._begun = 0, set[int]()
+        self._filters = defaultdict[int, CallFilter](shape.call_filter)
 
     async def whole(self, updates: AsyncIterator[Update]) -> Row:
-        parts, choices = defaultdict[int, list[Update]](list), {}
+        shown, choices = defaultdict[int, list[Emitted]](list), {}
         async for update in updates:
-            (own := parts[update.index]).append(update)
-            if update.answer:
-                update.events = [event for each in own for event in each.events]
-                update.steps = [step for each in own for step in each.steps]
-                choices[update.index] = self._choice(update, "message")
-        return self._envelope([choices[index] for index in sorted(choices)], usage=self._usage)
+            shown[update.index] += update.shown
+            if update.end:
+                choice = self._choice(replace(update, shown=shown[update.index]), "message")
+                for delta in update.end.deltas:
+                    choice["message"] |= delta
+                if choice.get("message", {}).keys() & {"tool_calls", "function_call", "refusal"}:
+                    choice["message"]["content"] = choice["message"]["content"] or None
+                choices[update.index] = choice
+        reply = self._envelope([choices[index] for index in sorted(choices)])
+        return reply | {"usage": usage} if (usage := self._usage(self._written)) else reply
 
     async def chunks(self, updates: AsyncIterator[Update]) -> AsyncIterator[Row]:
-        counts = bool(self._body.stream_options and self._body.stream_options.include_usage)
+        more = {"usage": None} if self._shape.ends_with_usage else {}
         async for update in updates:
-            usage = {"usage": None} if counts else {}
-            chunk = self._envelope([self._choice(update, "delta")], **usage)
-            yield repeat_in_delta(chunk, update.index) if update.answer else chunk
-        if counts:
-            yield self._envelope([], usage=self._usage)
+            for delta in update.end.deltas if update.end else ():
+                choice = self._choice(Update(update.index), "delta")
+                yield self._envelope([choice | {"delta": choice["delta"] | delta}]) | more
+            chunk = self._envelope([self._choice(update, "delta")]) | more
+            yield repeat_in_delta(chunk, update.index) if update.end else chunk
+        if self._shape.ends_with_usage and (usage := self._usage(self._written)):
+            yield self._envelope([]) | {"usage": usage}
 
-    @property
-    def _usage(self) -> Row:
-        return {
-            "prompt_tokens": self._prompt_tokens,
-            "completion_tokens": self._written,
-            "total_tokens": self._prompt_tokens + self._written,
-        }
-
-    def _envelope(self, choices: list[Row], **rest: Row | None) -> Row:
-        kind = "chat.completion" + ".chunk" * self._body.stream
-        named = {"object": kind if self._is_chat else "text_completion"}
-        return {**self._head, **named, "choices": choices, **rest}
+    def _envelope(self, choices: list[Row]) -> Row:
+        kind = "chat.completion.chunk" if self._shape.is_stream else "chat.completion"
+        named = {"object": kind if self._shape.is_chat else "text_completion"}
+        return {**self._head(), **named, "choices": choices}
 
     def _choice(self, update: Update, key: str) -> Row:
-        tokens = [event for event in update.events if isinstance(event, Token)]
-        text = "".join(token.text for token in tokens)
-        if update.answer:
-            self._written += update.written
-            self._metrics.count(update.answer, update.written)
-            if self._log and update.conversation:
-                self._log.add(update.answer, update.conversation, self._head["id"])
-            scores = update.answer.to_dict()
-        else:
-            scores = news_of(update.events)
-        choice: Row = {"index": update.index, "finish_reason": update.finish, "logprobs": None}
-        if self._body.logprobs is not None and self._body.logprobs is not False:
-            describe = self._chat_logprobs if self._is_chat else self._text_logprobs
-            choice["logprobs"] = describe(list(zip(tokens, update.steps, strict=True)))
-        if not self._is_chat:
-            return {**choice, "text": text, "groundling": scores}
+        end, events = update.end, [event for event, _ in update.shown]
+        tokens = [(event, step) for event, step in update.shown if isinstance(event, Token)]
+        text = "".join(token.text for token, _ in tokens)
+        choice: Row = {"index": update.index, "finish_reason": end and end.reason, "logprobs": None}
+        choice[FIELD] = self._result(end) if end else news_of(events, update.has_tokens)
+        if self._shape.has_logprobs and update.has_tokens:
+            choice["logprobs"] = (_chat_logprobs if self._shape.is_chat else _text_logprobs)(tokens)
+        if not self._shape.is_chat:
+            return {**choice, "text": text}
         message: Row = {} if update.index in self._begun else {"role": "assistant"}
         self._begun.add(update.index)
-        if thought := "".join(e.text for e in update.events if isinstance(e, Reasoning)):
-            message["reasoning_content"] = thought
+        if thought := "".join(each.text for each in events if isinstance(each, Reasoning)):
+            message[update.thinking_key] = thought
         message |= self._said(update, text)
-        if "tool_calls" in message and update.finish == "stop":
+        if "tool_calls" in message and choice["finish_reason"] == "stop":
             choice["finish_reason"] = "tool_calls"
-        return {**choice, key: message, "groundling": scores}
+        return {**(end.fields if end else {}), **choice, key: message}
+
+    def _result(self, end: End) -> Row:
+        self._written += end.written
+        if not end.answer:
+            self._recorder.add_unscored()
+            return {"error": end.error}
+        self._recorder.add(end.answer, end.conversation, self._head().get("id"), end.written)
+        return end.answer.to_dict()
 
     def _said(self, update: Update, text: str) -> Row:
         """Tool calls come whole, at the end."""
-        if not (held := self._filters.get(update.index)):
+        if not self._shape.call_filter:
             return {"content": text}
+        held = self._filters[update.index]
         text = held.push(text)
-        rest, found = held.finish() if update.answer else ("", [])
+        if not update.end or any(map(has_calls, update.end.deltas)):
+            return {"content": text}
+        rest, found = held.finish()
         if not found:
             return {"content": text + rest}
         calls = [
             {"id": uuid4().hex[:9], "type": "function", "function": call._asdict()}
-            | ({"index": index} if self._body.stream else {})
+            | ({"index": index} if self._shape.is_stream else {})
             for index, call in enumerate(found)
         ]
         return {"content": text or None, "tool_calls": calls}
 
-    def _chat_logprobs(self, tokens: list[tuple[Token, Step | None]]) -> Row:
-        def entry(text: str, logprob: float) -> Row:
-            return {"token": text, "logprob": logprob, "bytes": list(text.encode())}
 
-        content = [
-            entry(token.text, _logprob(step))
-            | {"top_logprobs": [entry(*pair) for pair in self._alternatives(step)]}
-            for token, step in tokens
-        ]
-        return {"content": content, "refusal": None}
+def has_calls(delta: Row) -> bool:
+    return bool(delta.get("tool_calls") or delta.get("function_call"))
 
-    def _text_logprobs(self, tokens: list[tuple[Token, Step | None]]) -> Row:
-        return {
-            "tokens": [token.text for token, _ in tokens],
-            "token_logprobs": [_logprob(step) for _, step in tokens],
-            "top_logprobs": [dict(self._alternatives(step)) for _, step in tokens],
-            "text_offset": [token.start for token, _ in tokens],
-        }
 
-    def _alternatives(self, step: Step | None) -> list[tuple[str, float]]:
-        if step is None:
-            return []
-        after = [step.token]  # any token will do, to keep a leading space
-        return [
-            (self._tokenizer.detokenizer(after).push(token), max(logprob, _UNLIKELY))
-            for token, logprob in step.alternatives
-        ]
+def news_of(events: Sequence[Event | Action], has_tokens: bool = True) -> Row:
+    """What a chunk of a stream holds in our field, until the whole result is there."""
+    news = {
+        name: [plain(e) for e in events if isinstance(e, kind)] for name, kind in _KINDS.items()
+    }
+    return news if has_tokens else news | {"tokens": []}
+
+
+def repeat_in_delta(record: Row, choice: int) -> Row:
+    """OpenAI's stream helper keeps only what comes in a `delta`, and gives it in the message."""
+    for each in rows(record.get("choices")):
+        if each.get("index", 0) == choice and "delta" in each and FIELD in each:
+            each["delta"] = row(each["delta"]) | {FIELD: each[FIELD]}
+    return record
+
+
+def _chat_logprobs(tokens: list[tuple[Token, Step | None]]) -> Row:
+    def entry(text: str, logprob: float) -> Row:
+        return {"token": text, "logprob": logprob, "bytes": list(text.encode())}
+
+    content = [
+        entry(token.text, _logprob(step))
+        | {"top_logprobs": [entry(*pair) for pair in _alternatives(step)]}
+        for token, step in tokens
+    ]
+    return {"content": content, "refusal": None}
+
+
+def _text_logprobs(tokens: list[tuple[Token, Step | None]]) -> Row:
+    return {
+        "tokens": [token.text for token, _ in tokens],
+        "token_logprobs": [_logprob(step) for _, step in tokens],
+        "top_logprobs": [dict(_alternatives(step)) for _, step in tokens],
+        "text_offset": [token.start for token, _ in tokens],
+    }
+
+
+def _alternatives(step: Step | None) -> list[tuple[str, float]]:
+    return [(text, max(log_p, _UNLIKELY)) for text, log_p in step.alternatives] if step else []
 
 
 def _logprob(step: Step | None) -> float:
-    return max(-step.surprisal, _UNLIKELY) if step else _UNLIKELY
+    return max(-step.surprisal, _UNLIKELY) if step and step.seen else _UNLIKELY

@@ -13,6 +13,7 @@ from groundling.serve.refusals import Refusal, invalid
 from groundling.serve.requests import Chat, Responses
 
 _ITEMS = "message", "function_call", "function_call_output", "reasoning"
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _SHARED = {"model", "temperature", "top_p", "parallel_tool_calls", "chat_template_kwargs"}
 # For each kind of text: the item that holds it, its part's type, and its events' name.
 _TEXTS = {
@@ -107,7 +108,7 @@ class ResponseWriter:
                 yield from self._close()
                 for call in delta.get("tool_calls", ()):
                     yield from self._call(call)
-                self._end(reason == "length", choice[FIELD])
+                self._end(_INCOMPLETE.get(reason), choice[FIELD])
 
     def _text(self, kind: str, text: str, logprobs: list[Row], news: Row) -> Iterator[Row]:
         item, part, name = _TEXTS[kind]
@@ -154,10 +155,10 @@ class ResponseWriter:
         item["status"] = "completed"
         return self._event("response.output_item.done", output_index=place, item=item)
 
-    def _end(self, is_cut_off: bool, scores: Row) -> None:
-        self._response |= {"status": "incomplete" if is_cut_off else "completed", FIELD: scores}
-        if is_cut_off:
-            self._response["incomplete_details"] = {"reason": "max_output_tokens"}
+    def _end(self, reason: str | None, scores: Row) -> None:
+        self._response |= {"status": "incomplete" if reason else "completed", FIELD: scores}
+        if reason:
+            self._response["incomplete_details"] = {"reason": reason}
 
     @property
     def _part(self) -> Row:

@@ -3,7 +3,6 @@
 import logging
 import signal
 import socket
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from groundling.errors import InputError, missing_extra
@@ -53,19 +52,21 @@ def service_for(
     log: ExchangeLog | None,
     forwards_key: bool,
 ) -> "Service | Gateway":
-    from groundling.scoring.upstream.monitor import UpstreamMonitor
     from groundling.serve.gateway import Gateway
     from groundling.serve.service import Service
+    from groundling.writers.server.client import Upstream
 
-    if not isinstance(monitor, UpstreamMonitor):
-        setup = monitor._setup.apart(monitor._setup.prefixes.megabytes)  # a server has one key
-        return Service(setup, name or monitor._model.name, limits, search, thinking, log)
-    remote = monitor._remote
-    if remote.observer and forwards_key:  # its clients have keys of their own
-        remote = replace(remote, observer=remote.observer.apart(0))
-    if verification := remote.verification:
-        verification.load()  # now, or the first reply would go out without its scores
-    return Gateway(remote, limits, search, log, forwards_key)
+    # Clients with keys of their own must not learn of each other's prompts through a cache.
+    setup = monitor._setup.apart(caches=not forwards_key)
+    if monitor._server:
+        service: Service | Gateway = Gateway(
+            Upstream(monitor._server.url), setup, limits, search, log, forwards_key
+        )
+    else:
+        service = Service(setup, name or setup.model.name, limits, search, thinking, log)
+    if setup.verification:
+        setup.verification.load()  # now, so that no reply waits for it, and /ready can tell
+    return service
 
 
 def serve_on(bound: socket.socket, service: "Service | Gateway", access: Access) -> None:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from groundling.conversation import Conversation, converse
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.files.cases import Case
-from groundling.guards.settings import KINDS, RETRIEVE, Guard, Search
+from groundling.guards.settings import GROUND, KINDS, RETRIEVE, Guard, Search, steering
 from groundling.json_values import Row
 from groundling.scoring.check import check_one
 from groundling.scoring.setup import Setup
@@ -36,20 +36,14 @@ class Service:
     log: ExchangeLog | None = None
 
     def describe(self) -> Row:
-        return {
-            "thresholds": {"plain": self.setup.level(), "with_context": self.setup.level(True)},
-            "guards": [kind for kind in KINDS if kind != RETRIEVE or self.search],
-            "limits": asdict(self.limits) | {"window": self.setup.model.window},
-            "evidence": True,
-            "upstream": False,
-        }
+        return describe(self.setup, self.limits, self.search, upstream=False)
 
     def require_served(self, name: str | None) -> None:
         if name is not None and name not in (self.name, self.name.rpartition("/")[2]):
             message = f"This server has only the model {self.name!r}."
             raise Refusal(message, 404, "model", "model_not_found")
 
-    def requests(self, body: Chat | Completion) -> list[list[Request]]:
+    def requests(self, body: Chat | Completion, guard: Guard | None) -> list[list[Request]]:
         """For each prompt, a request for each of its choices."""
         self.require_served(body.model)
         options, prompts = body.groundling, 1 if isinstance(body, Chat) else len(body.prompt)
@@ -65,16 +59,18 @@ class Service:
             tokens = body.max_tokens or _COMPLETION_TOKENS
             top = body.logprobs or 0
         tokens = min(tokens, self.limits.new_tokens)
+        encoded = list(map(self._encode, conversations))
+        conversations = list(map(self.setup.find_evidence, conversations))
         bias = {int(token): value for token, value in body.logit_bias.items()}
         rest = (
-            guard_of(options.guard, self.limits, self.search),
+            steering(guard, all(each.documents for each in conversations)),
             Penalties(body.presence_penalty, body.frequency_penalty, bias),
             body.stop,
             top,
             self.limits.prompt_tokens,
             grammar,
         )
-        setup, encoded = self.setup.at(options.threshold), list(map(self._encode, conversations))
+        setup = self.setup.at(options.threshold)
         return [
             [Request(setup, asked, ids, _sampling(body, tokens, n), *rest) for n in range(body.n)]
             for asked, ids in zip(conversations, encoded, strict=True)
@@ -159,6 +155,19 @@ class Service:
         if (most := self.limits.prompt_tokens) and tokens > most:
             message = f"The prompt has {tokens} tokens, and this server's limit is {most}."
             raise Refusal(message, code="context_length_exceeded")
+
+
+def describe(setup: Setup, limits: Limits, search: Search | None, *, upstream: bool) -> Row:
+    """What a model's card says of this server."""
+    levels = setup.without_model() if upstream else setup
+    lacks = {GROUND: upstream, RETRIEVE: not search}
+    return {
+        "thresholds": {"plain": levels.level(), "with_context": levels.level(True)},
+        "guards": [kind for kind in KINDS if not lacks.get(kind)],
+        "limits": asdict(limits) | {"window": None if upstream else setup.model.window},
+        "evidence": setup.has_model,
+        "upstream": upstream,
+    }
 
 
 def guard_of(options: GuardOptions | None, limits: Limits, search: Search | None) -> Guard | None:

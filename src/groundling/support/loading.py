@@ -84,7 +84,7 @@ class VerifierLoader:
 
     @cached_property
     def _instructs(self) -> Instructs | None:
-        """It needs only the small encoder, so a prompt without evidence never loads the verifier."""
+        """It needs only the small encoder, so instructions alone never load the verifier."""
         try:
             verifier = self._verifier
             return instructs_by(

@@ -19,7 +19,16 @@ from groundling.files.records import Record, read_records, requests_beside
 from groundling.files.runs import open_run_for
 from groundling.files.sources import checksum, rereadable
 from groundling.json_values import Row
-from groundling.lab.arguments import File, Loader, Model, Ray, listed, path_of, require_counts
+from groundling.lab.arguments import (
+    NO_MODEL,
+    File,
+    Loader,
+    Model,
+    Ray,
+    listed,
+    path_of,
+    require_counts,
+)
 from groundling.lab.benches.detectors import parse_detectors
 from groundling.lab.benches.detectors.outside import Given
 from groundling.lab.checks.results import require_format, results_file
@@ -53,7 +62,9 @@ class CheckedRow:
     @property
     def documents(self) -> Mapping[int, str]:
         """The documents of a scored row, by the numbers that its evidence uses."""
-        return read_case(self._record).conversation().numbered
+        if not isinstance(self.result, Answer):
+            return {}
+        return read_case(self._record).conversation().texts_behind(self.result)
 
     def to_dict(self) -> Row:
         """The row as `--json` prints it."""
@@ -73,6 +84,7 @@ class CheckSummary:
     doubtful: int = 0  # answers with a flagged sentence
     verdicts: Counter[str] = field(default_factory=Counter)  # of sentences
     worst: list[tuple[str | int, Sentence]] = field(default_factory=list)  # with their rows' ids
+    unchecked: Counter[str] = field(default_factory=Counter)  # sentences, by reason
     verifier_failed: bool = False  # it was needed, and couldn't be loaded
 
 
@@ -80,7 +92,7 @@ def check(
     file: File,
     *,
     requests: File | None = None,
-    model: Model = defaults.MODEL,
+    model: "Model | None" = defaults.MODEL,
     probe: File | None = None,
     writer: str | None = None,
     limit: int | None = None,
@@ -106,6 +118,7 @@ def check(
     With `out`, a job that was interrupted resumes. `requests` is the input file of the OpenAI
     batch whose output is `file`.
     """
+    model = NO_MODEL if model is None else model
     file, out, html = Path(file), path_of(out), path_of(html)
     choices = parse_detectors(listed(detectors))
     asked = path_of(requests) or requests_beside(file)
@@ -156,7 +169,7 @@ def check(
             results = DetectorPanel(harness, choices).judge(checked)
         summary = CheckSummary()
         for number, (result, record, others) in enumerate(results, 1):
-            level = checker.level(record) if isinstance(result, Answer) else None
+            level = checker.level(record, result) if isinstance(result, Answer) else None
             _count(row := CheckedRow(number, result, level, others, record), summary)
             if report:
                 report.add(result, record, level)
@@ -165,7 +178,7 @@ def check(
             if keep:
                 keep(row.to_dict(), record)
             update("rows", number, None)
-        summary.verifier_failed = bool(setup.verification and setup.verification.has_failed)
+        summary.verifier_failed = bool(setup.verification and setup.verification.failure)
     return summary
 
 
@@ -189,8 +202,10 @@ def _count(row: CheckedRow, summary: CheckSummary) -> None:
         summary.observed += result.observer
         flagged = [(row.name, each) for each in result.sentences if each.flagged]
         summary.doubtful += bool(flagged)
+        flagged = [(name, each) for name, each in flagged if not each.unchecked]
         summary.worst = sorted(summary.worst + flagged, key=lambda pair: -pair[1].risk)[:_WORST]
         summary.verdicts.update(each.support.verdict for each in result.sentences if each.support)
+        summary.unchecked.update(result.unchecked)
         summary.highest_risk = max(summary.highest_risk, result.risk)
     else:
         summary.bad_input += result.bad_input

@@ -3,21 +3,18 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from groundling.answer import Answer
 from groundling.engines.identity import describe
 from groundling.errors import GroundlingError, InputError
-from groundling.files.cases import Case, read_case, record_id
+from groundling.files.cases import read_case, record_id
 from groundling.files.records import Record
 from groundling.files.runs import Progress, Run, Workers, shards_of
 from groundling.json_values import Row
 from groundling.probes.digests import heads_digest, probe_digest
-from groundling.scoring.check import check_cases
+from groundling.scoring.check import BATCH, check_records
 from groundling.scoring.setup import Setup
-
-_ROWS_A_SHARD = 64
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Checker:
         """All that a row's result depends on, besides the row. What isn't used is None."""
         setup = self.setup
         return {
-            "model": describe(setup.model),
+            "model": describe(setup.model) if setup.has_model else None,
             "probe": probe_digest(setup.probe),
             "heads": heads_digest(setup.probe),
             "threshold": setup.threshold,
@@ -54,19 +51,11 @@ class Checker:
             "verifier": setup.verification and setup.verification.settings,
         }
 
-    def level(self, record: Record) -> float:
+    def level(self, record: Record, answer: Answer) -> float:
         """The risk above which a sentence of this row is flagged."""
         setup, case = self.setup, read_case(record, self.writer)
-        has_context = bool(case.conversation().documents)
-        return setup.level(has_context, case.is_by_another(setup.model.name))
-
-    def results(self, records: Iterable[Record]) -> Iterator[Answer | GroundlingError]:
-        records = iter(records)
-        while shard := list(islice(records, _ROWS_A_SHARD)):
-            cases = [_case(record, self.writer) for record in shard]
-            valid = [case for case in cases if isinstance(case, Case)]
-            scored = iter(check_cases(self.setup, valid, self.evidence))
-            yield from (next(scored) if isinstance(case, Case) else case for case in cases)
+        is_foreign = setup.has_model and case.is_by_another(setup.model.name)
+        return setup.level(answer.has_context, is_foreign)
 
 
 def check_log(
@@ -74,10 +63,10 @@ def check_log(
 ) -> Iterator[Answer | Failure]:
     """Yield each record's result, in order. With a `run`, finished shards are kept and reused."""
     if run:
-        for row in run.map(partial(_stored, checker), records, _ROWS_A_SHARD):
+        for row in run.map(partial(_stored, checker), records, BATCH):
             yield Failure(**row) if "error" in row else Answer.from_dict(row)
         return
-    for _, shard in shards_of(records, _ROWS_A_SHARD):
+    for _, shard in shards_of(records, BATCH):
         yield from _check_shard(checker, shard)
 
 
@@ -85,7 +74,7 @@ def check_ahead(
     checker: Checker, records: Iterable[Record], run: Run, workers: Workers, progress: Progress
 ) -> None:
     """Have the workers fill the run's missing shards, for `check_log` to read back."""
-    run.map_ahead(workers, partial(_stored, checker), records, _ROWS_A_SHARD, progress)
+    run.map_ahead(workers, partial(_stored, checker), records, BATCH, progress)
 
 
 def _stored(checker: Checker, shard: list[Record]) -> list[Row]:
@@ -94,16 +83,10 @@ def _stored(checker: Checker, shard: list[Record]) -> list[Row]:
 
 
 def _check_shard(checker: Checker, shard: list[Record]) -> list[Answer | Failure]:
+    results = check_records(checker.setup, shard, checker.writer, checker.evidence)
     return [
         Failure(record_id(record), record.line, str(result), isinstance(result, InputError))
         if isinstance(result, GroundlingError)
         else result
-        for record, result in zip(shard, checker.results(shard), strict=True)
+        for record, result in zip(shard, results, strict=True)
     ]
-
-
-def _case(record: Record, writer: str | None) -> Case | InputError:
-    try:
-        return read_case(record, writer)
-    except InputError as error:
-        return error

@@ -53,6 +53,7 @@ def _flat(row: Row, record: Record) -> Row:
         "riskiest_sentence": riskiest.get("text"),
         "lowest_grounding": min(sources, default=None),
         "verdict": (riskiest.get("support") or {}).get("verdict"),
+        "unchecked": next(filter(None, (each["unchecked"] for each in sentences)), None),
         "error": f"Line {row['line']}: {row['error']}" if "error" in row else None,
         **{name: found and found.get("answer") for name, found in row.get("detectors", {}).items()},
     }

@@ -32,14 +32,14 @@ class ReviewPage:
             shown["tokens"] = [[t.end, t.risk, t.grounding] for t in result.tokens]
             if result.sentences:
                 self._log[self._count] = Logged.of(result)
-        self._write("row", {"result": shown, "level": level, **self._given(record)})
+        self._write("row", {"result": shown, "level": level, **self._given(result, record)})
 
     def finish(self) -> None:
         """Write the sample that `label export` draws from these scores."""
         tickets = draw_tickets(self._log) if self._log else []
         self._write("sample", [[each.number, str(each)] for each in tickets])
 
-    def _given(self, record: Record) -> Row:
+    def _given(self, result: Any, record: Record) -> Row:
         """Return a row's messages, documents and answer, or its raw cells if it can't be read."""
         try:
             conversation = (case := read_case(record)).conversation()
@@ -53,9 +53,14 @@ class ReviewPage:
             [each["role"], self._text(each["content"] or each.get("tool_calls", ""))]
             for each in as_sent(conversation.messages)
         ]
+        texts = (
+            conversation.texts_behind(result)
+            if isinstance(result, Answer)
+            else conversation.numbered
+        )
         documents = [
             [number, getattr(text, "name", None), self._text(text)]
-            for number, text in conversation.numbered.items()
+            for number, text in texts.items()
         ]
         return {"messages": messages, "documents": documents, "answer": self._text(case.text)}
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from time import monotonic
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import httpx2
 
@@ -16,10 +17,10 @@ from groundling.defaults import UPSTREAM_KEY
 from groundling.errors import GroundlingError, InputError, first_line
 from groundling.json_values import Row, as_json, parsed, row
 from groundling.protocols.dialects import ChatDialect
-from groundling.writers.server.endpoint import require_plain_url, without_key
 
 logger = logging.getLogger(__name__)
 
+PLACEHOLDER = 8  # characters; a key no longer than this is none, and may be a word
 DONE = b"data: [DONE]\n\n"
 _TIMEOUT = httpx2.Timeout(600, connect=10)  # seconds of silence, as OpenAI's clients allow
 _MAY_BE_OURS = 400, 403, 422  # refusals that the log-probabilities may have caused
@@ -42,6 +43,11 @@ class ServerEvent(NamedTuple):
     @property
     def is_done(self) -> bool:
         return self.raw.split() in ([b"data:", b"[DONE]"], [b"data:[DONE]"])
+
+    @property
+    def is_malformed(self) -> bool:
+        """Has it data that can't be read? Comments and empty events keep a connection alive."""
+        return self.record is None and _data(self.raw).strip() not in (b"", b"{}", b"[DONE]")
 
     def holding(self, record: Row) -> bytes:
         """The same event, with other data."""
@@ -80,11 +86,11 @@ class UpstreamReply:
         if (last := _event(rest.strip())).record or last.is_done:
             yield last
 
-    async def records(self) -> AsyncIterator[Row]:
-        """Of a stream or a whole reply. A refusal is raised."""
+    async def records(self) -> AsyncIterator[Row | None]:
+        """Yield a stream's records, or the whole reply. None stands for a malformed one."""
         if self.is_stream:
             async for event in self.events():
-                if event.record:
+                if event.record or event.is_malformed:
                     yield event.record
         elif (record := parsed(content := await self.read())) and self.response.is_success:
             yield record
@@ -113,16 +119,19 @@ def complaint(record: Row) -> str:
 
 
 def _event(raw: bytes) -> ServerEvent:
-    data = b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:"))
-    return ServerEvent(raw + b"\n\n", parsed(data))
+    return ServerEvent(raw + b"\n\n", parsed(_data(raw)))
+
+
+def _data(event: bytes) -> bytes:
+    return b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:"))
 
 
 class Upstream:
     """Its connections belong to the event loop that first uses it. The key stays here."""
 
-    def __init__(self, url: str) -> None:
-        require_plain_url(url, UPSTREAM_KEY)
-        self.url, self.key = url.rstrip("/"), os.environ.get(UPSTREAM_KEY, "").strip()
+    def __init__(self, url: str, key_variable: str = UPSTREAM_KEY) -> None:
+        require_plain_url(url, key_variable)
+        self.url, self.key = url.rstrip("/"), os.environ.get(key_variable, "").strip()
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
         no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))  # they would cross clients
         self._web = httpx2.AsyncClient(timeout=_TIMEOUT, limits=limits, cookies=no_cookies)
@@ -135,7 +144,7 @@ class Upstream:
         own = {"authorization": f"Bearer {self.key}"} if self.key else {}
         request = self._web.build_request(
             "GET" if body is None else "POST",
-            f"{self.url}/{route}{'?' * bool(query)}{query}",
+            f"{self.url}/{route}?{query}" if query else f"{self.url}/{route}",
             headers={**own, **headers, "content-type": "application/json"},
             content=None if body is None else as_json(body),
         )
@@ -183,3 +192,23 @@ class Upstream:
 
     async def close(self) -> None:
         await self._web.aclose()
+
+
+def without_key(text: str, key: str) -> str:
+    """Servers quote a key that they reject."""
+    return text.replace(key, "[key]") if len(key) > PLACEHOLDER else text
+
+
+def require_plain_url(url: str, key_variable: str) -> None:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError("An endpoint's URL looks like http://localhost:8080/v1.")
+    if "@" in parts.netloc or parts.query:
+        raise InputError(
+            "An endpoint's URL is shown and stored, so it can't hold a password or a query. "
+            f"Put the key in {key_variable}."
+        )

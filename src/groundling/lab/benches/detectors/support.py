@@ -13,8 +13,8 @@ from groundling.lab.benches.items import SPAN, Piece, overlaps
 from groundling.lab.benches.texts import Text
 from groundling.probes.heads import answer_risk, sigmoid
 from groundling.probes.table import SUPPORT
-from groundling.support.judge import SupportJudge
-from groundling.support.loading import VerifierLoader
+from groundling.support.judge import AbsentJudge, decide
+from groundling.support.loading import Judge, VerifierLoader
 
 
 class OurSupport(OurProbe):
@@ -68,15 +68,14 @@ class VerifierAlone(Detector):
     def prepare(self) -> None:
         self._verification = self.harness.helper(VerifierLoader, str(self.uses))
 
-    def judge(self, text: Text) -> SupportJudge | None:
+    def judge(self, text: Text) -> Judge | None:
         return self._verification.judge(text.item.case.conversation(), None)
 
     def score(self, text: Text) -> Values:
-        if not (judge := self.judge(text)):
+        if not (judge := self.judge(text)) or isinstance(judge, AbsentJudge):
             raise GroundlingError("The verifier doesn't know the context's language.")
-        # What it can't judge, such as code, is as likely wrong as not.
         unjudged = [Sentence(text.answer[a:b], a, b, 0.5, False) for a, b in text.item.sentences]
-        found = judge(unjudged)
+        (found,) = decide([judge.prepare(unjudged)])
         return [_risk(found, piece) for piece in text.item.pieces]
 
 
@@ -85,5 +84,6 @@ def _risk(sentences: list[Sentence], piece: Piece) -> float:
     touched = [each for each in sentences if overlaps((each.start, each.end), piece.span)]
     blamed = [span for each in touched if each.support for span in each.support.blamed]
     spared = piece.level == SPAN and not any(overlaps(span, piece.span) for span in blamed)
-    risk = answer_risk([each.risk for each in touched])
+    # What wasn't judged, such as code, is as likely wrong as not.
+    risk = answer_risk([0.5 if each.unchecked else each.risk for each in touched])
     return risk / 2 if spared else risk
