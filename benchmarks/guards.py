@@ -16,6 +16,7 @@ import numpy as np
 import typer
 
 from groundling import Action, Guard, Monitor, Sentence, defaults
+from groundling.answer import PROBABILITIES
 from groundling.conversation import Conversation, converse
 from groundling.engines.base import Query
 from groundling.engines.hf.cache import StoredTokens, packed
@@ -23,8 +24,9 @@ from groundling.engines.quiet import quieten
 from groundling.engines.readings import Step
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.files.corpus import Article
-from groundling.guards.local import Generation
+from groundling.guards.generation import Generation
 from groundling.guards.search import Index
+from groundling.guards.settings import steering
 from groundling.lab.benches.items import Question
 from groundling.lab.benches.sets import load_set
 from groundling.lab.data.pararel import BENCH_RELATIONS, load_questions
@@ -36,6 +38,7 @@ from groundling.lab.stats import mean_interval, share
 from groundling.scoring.scorer import Scorer
 from groundling.scoring.setup import Setup
 from groundling.writers.local import sequence
+from groundling.writers.local.candidate import Candidate
 from groundling.writers.local.request import Request
 from groundling.writers.local.sampler import Sampling
 from groundling.writers.local.sequence import ForwardRequest
@@ -67,17 +70,19 @@ class Way:
     guard: Guard | None = None
     always: Index | None = None  # to be searched before every answer
 
-    def request(self, conversation: Conversation) -> Request:
+    def generation(self, conversation: Conversation) -> Generation[Candidate]:
         if self.always:
             conversation = conversation.adding(self.always(conversation.question))
         prompt = self.setup.model.tokenizer.encode_prompt(conversation)
-        return Request(self.setup, conversation, prompt, SAMPLING, self.guard)
+        strength = steering(self.guard, bool(conversation.documents))
+        request = Request(self.setup, conversation, prompt, SAMPLING, strength)
+        return Generation(Candidate.first(request), self.guard)
 
 
 class Uncertainty:
     """As the risk: one less the probability of the sentence's least likely token."""
 
-    calibration, signals = None, ()
+    calibration, signals = None, (PROBABILITIES,)
 
     def unsupported(self) -> None:
         pass
@@ -130,7 +135,7 @@ class Memory:
 
 def write(memory: Memory, way: Way, batch: Sequence[Asked]) -> list[Result]:
     results, reads = [Result() for _ in batch], []
-    going = {n: iter(Generation(way.request(asked.conversation))) for n, asked in enumerate(batch)}
+    going = {n: iter(way.generation(asked.conversation)) for n, asked in enumerate(batch)}
     while going:
         before, reads = reads, []
         for number, writing in list(going.items()):

@@ -12,10 +12,11 @@ import numpy as np
 import typer
 
 from groundling import defaults, lab
+from groundling.answer import Sentence
 from groundling.lab.benches.detectors.support import VerifierAlone
 from groundling.lab.benches.texts import Text
 from groundling.lab.stats import estimate, resample
-from groundling.scoring.scorer import answer_verdict
+from groundling.scoring.verdict import answer_verdict
 from groundling.support.heads import load_heads
 from groundling.support.judge import SupportJudge
 from groundling.support.models.reader import has_bfloat16
@@ -54,9 +55,8 @@ def flags_by_answer(rows: list[Row], name: str) -> str:
         elif row["level"] == "sentence":
             risks[len(answers) - 1].append(row["scores"][name])
     calibration, wrong = load_heads().calibration, np.array([row["label"] for row in answers])
-    flagged = np.array(
-        [answer_verdict(each, calibration, None, True)[1] for each in risks.values()]
-    )
+    scored = ([Sentence("", 0, 0, risk, False) for risk in each] for each in risks.values())
+    flagged = np.array([answer_verdict(each, calibration, calibration, None)[1] for each in scored])
     groups = [row["prompt"] + row["id"].rpartition("/")[0] for row in answers]
     drawn = resample(lambda w: {"f1": 2 * w @ (flagged * wrong) / (w @ (flagged + wrong))}, groups)
     long = np.array([len(each) >= 10 for each in risks.values()])

@@ -98,7 +98,7 @@ def saved(tmp_path_factory):
 
 @pytest.fixture
 def on_tiny(saved):
-    return ["--model", saved, "--probe", saved / "probe.safetensors"]
+    return ["--model", saved, "--probe", saved / "probe.safetensors", "--verifier", "none"]
 
 
 @pytest.fixture

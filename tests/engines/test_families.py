@@ -10,7 +10,8 @@ from groundling.engines import base
 from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.readings import Readings
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.guards.local import Generation
+from groundling.guards.generation import Generation
+from groundling.writers.local.candidate import Candidate
 from groundling.writers.local.completion import continue_prompts
 from groundling.writers.local.request import Request
 from groundling.writers.local.sampler import Sampling
@@ -57,8 +58,8 @@ def test_live_decoding_matches_generate_and_replay(model, options, tmp_path):
         setup, converse(PROMPTS[1]), EncodedPrompt(ids), Sampling(16, seed=5, **options)
     )
     layers = list(dict.fromkeys([*setup.probe.layers, *LAYERS]))
-    list(run(model, layers, generation := Generation(request)))
-    live = Readings.join(generation.candidate.steps)
+    list(run(model, layers, generation := Generation(Candidate.first(request))))
+    live = Readings.join(generation.draft.steps)
     torch.manual_seed(5)
     assert live.tokens == plain(model, ids, max_new_tokens=16, do_sample=bool(options), **options)
     assert live.uncertainty.isfinite().all()

@@ -14,7 +14,7 @@ from helpers import assert_tiles, read_rows
 from serving import client_of, eventually, serving
 
 from groundling import Answer, GroundlingError, Guard, InputError, Monitor
-from groundling.scoring.upstream.answering import UpstreamAnswer
+from groundling.scoring.scorer import Scorer
 from groundling.serve.log import ExchangeLog
 
 KEY = "sk-upstream-0123456789"
@@ -190,16 +190,21 @@ def test_a_hang_up_cancels_the_upstream_call(web, endpoint):
 def test_the_reply_arrives_when_scoring_fails_or_falls_behind(endpoint, monkeypatch, stream):
     endpoint.respond, go = writing(TEXT), threading.Event()
     with gateway(endpoint, patience=0.3) as web:
-        for fault, cause in (lambda *_: 1 / 0, "ZeroDivision"), (lambda *_: go.wait(), "behind"):
-            monkeypatch.setattr(UpstreamAnswer, "push", fault)
+        for fault, cause, reason in [
+            (lambda *_: 1 / 0, "ZeroDivision", "broken"),
+            (lambda *_: go.wait(), "behind", "overloaded"),
+        ]:
+            monkeypatch.setattr(Scorer, "push", fault)
             reply = web.post(CHAT, json={**ASK, "stream": stream})
-            assert (content(reply), set(result(reply))) == (TEXT, {"error"})
+            answer = Answer.from_dict(result(reply))
+            assert (content(reply), answer.flagged, answer.unchecked) == (TEXT, True, {reason: 3})
             assert cause in result(reply)["error"]
+            assert f'sentences_total{{reason="{reason}"}} 3.0' in web.get("/metrics").text
         go.set()
 
 
 def test_a_guard_shows_nothing_that_it_could_not_judge(web, endpoint, monkeypatch):
-    monkeypatch.setattr(UpstreamAnswer, "push", lambda *_: 1 / 0)
+    monkeypatch.setattr(Scorer, "push", lambda *_: 1 / 0)
     for stream in False, True:
         reply = web.post(CHAT, json={**ASK, "stream": stream, "groundling": {"guard": "abstain"}})
         assert (content(reply), set(result(reply))) == (Guard.notice, {"error"})

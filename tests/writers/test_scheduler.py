@@ -13,10 +13,11 @@ from groundling.conversation import converse
 from groundling.engines import base
 from groundling.engines.hf.engine import TransformersEngine
 from groundling.engines.hf.hooks import forward_at
+from groundling.serve import exchange
 from groundling.text.stops import before_stop
 from groundling.writers.local.request import Request
 from groundling.writers.local.sampler import Sampling
-from groundling.writers.local.scheduler import Job, Scheduler
+from groundling.writers.local.scheduler import Scheduler
 from groundling.writers.local.sequence import ForwardRequest, fill
 
 LAYERS = [2, 4]
@@ -54,11 +55,13 @@ def job_for(monitor, prompt, answers, *, context=None, **sampling):
     encoded = monitor._model.tokenizer.encode_prompt(conversation)
     request = Request(monitor._setup, conversation, encoded, Sampling(12, **sampling))
 
-    def listen(_, generation, event):
-        if event is None:
-            answers[prompt] = generation.answer
+    def listen(update):
+        if update.end:
+            answers[prompt] = update.end.answer
 
-    return Job([[request]], listen, lambda error: answers.update({prompt: error}))
+    return exchange.job_for(
+        [[request]], None, listen, lambda error: answers.update({prompt: error})
+    )
 
 
 def scheduler_for(monitor, slots=8, chunk=8):
@@ -139,7 +142,9 @@ def test_small_jobs_pass_a_large_one_but_cannot_starve_it(monitor):
 
     def add(choices, tokens):
         requests = [Request(monitor._setup, conversation, prompt, Sampling(tokens))] * choices
-        scheduler.waiting.append(job := Job([requests], lambda *_: None, pytest.fail))
+        scheduler.waiting.append(
+            job := exchange.job_for([requests], None, lambda *_: None, pytest.fail)
+        )
         return job
 
     first, large, small = add(2, 6), add(8, 30), add(1, 30)

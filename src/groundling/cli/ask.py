@@ -100,7 +100,9 @@ def ask(
     out: Annotated[Path | None, typer.Option(help="Also write the result here, as JSON.")] = None,
 ) -> None:
     """Stream an answer, with its risk and, given a context, where each part came from."""
-    inputs = [*(context or ()), *corpus_files(documents), *[STDIN] * (prompt in (None, "-"))]
+    inputs = [*(context or ()), *corpus_files(documents)]
+    if prompt in (None, "-"):
+        inputs.append(STDIN)
     require_writable(out, *inputs, *files_behind(model, verifier), *probe_files(probe))
     messages = _read_prompt(prompt)
     texts = [read_document(path) for path in context or ()]

@@ -74,7 +74,7 @@ def _add_information(app: FastAPI, metrics: Metrics, setup: Setup) -> None:
 
     @app.get("/ready")
     async def ready() -> Row:
-        """200 once the models that it needs are loaded, else 503 with the cause. It needs no key."""
+        """200 once its models are loaded, else 503 with the cause. It needs no key."""
         if setup.verification and (cause := setup.verification.failure):
             raise Refusal(f"The verifier didn't load. {cause}", 503, code="no_verifier")
         return {"status": "ready"}

@@ -122,7 +122,7 @@ def _moved(annotations: list[Row], written: str, shown: str) -> Iterator[Row]:
     for annotation in annotations:
         cited = row(annotation.get("url_citation"))
         start, end = cited.get("start_index"), cited.get("end_index")
-        if isinstance(start, int) and isinstance(end, int) and (words := written[start:end]):
-            if (at := shown.find(words)) >= 0:
-                place = {"start_index": at, "end_index": at + len(words)}
-                yield annotation | {"url_citation": cited | place}
+        words = written[start:end] if isinstance(start, int) and isinstance(end, int) else ""
+        if words and (at := shown.find(words)) >= 0:
+            place = {"start_index": at, "end_index": at + len(words)}
+            yield annotation | {"url_citation": cited | place}

@@ -107,11 +107,15 @@ class AnswerView:
         if not (total := len(answer.sentences) - len(notices)):
             self._print("The whole answer was withheld.\n", "bold")
             return
-        verdict = "flagged" if answer.flagged else "not flagged"
-        self._print(
-            f"Answer risk {answer.risk:.2f}, {verdict}", _FLAGGED * answer.flagged or "bold"
-        )
-        self._print(f" ({flagged} of {total} sentence{'s' * (total != 1)} flagged)\n", "dim")
+        sentences = f"{total} sentence" if total == 1 else f"{total} sentences"
+        if unchecked := sum(bool(s.unchecked) for s in answer.sentences):
+            self._print("Answer flagged, as it isn't wholly checked", f"bold {_DOUBTFUL}")
+            others = f", {flagged - unchecked} more flagged" if flagged > unchecked else ""
+            self._print(f" ({unchecked} of {sentences} unchecked{others})\n", "dim")
+            return
+        verdict, style = ("flagged", _FLAGGED) if answer.flagged else ("not flagged", "bold")
+        self._print(f"Answer risk {answer.risk:.2f}, {verdict}", style)
+        self._print(f" ({flagged} of {sentences} flagged)\n", "dim")
 
     def account(self, answer: Answer) -> None:
         """What the guards did. Withheld words are only in the JSON."""
@@ -175,7 +179,7 @@ class AnswerView:
         before, _, after = token.text.partition(word)
         # A full stop's risk is about its whole sentence, whose score follows it anyway.
         shade = "" if STOPS.issuperset(word) else self._shade(token.risk)
-        style = shade or _CONTEXT * ((token.grounding or 0) > _CLEARLY)
+        style = shade or (_CONTEXT if (token.grounding or 0) > _CLEARLY else "")
         space = self._space + before
         if style != self._style or "\n" in space:
             self._restyle("")
@@ -195,10 +199,12 @@ class AnswerView:
         if self._notice:
             self._notice = False
             return
-        risk, style = (
-            f"{sentence.risk:.2f}{' !' * sentence.flagged}",
-            "red" if sentence.flagged else "dim",
-        )
+        if sentence.unchecked:
+            self._print(f" (unchecked: {sentence.unchecked.replace('_', ' ')})", _DOUBTFUL)
+            return
+        risk, style = f"{sentence.risk:.2f}", "dim"
+        if sentence.flagged:
+            risk, style = f"{risk} !", "red"
         if sentence.support:
             self._judged, risk = True, f"{risk}, {sentence.support.verdict.replace('_', ' ')}"
         if sentence.grounding is None:
@@ -230,7 +236,7 @@ class AnswerView:
 
 def quoted(text: str, longest: int = _QUOTED) -> str:
     text = " ".join(text.split())
-    return text[:longest] + "…" * (len(text) > longest)
+    return f"{text[:longest]}…" if len(text) > longest else text
 
 
 def describe(action: Action, before: Sequence[Action], after: Sequence[Action]) -> str:
@@ -241,14 +247,18 @@ def describe(action: Action, before: Sequence[Action], after: Sequence[Action]) 
 
     risk, count = f"{action.risk:.2f}", len(action.documents)
     if action.outcome == "withheld":
-        return f"{'the next one ' * withhold(before)}withheld, at a risk of {risk}."
+        why = "as it couldn't be checked" if action.unchecked else f"at a risk of {risk}"
+        return f"the next one withheld, {why}." if withhold(before) else f"withheld, {why}."
+    if action.outcome == "failed":
+        return "the upstream failed when it was asked again."
     if withhold(after):
         return "found nothing good enough."
     if action.outcome == "steered":
         return "steered toward the context."
     if action.outcome == "kept":
         return "kept, as nothing better was found."
-    how = f"from {count} found passage{'s' * (count != 1)}" if count else f"in {action.tries} tries"
+    passages = "passage" if count == 1 else "passages"
+    how = f"from {count} found {passages}" if count else f"in {action.tries} tries"
     return f"rewritten {how}. At a risk of {risk}, it was: {' '.join(action.text.split())}"
 
 

@@ -4,7 +4,7 @@
 const AT_A_TIME = 50;
 const held = (kind) => [...document.querySelectorAll(`script[data-${kind}]`)].map((each) => JSON.parse(each.textContent));
 const texts = held("text");
-const verdictOf = (sentence) => sentence.support?.verdict ?? "unjudged";
+const verdictOf = (sentence) => (sentence.unchecked ? "unchecked" : (sentence.support?.verdict ?? "unjudged"));
 const rows = held("row").map(({ messages, documents, answer, ...row }, index) => ({
   ...row,
   number: index + 1,

@@ -13,10 +13,13 @@ class Turn {
     this.element = make("article", "card turn", make("h2", "question text", question), this.view.element, this.status, this.problem);
   }
 
-  /** The given ones, then those that a guard found, by their numbers. */
+  /** The given ones, those found in the messages, then those that a guard found, by their numbers. */
   get documents() {
+    const quoted = (this.sofar.documents ?? []).filter(({ start }) => start !== null).map(({ message, start, end }) => {
+      return { name: "a message", text: [...this.messages[message].content].slice(start, end).join("") };
+    });
     const found = this.sofar.actions.flatMap((action) => action.documents);
-    return new Map([...this.given, ...found.map((text) => ({ name: "a found passage", text }))].entries());
+    return new Map([...this.given, ...quoted, ...found.map((text) => ({ name: "a found passage", text }))].entries());
   }
 
   level(index) {
@@ -85,7 +88,7 @@ class Turn {
   }
 
   finish(answer) {
-    this.sofar.actions = answer.actions;
+    Object.assign(this.sofar, { actions: answer.actions, documents: answer.documents });
     this.view.finish(answer, this.documents);
     this.answer = answer.text;
   }

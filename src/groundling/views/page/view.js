@@ -13,6 +13,14 @@ const VERDICTS = {
   no_claim: "It claims nothing.",
 };
 
+const UNCHECKED = {
+  no_verifier: "the verifier didn't load",
+  language: "the verifier doesn't know its language",
+  overloaded: "scoring fell behind",
+  broken: "a part of it was lost, or scoring failed",
+  unsupported_form: "the verifier can't read code",
+};
+
 /** The tokens of a word are joined, at the highest of their risks. */
 function wordsOf(tokens) {
   const joins = (character = "") => LETTER.test(character) && !UNSPACED.test(character);
@@ -30,7 +38,8 @@ function wordsOf(tokens) {
 }
 
 /** In a sentence with a verdict, only the blamed words have a risk, which is the sentence's. */
-function byBlame(words, { support, risk }) {
+function byBlame(words, { support, risk, unchecked }) {
+  if (unchecked) return words.map((word) => ({ ...word, risk: null }));
   const isBlamed = (word) => support.blamed.some(([start, end]) => word.start < end && word.end > start);
   return support ? words.map((word) => ({ ...word, risk: isBlamed(word) ? risk : 0 })) : words;
 }
@@ -60,7 +69,8 @@ function sourceOf(grounding) {
   return grounding > CLEARLY ? "context" : grounding < 1 - CLEARLY ? "memory" : "both";
 }
 
-function badge({ risk, flagged, grounding, support }) {
+function badge({ risk, flagged, grounding, support, unchecked }) {
+  if (unchecked) return Object.assign(make("span", "score alarm", `unchecked · ${unchecked.replace("_", " ")}`), { dir: "ltr" });
   const parts = [support?.verdict.replace("_", " "), grounding !== null && SOURCES[sourceOf(grounding)]];
   const source = parts.map((part) => (part ? ` · ${part}` : "")).join("");
   const text = `${flagged ? "! " : ""}${risk.toFixed(2)}${source}`;
@@ -68,16 +78,17 @@ function badge({ risk, flagged, grounding, support }) {
 }
 
 /** A sentence is numbered as it is shown, where one notice stands for a run of withheld ones. */
-function describe({ guard, outcome, sentence, text, risk, tries, documents }, at, actions) {
+function describe({ guard, outcome, sentence, text, risk, tries, documents, unchecked }, at, actions) {
   const withhold = (others) => others.some((each) => each.sentence === sentence && each.outcome === "withheld");
   const how = documents.length ? `from ${counted(documents.length, "found passage")}` : `in ${tries} tries`;
   const what = {
-    withheld: `${withhold(actions.slice(0, at)) ? "the next one " : ""}withheld, at a risk of ${risk.toFixed(2)}.`,
+    withheld: `${withhold(actions.slice(0, at)) ? "the next one " : ""}withheld, ${unchecked ? "as it couldn't be checked" : `at a risk of ${risk.toFixed(2)}`}.`,
+    failed: "the upstream failed when it was asked again.",
     steered: "steered toward the documents.",
     kept: "kept, as nothing better was found.",
     rewritten: `rewritten ${how}. At a risk of ${risk.toFixed(2)}, it was: ${text}`,
   };
-  const failed = outcome !== "withheld" && withhold(actions.slice(at + 1));
+  const failed = !["withheld", "failed"].includes(outcome) && withhold(actions.slice(at + 1));
   return make("li", "", `Sentence ${sentence + 1}, ${guard}: ${failed ? "found nothing good enough." : what[outcome]}`);
 }
 
@@ -176,6 +187,11 @@ class AnswerView {
     if (!this.sentences.size) {
       return [sentences.length ? "The whole answer was withheld." : "There is no answer to score."];
     }
+    const unchecked = sentences.filter((s) => s.unchecked).length;
+    if (unchecked) {
+      const share = ` ${unchecked} of ${counted(this.sentences.size, "sentence")} unchecked`;
+      return [make("strong", "problem", "Answer flagged, as it isn't wholly checked"), make("span", "quiet", share)];
+    }
     const verdict = `Answer risk ${risk.toFixed(2)}, ${flagged ? "flagged" : "not flagged"}`;
     const share = `${sentences.filter((s) => s.flagged).length} of ${counted(this.sentences.size, "sentence")}`;
     return [make("strong", flagged ? "problem" : "", verdict), make("span", "quiet", ` ${share} flagged`)];
@@ -185,7 +201,8 @@ class AnswerView {
     this.details.hidden = element.ariaPressed === "true";
     for (const each of this.sentences.keys()) each.ariaPressed = each === element && !this.details.hidden;
     const source = sentence.grounding === null ? "" : ` It is ${percent(sentence.grounding)} from the documents.`;
-    const score = make("p", "", `Sentence ${sentence.number} has a risk of ${sentence.risk.toFixed(2)}.${source}`);
+    const told = sentence.unchecked ? `is unchecked: ${UNCHECKED[sentence.unchecked]}` : `has a risk of ${sentence.risk.toFixed(2)}`;
+    const score = make("p", "", `Sentence ${sentence.number} ${told}.${source}`);
     this.details.replaceChildren(...[score, ...this.support(sentence), ...this.evidence(sentence), this.extra(sentence)].filter(Boolean));
     for (const box of this.details.querySelectorAll(".document")) {
       box.scrollTop = ((box.querySelector(".deciding") ?? box.querySelector("mark"))?.offsetTop ?? 0) - 24;
@@ -212,6 +229,7 @@ class AnswerView {
 
   quotes(what, all) {
     return [...new Set(all.map((span) => span.document))].flatMap((number) => {
+      if (!this.documents.has(number)) return []; // the answer broke off before it named it
       const spans = all.filter((span) => span.document === number);
       const title = make("h3", "", `${what}, in `, make("bdi", "", nameOf(this.documents, number)));
       return [title, highlighted(this.documents.get(number).text, spans, all[0])];
