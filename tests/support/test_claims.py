@@ -35,6 +35,12 @@ def claims(question, answer):
         ("Hi", "## Facts\n1. The inn is **very** [old](http://a.b) [1].", ["The inn is very old."]),
         ("Hi", "According to Document 1, the inn is old.", ["The inn is old."]),
         ("Hi", "| Room | Beds |\n|---|---|\n| Attic | 2 |", ["Attic: Beds is 2."]),
+        (
+            "Hi",
+            "| Room | View |\n|---|---|\n| Attic | Roofs. A park too. |",
+            ["Attic: View is Roofs.", "Attic: View is A park too."],
+        ),
+        ("Hi", "The B&amp;B skips `*.log` files.", ["The B&B skips *.log files."]),
         ("Hi", "Rose Inn is old. It has a bar.", ["Rose Inn is old.", "Rose Inn has a bar."]),
         ("Is there a lift?", "Yes.", ["There is a lift."]),
         ("Does the inn have a bar?", "No.", ["The inn does not have a bar."]),

@@ -41,6 +41,10 @@ def test_an_item_comes_with_its_heading_and_its_lead_in():
     assert ("Spa", "It shuts at six.") in found
 
 
+def test_a_comment_in_code_is_no_heading():
+    assert ("Setup", "Then log in.") in told("# Setup\n```sh\n# as root\nmake\n```\nThen log in.")
+
+
 PARTS = [
     *'{}[]":,|\t\n -#é\x00',
     "<table>",

@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import islice
+from itertools import islice, zip_longest
 
 from groundling.support.citations import Marker, find_markers
 from groundling.support.quantities import single_spaced
 from groundling.support.questions import affirmed, answered, has_auxiliary, last_question
+from groundling.text.markdown import read_line, row_cells
 from groundling.text.words import fold, is_function_word, split_words
 
 
@@ -19,20 +20,15 @@ class Form(IntEnum):
     REFUSAL = 3  # it claims nothing, even of a name that is new
 
 
-_BLOCK = re.compile(
-    r"\s*(?:>\s*)*(?:(?P<heading>#{1,6})|(?P<item>[-*+•]|\(?(?:\d{1,2}|[a-z])[.)]))(?:\s+|\Z)"
-)
-_INLINE = re.compile(
-    r"\*+(?=\S)|(?<=\S)\*+|`|\b__?(?=\w)|(?<=\w)__?\b|~~|</?[a-z]+ ?/?>|\(\d{1,2}\) "
-)
-_LINK = re.compile(r"!?\[([^\]]*)\]\([^\s)]*\)")
+_PLAIN_MARKER = re.compile(r"(?:•|\(?(?:\d{1,2}|[a-z])[.)])(?: |\Z)")  # those that Markdown lacks
+_BRACKETED_NUMBER = re.compile(r"\(\d{1,2}\) ")
 _ENUMERATOR = re.compile(r"(?<=\S) (\d{1,2})[.)](?= |\Z)")
 _POLAR = re.compile(r"(yes|no)(?:[.!,;:]+|\s+[-–—]|\Z)\s*(?:(?:but|and) )?", re.IGNORECASE)
 _LEAD_END = re.compile(r"[,:;!] (?:but |and |so |however, )?| [-–—] |—| that | but ")
 _TAIL_START = re.compile(r"[,;] (?:but|and|so|though|although) |; | [-–—] ")
 _NAME = re.compile(r"[A-Z][\w&-]+(?: [A-Z][\w&-]+)*")
 _PRONOUN = re.compile(
-    r"(?:It|He|She)\b(?!'| (?:is|was) (?:\w+ ){1,2}(?:to|that)\b)|(?P<owns>Its|His|Her)\b"
+    r"(?:It|He|She)\b(?!'| (?:is|was) (?:\w+ ){1,2}(?:to|that)\b)|(?P<possessive>Its|His|Her)\b"
 )
 _LONGEST_LEAD = 110  # characters
 
@@ -41,8 +37,34 @@ _LONGEST_LEAD = 110  # characters
 class Statement:
     text: str  # empty if the sentence claims nothing
     markers: list[Marker]
-    topic: str = ""  # the words that it leans on, which help to find its evidence
+    topic: str = ""  # the words that it may_be_fragment on, which help to find its evidence
     is_fragment: bool = False
+
+
+class _TableReader:
+    """Follows the tables of an answer, whose rows may come in several sentences."""
+
+    def __init__(self) -> None:
+        self._headers: list[str] = []
+        self._open_row = ""  # what to put before the rest of an unfinished row
+
+    def read(self, sentence: str) -> str | None:
+        """Return a row's cells with their headers; "" for the header, and None outside a table."""
+        line, self._open_row = f"{self._open_row}{sentence}", ""
+        if not line.startswith("|"):
+            self._headers = []
+            return None
+        if not sentence.strip("|-: ") or not (cells := list(map(single_spaced, row_cells(line)))):
+            return ""
+        is_open = line.rstrip("*_)\"'”").endswith((".", "!", "?"))
+        if not self._headers:
+            self._open_row, self._headers = (f"{line} ", []) if is_open else ("", cells)
+            return ""
+        if is_open:
+            self._open_row = f"| {cells[0]} {'|' * (len(cells) - 1)} "
+        pairs = zip_longest(self._headers[1:], cells[1:])
+        values = [f"{key} is {cell}" if key else cell for key, cell in pairs if cell]
+        return f"{cells[0]}: {', '.join(values).removesuffix('.')}."
 
 
 class StatementReader:
@@ -58,7 +80,7 @@ class StatementReader:
         self._question, self._documents = last_question(message), documents
         self._holds, self._form, self._asked = holds, form, fold(message)
         self._lead = self._last = ""
-        self._headers: list[str] = []
+        self._table = _TableReader()
         self._count = 0  # the last number of a list that runs on in one line
         names = [
             n for n in _NAME.findall(self._question.partition(" ")[2]) if not is_function_word(n)
@@ -66,15 +88,18 @@ class StatementReader:
         self._subject = names[0] if len(names) == 1 and " who " not in self._asked else ""
 
     def read(self, sentence: str) -> Statement:
+        """Return what the answer's next sentence claims."""
         markers = find_markers(sentence, self._documents)
         for marker in markers[::-1]:
             sentence = f"{sentence[: marker.start].rstrip()}{sentence[marker.end :]}"
         text, is_item, is_title = self._unmarked(sentence)
-        if not any(map(str.isalnum, text)) or (text.endswith("?") and not self._is_news(text)):
+        if not any(map(str.isalnum, text)) or (
+            text.endswith("?") and not self._has_new_detail(text)
+        ):
             return Statement("", markers)
         if is_title or text.endswith(":"):
             self._lead = self._trimmed(text.rstrip(":")) if not is_title else ""
-            if not self._is_news(text):
+            if not self._has_new_detail(text):
                 return Statement("", markers)
         topic = f"{self._question} {self._lead if is_item else ''}"
         if _PRONOUN.match(text) or text.startswith(("They", "This", "These")):
@@ -87,45 +112,49 @@ class StatementReader:
         return Statement(claim, markers, topic, is_fragment)
 
     def _claim(self, text: str, is_item: bool) -> tuple[str, bool]:
+        """Return a text's claim, and whether the question or the lead-in had to complete it."""
         if polar := _POLAR.match(text):
             text = text[polar.end() :]
-            said = affirmed(self._question, polar[1].lower() == "yes", self._together)
-            if len(text.split()) < 5 and said and not any(map(str.isdigit, text)):
-                return said, True
+            statement = affirmed(self._question, polar[1].lower() == "yes", self._together)
+            if len(text.split()) < 5 and statement and not any(map(str.isdigit, text)):
+                return statement, True
         if not (text := self._trimmed(text)):
             return "", False
-        leans = (is_item or not self._last) and not has_auxiliary(text)
-        if leans and self._form(text) is Form.FRAGMENT:
+        may_be_fragment = (is_item or not self._last) and not has_auxiliary(text)
+        if may_be_fragment and self._form(text) is Form.FRAGMENT:
             if is_item and self._lead and not self._question.endswith("?"):
                 return f"{self._lead}: {text.rstrip('.')}.", True
             if ": " not in text:
                 return answered(self._question, text, self._together), True
         if self._subject and (pronoun := _PRONOUN.match(text)):
-            text = self._subject + "'s" * bool(pronoun["owns"]) + text[pronoun.end() :]
+            subject = f"{self._subject}'s" if pronoun["possessive"] else self._subject
+            text = subject + text[pronoun.end() :]
         return text[0].upper() + text[1:], False
 
     def _trimmed(self, text: str) -> str:
-        """Without the clauses at its ends that claim nothing."""
+        """Remove the clauses at a text's ends that claim nothing."""
         while True:
             leads = islice(_LEAD_END.finditer(text, 0, _LONGEST_LEAD), 2)
-            if not (lead := next((m for m in leads if self._is_empty(text[: m.start()])), None)):
+            if not (
+                lead := next((m for m in leads if self._claims_nothing(text[: m.start()])), None)
+            ):
                 break
             text = text[lead.end() :].strip()
         for tail in list(_TAIL_START.finditer(text, max(0, len(text) - _LONGEST_LEAD)))[-1:]:
-            if self._is_empty(text[tail.end() :]):
+            if self._claims_nothing(text[tail.end() :]):
                 text = f"{text[: tail.start()]}."
-        return "" if self._is_empty(text) else text
+        return "" if self._claims_nothing(text) else text
 
-    def _is_empty(self, clause: str) -> bool:
+    def _claims_nothing(self, clause: str) -> bool:
         if not any(map(str.isalnum, clause)):
             return True
         form = self._form(clause)
         if form is Form.REFUSAL and not any(map(str.isdigit, clause)):
             return True
-        return form in (Form.NOTHING, Form.REFUSAL) and not self._is_news(clause)
+        return form in (Form.NOTHING, Form.REFUSAL) and not self._has_new_detail(clause)
 
-    def _is_news(self, clause: str) -> bool:
-        """Has it a name or number that neither the question nor the context has?"""
+    def _has_new_detail(self, clause: str) -> bool:
+        """Tell whether a clause has a name or number that the question and the context lack."""
         words = split_words(clause)
         titled = len(words) > 1 and all(not w.islower() or is_function_word(w) for w in words)
         return any(
@@ -140,30 +169,25 @@ class StatementReader:
         return self._holds(f"{first} {second}") and not second.endswith(("ed", "ing", "s"))
 
     def _unmarked(self, sentence: str) -> tuple[str, bool, bool]:
-        """Without Markdown; and whether it is an item of a list, and whether a heading."""
-        sentence, is_item = single_spaced(sentence), bool(self._count)
-        if sentence.startswith("|"):
-            return self._row(sentence), False, False
-        self._headers = []
-        is_title = bool(re.fullmatch(r"(?:\d{1,2}\. )?\*\*[^*]+(?:\*\*:|:\*\*)", sentence))
-        block = _BLOCK.match(sentence)
-        if block and (block.end() < len(sentence) or self._last or self._lead):
-            sentence, is_item = sentence[block.end() :], bool(block["item"])
-            is_title |= bool(block["heading"])
-        count, self._count = self._count, 0
-        for number in list(_ENUMERATOR.finditer(sentence)):
-            if int(number[1]) == count + 1 and (count or sentence[number.start() - 1] == ":"):
-                self._count = count = count + 1
-                sentence = sentence.replace(number[0], " " * len(number[0]), 1)
-        text = _INLINE.sub("", _LINK.sub(r"\1", sentence)).strip(" ,")
+        """Return a sentence without its markup, whether it is an item, and whether a heading."""
+        sentence = single_spaced(sentence)
+        if (row := self._table.read(sentence)) is not None:
+            return row, False, False
+        line = read_line(sentence)
+        text, is_item = single_spaced(line.text), line.is_item or bool(self._count)
+        marker = None if line.is_item else _PLAIN_MARKER.match(text)
+        if marker and (marker.end() < len(text) or self._last or self._lead):
+            text, is_item = text[marker.end() :], True
+        is_bulleted = sentence.startswith(("- ", "* ", "+ "))
+        is_title = line.is_heading or (line.is_bold and text.endswith(":") and not is_bulleted)
+        text = _BRACKETED_NUMBER.sub("", self._unnumbered(text)).strip(" ,")
         return re.sub(r" +(?=[ .,](?!\w))", "", text), is_item, is_title
 
-    def _row(self, line: str) -> str:
-        cells = [_INLINE.sub("", cell).strip() for cell in line.strip("|").split("|")]
-        if not self._headers:
-            self._headers = cells
-            return ""
-        if not line.strip("|-: "):
-            return ""
-        told = [f"{key} is {cell}" for key, cell in zip(self._headers[1:], cells[1:], strict=False)]
-        return f"{cells[0]}: {', '.join(told)}."
+    def _unnumbered(self, text: str) -> str:
+        """Blank out the numbers of a list in one line, as in `Do this: 1. Go 2. Stop`."""
+        count, self._count = self._count, 0
+        for number in list(_ENUMERATOR.finditer(text)):
+            if int(number[1]) == count + 1 and (count or text[number.start() - 1] == ":"):
+                self._count = count = count + 1
+                text = text.replace(number[0], " " * len(number[0]), 1)
+        return text
