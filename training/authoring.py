@@ -2,13 +2,10 @@
 
 conversations/README.md describes the drafts and the result. A draft quotes public text, so it
 stays outside the repository; the result points at that text by id and offset.
-
-    python training/authoring.py show DATA REFERENCE
-    python training/authoring.py build DATA OUT.jsonl DRAFT...
-    python training/authoring.py blind DATA SET.jsonl
-    python training/authoring.py agree SET.jsonl READING...
 """
 
+import argparse
+import inspect
 import json
 import random
 import re
@@ -21,6 +18,7 @@ from typing import Any
 import public_text
 
 Record = dict[str, Any]
+Block = tuple[str, str, str]  # its kind, the rest of its first line, and its other lines
 
 VERDICTS = {"S": "supported", "C": "contradicted", "U": "not_stated", "N": "no_claim"}
 _BLOCK = re.compile(
@@ -50,6 +48,7 @@ def sources(data: Path, scene: Record, exchange: Record, changes: Any = ()) -> d
 
 
 def messages(data: Path, exchange: Record) -> list[Record]:
+    """Return an exchange's messages, with those of public runs looked up."""
     return [
         message
         for each in exchange["messages"]
@@ -58,6 +57,7 @@ def messages(data: Path, exchange: Record) -> list[Record]:
 
 
 def locate(quote: str, texts: dict[str, str]) -> tuple[str, int, int]:
+    """Return the source, the start and the end of a quote that the texts have once."""
     pattern = re.compile(r"\s+".join(map(re.escape, quote.split())))
     found = [(name, *hit.span()) for name, text in texts.items() for hit in pattern.finditer(text)]
     if len(found) != 1:
@@ -107,7 +107,8 @@ def edited(draft: str, edits: str) -> str:
     return draft
 
 
-def compile_scene(data: Path, name: str, blocks: list[tuple[str, str, str]]) -> Record:
+def compile_scene(data: Path, name: str, blocks: list[Block]) -> Record:
+    """Turn the blocks of a draft's scene into its record."""
     scene: Record = {"version": 1, "id": name, "documents": [], "exchanges": []}
     system: list[Record] = []
     exchange: Record = {}
@@ -149,9 +150,10 @@ def compile_scene(data: Path, name: str, blocks: list[tuple[str, str, str]]) -> 
     return scene
 
 
-def drafts(paths: list[str]) -> Iterator[tuple[str, list[tuple[str, str, str]]]]:
+def read_drafts(paths: list[Path]) -> Iterator[tuple[str, list[Block]]]:
+    """Yield each scene's id and its blocks."""
     for path in paths:
-        parts = _BLOCK.split(Path(path).read_text(encoding="utf-8"))[1:]
+        parts = _BLOCK.split(path.read_text(encoding="utf-8"))[1:]
         blocks = [(parts[at], parts[at + 1].strip(), parts[at + 2].strip())
                   for at in range(0, len(parts), 3)]  # fmt: skip
         starts = [at for at, block in enumerate(blocks) if block[0] == "scene"]
@@ -159,21 +161,21 @@ def drafts(paths: list[str]) -> Iterator[tuple[str, list[tuple[str, str, str]]]]
             yield blocks[start][1], blocks[start + 1 : end]
 
 
-def build(data: str, out: str, *paths: str) -> None:
+def build(data: Path, set_file: Path, drafts: list[Path]) -> None:
     """Add the scenes that compile to a set, and name the first fault of each that doesn't.
 
     A scene replaces the one in the set that has its id.
     """
-    by_id = {scene["id"]: scene for scene in read(out)} if Path(out).exists() else {}
+    by_id = {scene["id"]: scene for scene in read(set_file)} if set_file.exists() else {}
     faults = 0
-    for name, blocks in drafts(list(paths)):
+    for name, blocks in read_drafts(drafts):
         try:
-            by_id[name] = compile_scene(Path(data), name, blocks)
+            by_id[name] = compile_scene(data, name, blocks)
         except (DraftError, LookupError, OSError, TypeError) as error:
             print(f"{name}: {error!r}")
             faults += 1
     scenes = list(by_id.values())
-    write(out, scenes)
+    write(set_file, scenes)
     answers = [answer for _, _, _, answer in numbered(scenes)]
     verdicts = Counter(each["verdict"] for answer in answers for each in answer["sentences"])
     twins = sum("twin_of" in answer for answer in answers)
@@ -191,17 +193,17 @@ def numbered(scenes: list[Record]) -> Iterator[tuple[int, Record, Record, Record
                 yield number, scene, exchange, answer
 
 
-def blind(data: str, path: str) -> None:
+def blind(data: Path, set_file: Path) -> None:
     """Print a set without its labels, for a second reader."""
     shown: dict[str, str] = {}
     last_scene = None
-    for number, scene, exchange, answer in numbered(read(path)):
+    for number, scene, exchange, answer in numbered(read(set_file)):
         if scene is not last_scene:
             print(f"\n======== {scene['id']}")
             shown, last_scene = {}, scene
-        roles = [each["role"] for each in messages(Path(data), exchange)]
-        texts = sources(Path(data), scene, exchange, answer.get("changes", ()))
-        before = sources(Path(data), scene, exchange)
+        roles = [each["role"] for each in messages(data, exchange)]
+        texts = sources(data, scene, exchange, answer.get("changes", ()))
+        before = sources(data, scene, exchange)
         if before != shown:
             print(f"---- the conversation has {len(roles)} messages; new since the last:")
         for name, text in before.items():
@@ -216,11 +218,11 @@ def blind(data: str, path: str) -> None:
             print(f"   {at}. {answer['text'][each['start'] : each['end']]}")
 
 
-def agree(path: str, *readings: str) -> None:
+def agree(set_file: Path, readings: list[Path]) -> None:
     """Store a second reader's verdicts, from lines such as `12 SSNC`, beside the writer's."""
-    lines = [line.split() for each in readings for line in Path(each).read_text().splitlines()]
+    lines = [line.split() for each in readings for line in each.read_text().splitlines()]
     letters = {int(line[0]): "".join(line[1:]) for line in lines if line}
-    scenes, outcomes = read(path), Counter[str]()
+    scenes, outcomes = read(set_file), Counter[str]()
     for number, _, _, answer in numbered(scenes):
         if len(letters.get(number, "")) != len(answer["sentences"]):
             print(f"answer {number} needs {len(answer['sentences'])} letters")
@@ -228,31 +230,59 @@ def agree(path: str, *readings: str) -> None:
         for sentence, letter in zip(answer["sentences"], letters[number], strict=True):
             sentence["second"] = VERDICTS[letter]
             outcomes["agreed" if sentence["second"] == sentence["verdict"] else "disputed"] += 1
-    write(path, scenes)
+    write(set_file, scenes)
     print(dict(outcomes))
 
 
-def show(data: str, reference: str) -> None:
+def show(data: Path, reference: str) -> None:
+    """Print a public document, or the messages of a public run."""
     if reference.partition("#")[0] in public_text.RUNS:
         first = int(reference.rpartition(":")[2].partition("-")[0])
         exchange = {"messages": [{"public": reference}]}
-        texts = sources(Path(data), {"documents": []}, exchange).values()
+        texts = sources(data, {"documents": []}, exchange).values()
         for at, (message, text) in enumerate(
-            zip(messages(Path(data), exchange), texts, strict=True), first
+            zip(messages(data, exchange), texts, strict=True), first
         ):
             print(f"[{at} {message['role']}] {text}")
     else:
-        print(public_text.document(Path(data), reference))
+        print(public_text.document(data, reference))
 
 
-def read(path: str) -> list[Record]:
-    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+def read(path: Path) -> list[Record]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
-def write(path: str, scenes: list[Record]) -> None:
+def write(path: Path, scenes: list[Record]) -> None:
     lines = [json.dumps(scene, ensure_ascii=False) + "\n" for scene in scenes]
-    Path(path).write_text("".join(lines), encoding="utf-8")
+    path.write_text("".join(lines), encoding="utf-8")
+
+
+def main() -> None:
+    arguments = {
+        "data": {"type": Path, "help": "the folder of public data"},
+        "reference": {"help": "the id of a public document or run"},
+        "set_file": {"type": Path, "help": "labelled conversations, in JSON Lines"},
+        "drafts": {"type": Path, "nargs": "+", "help": "text files of scenes"},
+        "readings": {
+            "type": Path,
+            "nargs": "+",
+            "help": "text files of a second reader's verdicts",
+        },
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    for command in show, build, blind, agree:
+        summary = command.__doc__.partition("\n")[0]
+        subparser = commands.add_parser(command.__name__, help=summary, description=command.__doc__)
+        subparser.set_defaults(command=command)
+        for name in inspect.signature(command).parameters:
+            subparser.add_argument(name, **arguments[name])
+    options = vars(parser.parse_args())
+    try:
+        options.pop("command")(**options)
+    except OSError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":
-    {"show": show, "build": build, "blind": blind, "agree": agree}[sys.argv[1]](*sys.argv[2:])
+    main()
