@@ -29,7 +29,7 @@ _BEFORE_A_PHRASE = re.compile(r" (?:in|of|by|at|from|with|for|on|is|are|was|incl
 
 
 def clauses(statements: Sequence[str], draw: Random) -> Iterator[tuple[str, Form, str]]:
-    """Each with its form and its group. `statements` are sentences that claim something."""
+    """Yield clauses, each with its form and its group. `statements` all claim something."""
     for name, form in _FILES.items():
         for line in Path(__file__).with_name(f"{name}.txt").read_text().splitlines()[2:]:
             for text in dict.fromkeys(filled(line, draw) for _ in range(60)):
@@ -43,11 +43,12 @@ def clauses(statements: Sequence[str], draw: Random) -> Iterator[tuple[str, Form
             yield tail[0].upper() + tail[1:], Form.FRAGMENT, text
     for attributes in KINDS.values():
         for attribute in attributes:
-            for _ in range(6 * (not attribute.denials)):
+            for _ in range(0 if attribute.denials else 6):
                 yield draw.choice(attribute.value(draw).spellings), Form.FRAGMENT, attribute.key
 
 
 def filled(line: str, draw: Random) -> str:
+    """Draw one text from a template."""
     text = _CHOICE.sub(lambda found: draw.choice(found[1].split("|")), line)
     for slot, value in ("SOURCE", SOURCES), ("TOPIC", TOPICS):
         text = text.replace(slot, draw.choice(re.split(r"[|\n]", value)))

@@ -31,7 +31,7 @@ EACH = 50  # sentences of a template
 
 
 def documents(draw: Random) -> Iterator[tuple[str, int]]:
-    """Each with how many of its sentences to take."""
+    """Yield documents, each with how many of its sentences to take."""
     yield from ((text, 20) for text in dict.fromkeys(each.case.context for each in written()))
     yield from ((article.text, 1) for article in draw.sample(load_wikipedia(), 250))
     yield from ((text, 6) for text in dict.fromkeys(r["doc"] for r in load_summedits("ectsum")))

@@ -12,18 +12,18 @@ _RIGHT_KEPT = 0.25  # of RAGTruth's right sentences, to save time; each then cou
 
 
 def weight(row: Row | Pair) -> float:
-    """For how many sentences it stands."""
+    """Return how many sentences a row stands for, after sampling."""
     return 1 / _RIGHT_KEPT if row.part.startswith("ragtruth") and row.verdict == SUPPORTED else 1
 
 
 def allowed(row: Row) -> list[int]:
-    """Which of supported, contradicted and not stated it may be."""
+    """Return a mask of the verdicts that a row may have: supported, contradicted, not stated."""
     kinds = {SUPPORTED: [1, 0, 0], CONTRADICTED: [0, 1, 0], NOT_STATED: [0, 0, 1]}
     return kinds.get(row.verdict, [0, 1, 1])
 
 
 def word_labels(row: Row) -> tuple[Tensor, Tensor]:
-    """Which words are to blame, and of which that is known."""
+    """Return two masks over a claim's words: those to blame, and those whose label is known."""
     errors = set(fold(row.blamed).split())
     words = [row.claim[start:end] for start, end in word_spans(row.claim, 0, len(row.claim))]
     content = torch.tensor([not is_function_word(word) for word in words])

@@ -27,7 +27,7 @@ def fold_of(group: str) -> int:
 
 
 def logistic(x: Tensor, y: Tensor, weights: Tensor, penalty: float, plain: int = 0) -> Network:
-    """The last `plain` inputs are few and telling, so they are penalised less than states."""
+    """Fit a logistic regression. Its last `plain` inputs are signals, and are penalised less."""
     mean, scale = x.mean(dim=0), x.std(dim=0) + 1e-3
     scale[len(scale) - plain :] /= _SIGNAL_SCALE
     x, weights = (x - mean).div_(scale), weights / weights.sum()
@@ -46,7 +46,7 @@ def logistic(x: Tensor, y: Tensor, weights: Tensor, penalty: float, plain: int =
 
 
 def small_network(x: Tensor, y: Tensor, weights: Tensor) -> Network:
-    """One hidden layer, with noise on its inputs so that it learns meanings and not texts."""
+    """Fit a network with one hidden layer. Noise on its inputs keeps it from memorising them."""
     torch.manual_seed(0)
     first, second = nn.Linear(x.shape[1], 48), nn.Linear(48, 1)
     mean, scale = x.mean(dim=0), x.std(dim=0) + 1e-3
@@ -67,7 +67,7 @@ def small_network(x: Tensor, y: Tensor, weights: Tensor) -> Network:
 def cross_validated(
     fit: Callable[[Tensor], Network], x: Tensor, folds: Tensor
 ) -> tuple[Network, Tensor]:
-    """The mean of the folds' linear heads, and each row's score from the one that didn't see it."""
+    """Return the mean of the folds' linear heads, and each row's held-out score."""
     heads, scores = [fit(folds != fold) for fold in range(FOLDS)], torch.empty(len(x))
     for fold_, head in enumerate(heads):
         scores[folds == fold_] = head(x[folds == fold_])
@@ -78,7 +78,7 @@ def cross_validated(
 def train(
     rows: Sequence[Row], readings: Sequence[Reading], variant: str
 ) -> tuple[dict[str, Network], Tensor]:
-    """The variant's networks, and each row's held-out log-odds of the two errors."""
+    """Return the variant's networks, and each row's held-out log-odds of the two errors."""
     folds = torch.tensor([fold_of(row.group) for row in rows])
     wrong = torch.tensor([row.verdict != SUPPORTED for row in rows])
     totals = Counter()
@@ -89,7 +89,7 @@ def train(
     words = torch.cat([word_features(each, variant) for each in readings])
     sizes = torch.tensor([len(each.word_signals) for each in readings])
     blamed, known = map(torch.cat, zip(*map(word_labels, rows), strict=True))
-    each_word = (weights / sizes.sqrt()).repeat_interleave(sizes) * (1 + 3 * blamed)
+    each_word = (weights / sizes.sqrt()).repeat_interleave(sizes) * torch.where(blamed, 4, 1)
     known &= blamed | (torch.rand(len(known), generator=torch.Generator().manual_seed(0)) < 0.5)
     plain = readings[0].word_signals.shape[1] + 2
     penalty = WORD_PENALTY if variant == TUNED else 0.01
@@ -108,15 +108,15 @@ def train(
     kinds, held_out = torch.tensor(list(map(allowed, rows))), torch.empty(len(rows), 2)
     for fold_ in range(FOLDS):
         on = folds != fold_
-        pair = _two_heads(figures[on], kinds[on], weights[on])
+        pair = _error_heads(figures[on], kinds[on], weights[on])
         held_out[~on] = torch.stack([head(figures[~on]) for head in pair], dim=-1)
-    heads = word_head, claim_head, *_two_heads(figures, kinds, weights)
+    heads = word_head, claim_head, *_error_heads(figures, kinds, weights)
     names = (f"{variant}-{name}" for name in ("word", "claim", CONTRADICTED, NOT_STATED))
     return dict(zip(names, heads, strict=True)), held_out
 
 
-def _two_heads(x: Tensor, kinds: Tensor, weights: Tensor) -> list[Network]:
-    """Small networks from several seeds, side by side as one, for each kind of error."""
+def _error_heads(x: Tensor, kinds: Tensor, weights: Tensor) -> list[Network]:
+    """Fit an ensemble of small networks, and return it as one network for each kind of error."""
     mean, scale = x.mean(dim=0), x.std(dim=0) + 0.05
     x, weights = (x - mean) / scale, weights / weights.sum()
     torch.manual_seed(0)

@@ -34,7 +34,7 @@ SHARDS = "questions", "follow-ups", "descriptions", "smalltalk"
 
 
 def traffic_of(folder: Path) -> tuple[str, Traffic]:
-    """The model's name, and its sentences."""
+    """Return the name of a run's model, and its labelled sentences."""
     run = read_run(folder, "fit")
     tokenizer = AutoTokenizer.from_pretrained(name := run.settings["model"]["name"])
     paths = sorted(path for each in SHARDS for path in folder.glob(f"{each}-*.jsonl"))
@@ -43,9 +43,9 @@ def traffic_of(folder: Path) -> tuple[str, Traffic]:
 
 
 def train(models: Sequence[Traffic]) -> Network:
-    """A linear head on each token, learned from its sentence's label.
+    """Fit a linear head on each token, learned from its sentence's label.
 
-    More doubt never lowers the risk. Left free, the weights fit these models, and not the next.
+    Uncertainty may only raise the risk: unconstrained weights don't carry over to other models.
     """
     whole, weights = joined(models)
     wrong, scale = torch.from_numpy(whole.wrong).float(), whole.signals.std(dim=0) + 0.1

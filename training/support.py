@@ -45,7 +45,7 @@ from groundling.support.models.reader import Adapter, Inference
 from groundling.support.verifier import Verifier, strip_punctuation
 
 THRESHOLD = 0.5
-SUREST = 0.9  # an answer of any length is flagged above this risk
+ALWAYS_FLAGGED = 0.9  # an answer of any length is flagged above this risk
 # How often the tuning sees a part's rows; once unless named.
 PASSES = {"model-written": 3} | {f"ragtruth {task}": 2 for task in ("qa", "summary", "data2txt")}
 
@@ -58,7 +58,10 @@ def sampled(name: str, limit: int | None) -> list[Pair]:
 
 
 def train_forms(verifier: Verifier, names: Sequence[str]) -> dict[str, Network]:
-    """RAGTruth's right sentences include refusals and lead-ins, so only its wrong ones serve."""
+    """Fit the heads that tell a clause's form.
+
+    RAGTruth's right sentences include refusals and lead-ins, so only its wrong ones are used.
+    """
     draw, statements = Random(0), set()
     for name in names:
         usable = (e for e in SETS[name]() if name != "ragtruth" or e.verdict != SUPPORTED)
@@ -66,8 +69,8 @@ def train_forms(verifier: Verifier, names: Sequence[str]) -> dict[str, Network]:
         texts = [text for text in texts if len(text.split()) > (4 if name == "made" else 5)]
         statements.update(islice(draw.sample(texts, len(texts)), 700 if name == "made" else 350))
     texts, forms, groups = zip(*clauses(sorted(statements), draw), strict=True)
-    meanings = verifier.encoder(list(map(strip_punctuation, texts)))
-    x = torch.stack([form_features(t, m.whole) for t, m in zip(texts, meanings, strict=True)])
+    embeddings = verifier.encoder(list(map(strip_punctuation, texts)))
+    x = torch.stack([form_features(t, m.whole) for t, m in zip(texts, embeddings, strict=True)])
     forms, folds, networks = torch.tensor(forms), torch.tensor(list(map(fold_of, groups))), {}
     sizes = Counter(groups)  # a pattern counts alike, however many clauses it gives
     weights = torch.tensor([max(1, 15 / sizes[g]) if "|" in g else 1 for g in groups])
@@ -100,7 +103,7 @@ def as_reading(row: Row, inference: Inference) -> Reading:
 def report(
     rows: Sequence[Row], readings: Sequence[Reading], odds: torch.Tensor
 ) -> dict[str, dict[str, float]]:
-    """Held-out figures, beside the verifier's own and the count of words that the context lacks."""
+    """Print and return held-out figures, beside the verifier's own and a count of new words."""
     risks, figures = odds.logsumexp(dim=-1).sigmoid().numpy(), {}
     verifier = np.array([-float(each.inference.log_p[0]) for each in readings])
     new_words = np.array([float(each.word_signals[:, 2].sum()) for each in readings])
@@ -125,12 +128,17 @@ def report(
 def main(
     folder: Path, out: Path = SHIPPED, without: list[str] | None = None, limit: int | None = None
 ) -> None:
-    """`without` leaves sets out, and `limit` caps each set's pairs. Give each trial its folder."""
+    """Train the heads and the adapter. Give each trial a folder of its own.
+
+    `without` leaves sets out, and `limit` caps each set's pairs.
+    """
     lab.quieten()
     names = [name for name in SETS if name not in (without or ())]
     folder.mkdir(parents=True, exist_ok=True)
     verifier = Verifier(defaults.VERIFIER, "cpu")
-    levels = [hazard(min(SUREST, 1 - (1 - THRESHOLD) * 0.95 ** (n - 1))) for n in ANSWER_LENGTHS]
+    levels = [
+        hazard(min(ALWAYS_FLAGGED, 1 - (1 - THRESHOLD) * 0.95 ** (n - 1))) for n in ANSWER_LENGTHS
+    ]
     name = "RAGTruth, SummEdits, FactCG, WiCE, CAD, and pairs made for it"
     calibration = Calibration(name, 1.0, 0.0, defaults.FALSE_ALARM_RATE, THRESHOLD, levels)
     if not (kept := folder / "forms.safetensors").exists():

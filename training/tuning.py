@@ -21,20 +21,20 @@ from groundling.support.models.embedding import word_means
 from groundling.support.models.reader import Adapter, EntailmentReader, Inference
 
 FROZEN, RANK, RATE, WORD_LOSS = 6, 8, 1e-3, 0.5
-_TOKENS_A_STEP, _A_SHARD = 1200, 500
+_BATCH_TOKENS, _SHARD_SIZE = 1200, 500
 _SMOOTHING = 0.02
 
 
 class Tuner:
-    """`folder` keeps the frozen layers' output for each row."""
+    """Tunes adapters and reads with them. `folder` caches the frozen layers' output."""
 
     def __init__(self, verifier: EntailmentReader, rows: Sequence[Row], folder: Path) -> None:
         self._verifier, self._rows = verifier, rows
         self._model = verifier.model.requires_grad_(False)
         self._encoder, self._lower = self._model.deberta.encoder, list[Tensor]()
         folder.mkdir(parents=True, exist_ok=True)
-        for start in range(0, len(rows), _A_SHARD):
-            pairs = [(row.premise, row.claim) for row in rows[start : start + _A_SHARD]]
+        for start in range(0, len(rows), _SHARD_SIZE):
+            pairs = [(row.premise, row.claim) for row in rows[start : start + _SHARD_SIZE]]
             name = digest([pairs, verifier.fingerprint, FROZEN])[:16]
             if not (path := folder / f"{name}.safetensors").exists():
                 safetensors.torch.save_file(self._read_lower(pairs), path.with_suffix(".part"))
@@ -44,7 +44,7 @@ class Tuner:
             self._lower += (stored[str(n)] for n in range(len(pairs)))
 
     def tune(self, rows: Sequence[int], seed: int = 0) -> Adapter:
-        """A row may be listed again. Beside its verdict, it learns which words are to blame."""
+        """Train an adapter on these rows' verdicts and blamed words. A row may be repeated."""
         torch.manual_seed(seed)
         adapter = {
             name: (
@@ -88,7 +88,7 @@ class Tuner:
     @contextmanager
     def _applied(self, adapter: Adapter) -> Iterator[None]:
         hooks = [
-            self._model.get_submodule(name).register_forward_hook(partial(_changed, *factors))
+            self._model.get_submodule(name).register_forward_hook(partial(_add_adapter, *factors))
             for name, factors in adapter.items()
         ]
         yield
@@ -108,7 +108,7 @@ class Tuner:
         return found
 
     def _read(self, step: Sequence[int]) -> list[Inference]:
-        """What `Verifier.infer` gives."""
+        """Run the upper layers on a batch, and return what `EntailmentReader.infer` would."""
         pairs = [(self._rows[n].premise, self._rows[n].claim) for n in step]
         inputs, claims = self._verifier.encode(pairs)
         lower = pad_sequence([self._lower[n] for n in step], batch_first=True)
@@ -131,7 +131,7 @@ class Tuner:
         return found
 
 
-def _changed(down: Tensor, up: Tensor, _: nn.Module, x: tuple[Tensor], y: Tensor) -> Tensor:
+def _add_adapter(down: Tensor, up: Tensor, _: nn.Module, x: tuple[Tensor], y: Tensor) -> Tensor:
     return y + linear(linear(x[0], down.to(y.dtype)), up.to(y.dtype))
 
 
@@ -141,22 +141,23 @@ def _loss(blame: nn.Linear, row: Row, read: Inference) -> Tensor:
     verdict = -(1 - _SMOOTHING) * read.log_p[possible].logsumexp(0) - _SMOOTHING * read.log_p.mean()
     blamed, known = word_labels(row)
     odds = blame(read.words[:, -blame.in_features :])[:, 0]
-    words = log_loss(odds, blamed.float(), known * (1.0 + 2 * blamed), reduction="sum")
+    weights = torch.where(blamed, 3.0, 1.0).masked_fill(~known, 0.0)
+    words = log_loss(odds, blamed.float(), weights, reduction="sum")
     return verdict + WORD_LOSS * words / len(odds) ** 0.5
 
 
 def _batches(rows: Sequence[int], sizes: Sequence[int], draw: Random) -> list[list[int]]:
-    """Rows of like length together, since padding costs as much as text."""
+    """Batch rows of similar length, since padding costs as much as text, and shuffle batches."""
     batches: list[list[int]] = [[]]
     for n in sorted(rows, key=lambda n: sizes[n] * draw.uniform(0.95, 1.05)):
-        if (len(batches[-1]) + 1) * (sizes[n] + 15) > _TOKENS_A_STEP:
+        if (len(batches[-1]) + 1) * (sizes[n] + 15) > _BATCH_TOKENS:
             batches.append([])
         batches[-1].append(n)
     return draw.sample(batches, len(batches))
 
 
 def merged(adapters: Sequence[Adapter]) -> Adapter:
-    """The mean of their changes."""
+    """Return one adapter whose change to the weights is the mean of theirs."""
     return {
         name: (
             torch.cat([each[name][0] for each in adapters]),

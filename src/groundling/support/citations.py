@@ -23,7 +23,7 @@ class Marker:
 
 
 def find_markers(text: str, documents: Mapping[int, str]) -> list[Marker]:
-    """A marker gives a document's name, or else its place in the context, counted from 1."""
+    """Find the citations in a text. Each gives a document's name, or its place, counted from 1."""
     names = {str(name): n for n, each in documents.items() if (name := getattr(each, "name", None))}
     either = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
     named = rf"\[(?:sources?: ?)?(?P<a>{either})\]|\((?:sources?: ?|see |(?=\D))(?P<b>{either})\)"
@@ -36,20 +36,23 @@ def find_markers(text: str, documents: Mapping[int, str]) -> list[Marker]:
                 and text.count("`", 0, match.start()) % 2
             ):
                 continue  # an index, in code
-            cited = tuple(names.get(str(n), _numbered(n, documents)) for n in _numbers(match[0]))
+            cited = tuple(
+                names.get(str(n), _cited_document(n, documents)) for n in _numbers(match[0])
+            )
         found.append(Marker(*match.span(), cited))
     return found
 
 
 def _numbers(marker: str) -> list[int]:
+    """Return the numbers in a marker, with ranges such as `2-4` spelled out."""
     spans = re.findall(r"(\d{1,3})(?: ?[-–] ?(\d{1,3}))?", re.split(r"\]\(|†|(?<=\d):", marker)[0])
     return [
         n for first, last in spans for n in range(int(first), max(int(first), int(last or 0)) + 1)
     ]
 
 
-def _numbered(number: int, documents: Mapping[int, str]) -> int | None:
-    """A lone document may hold several passages, numbered within it."""
+def _cited_document(number: int, documents: Mapping[int, str]) -> int | None:
+    """Return the document that a number cites. A lone one may hold several numbered passages."""
     if len(documents) == 1:
         ((only, text),) = documents.items()
         if re.search(rf"(?im)^\W*(?:\[{number}\]|{_KIND} ?{number}\b)", text):

@@ -26,7 +26,7 @@ _KEY, _PAIRS, _HELD_OUT, _ADAPTER = "groundling", "pairs", "held_out", "adapter.
 
 
 class Reading(NamedTuple):
-    """All that is known of one claim."""
+    """The verifier's output for one claim, with the signals from comparing it to its premise."""
 
     inference: Inference
     word_signals: Tensor  # [words, signals]
@@ -53,13 +53,15 @@ class SupportHeads:
     adapter: Adapter = field(default_factory=dict)  # what tuning changed in that verifier
 
     def form(self, clause: str, embedding: Tensor) -> Form:
-        """To pass a claim over is worse than to judge a pleasantry, so that takes clear odds."""
+        """Classify a clause. Only clear odds make it no claim, as a missed claim costs more."""
         features = form_features(clause, embedding)
         if self.networks["nothing"](features) > 0.5:
             return Form.REFUSAL if self.networks["refusal"](features) > 0.5 else Form.NOTHING
         return Form.FRAGMENT if self.networks["fragment"](features) > 0 else Form.STATEMENT
 
     def odds(self, reading: Reading, variant: str) -> Odds:
+        """Return the log-odds of each kind of error, and of each word's being to blame."""
+
         def head(name: str, features: Tensor) -> Tensor:
             return self.networks[f"{variant}-{name}"](features)
 
@@ -71,34 +73,39 @@ class SupportHeads:
 
 
 def form_features(clause: str, embedding: Tensor) -> Tensor:
+    """Return a clause's embedding, with its length and whether it has an auxiliary verb."""
     count = len(clause.split())
     shape = [count == 1, count == 2, count == 3, count > 6, count > 12, has_auxiliary(clause)]
     return torch.cat([embedding, 0.2 * torch.tensor(shape, dtype=torch.float32)])
 
 
 def word_features(reading: Reading, variant: str) -> Tensor:
-    """[words, size]"""
-    verdict = _verdict(reading).expand(len(reading.word_signals), -1)
-    states = [reading.inference.words.float()] * (variant == TUNED)
+    """Return the input of the head that blames words, [words, size]."""
+    verdict = _verifier_odds(reading).expand(len(reading.word_signals), -1)
+    states = [reading.inference.words.float()] if variant == TUNED else []
     return torch.cat([*states, reading.word_signals, verdict], dim=-1)
 
 
 def state_features(reading: Reading, variant: str) -> Tensor:
+    """Return the input of the head that reads the whole claim's states."""
     inference = reading.inference
     states = (
         [inference.whole.float(), inference.words.float().mean(dim=0)] if variant == TUNED else []
     )
-    return torch.cat([*states, _verdict(reading)])
+    return torch.cat([*states, _verifier_odds(reading)])
 
 
 def claim_features(reading: Reading, words: Tensor, whole: Tensor) -> Tensor:
-    """`words` and `whole` are the log-odds of the two heads before."""
+    """Return the input of the last heads. `words` and `whole` are the earlier heads' log-odds."""
     top = words.topk(min(3, len(words))).values
     pooled = torch.stack([top[0], top.mean(), words.sigmoid().mean(), words.logsumexp(0), whole])
-    return torch.cat([pooled, _verdict(reading), reading.inference.log_p.exp(), reading.signals])
+    return torch.cat(
+        [pooled, _verifier_odds(reading), reading.inference.log_p.exp(), reading.signals]
+    )
 
 
-def _verdict(reading: Reading) -> Tensor:
+def _verifier_odds(reading: Reading) -> Tensor:
+    """Return the verifier's own log-odds of its two other classes against entailment."""
     log_p = reading.inference.log_p
     return (log_p[1:] - log_p[0]).clamp(-9, 9)
 

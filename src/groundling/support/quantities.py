@@ -59,14 +59,12 @@ _MOST_TERMS = 12  # among more numbers than this, some sum would always fit
 class Quantity:
     start: int
     end: int  # a unit that follows is outside
-    value: (
-        float | tuple[int | str | None, ...]
-    )  # a date's, time's or version's parts, after its kind
+    value: float | tuple[int | str | None, ...]  # a tuple is "date", "time" or "version", and parts
     unit: str = ""  # a currency's sign, or the next word
     roughly: str = ""  # about, over or under
 
     def equals(self, stated: "Quantity") -> bool:
-        """Does the stated quantity bear this one out?"""
+        """Tell whether the stated quantity bears this one out."""
         ours, theirs = self.value, stated.value
         if isinstance(theirs, tuple):
             if isinstance(ours, tuple):
@@ -82,27 +80,28 @@ class Quantity:
         return close or low * ours <= found <= high * ours
 
     def converts(self, stated: "Quantity") -> bool:
-        """The same amount, in another unit."""
+        """Tell whether the stated quantity is the same amount in another unit."""
         units = self.unit.isalpha() and stated.unit.isalpha() and self.unit != stated.unit
         return units and not self.roughly and self.value != stated.value and self.equals(stated)
 
     def clashes(self, stated: "Quantity") -> bool:
-        """The same number, of another unit."""
+        """Tell whether the stated quantity has the same number, but is another amount."""
         return self.value == stated.value and not self.equals(stated)
 
     def resembles(self, stated: "Quantity") -> bool:
-        """Could one stand in the other's place?"""
+        """Tell whether the two are of one kind and unit, so that one could replace the other."""
         if isinstance(self.value, tuple) and isinstance(stated.value, tuple):
             return self.value[0] == stated.value[0]
         return type(self.value) is type(stated.value) and self.unit == stated.unit
 
 
 def single_spaced(text: str) -> str:
-    """A fixed space between thousands becomes a comma, since a plain one may part two numbers."""
+    """Collapse white space. A fixed space between thousands becomes a comma, to keep one number."""
     return " ".join(_THOUSANDS.sub(lambda number: ",".join(number[0].split()), text).split())
 
 
 def find_quantities(text: str) -> list[Quantity]:
+    """Return the numbers, amounts, dates, times and versions in a text, in order."""
     found = []
     for match in _QUANTITY.finditer(text):
         with suppress(ValueError, OverflowError):  # such as the 31st of February
@@ -111,7 +110,7 @@ def find_quantities(text: str) -> list[Quantity]:
 
 
 def derivation(wanted: Quantity, stated: Sequence[Quantity]) -> str | None:
-    """`sum`, `difference` or `product`, if two of the stated numbers, or a run of them, give it."""
+    """Return `sum`, `difference` or `product`, if that of some stated numbers is the wanted one."""
     terms = [each for each in stated if isinstance(each.value, float) and each.value][:_MOST_TERMS]
     for name, value in _results(terms, wanted) if isinstance(wanted.value, float) else ():
         if wanted.equals(Quantity(0, 0, value, wanted.unit)):
@@ -120,7 +119,7 @@ def derivation(wanted: Quantity, stated: Sequence[Quantity]) -> str | None:
 
 
 def _results(terms: list[Any], wanted: Quantity) -> Iterator[tuple[str, float]]:
-    """Only like is added to like, and a product is of something in the wanted unit."""
+    """Yield the sums, differences and products of the terms that have the wanted unit."""
     alike = [each.value for each in terms if _kind(each) == _kind(wanted)]
     for first, second in combinations(alike, 2):
         yield "sum", first + second
@@ -135,7 +134,7 @@ def _results(terms: list[Any], wanted: Quantity) -> Iterator[tuple[str, float]]:
 
 
 def _kind(quantity: Quantity) -> str:
-    """Its currency or unit; empty for a count of things."""
+    """Return a quantity's currency or unit; empty for a count of things."""
     unit = quantity.unit
     return unit if unit in (*_CURRENCIES, "%", "") else str(_unit(unit) or "")
 
@@ -166,7 +165,7 @@ def _quantity(match: re.Match[str]) -> Quantity:
 
 
 def _converted(value: float, unit: str, wanted: str) -> float | None:
-    """None if they can't be the same. A missing unit, or a word that is none, goes with any."""
+    """Convert a value to the wanted unit, or return None. A missing or unknown unit fits any."""
     if unit == wanted or not (unit and wanted):
         return value
     signs = [each in _CURRENCIES or each == "%" for each in (unit, wanted)]

@@ -24,7 +24,7 @@ Together = Callable[[str, str], bool]  # does the context have these two words s
 
 
 def last_question(message: str) -> str:
-    """The sentence of a message that asks, or else its last."""
+    """Return a message's last question, or else its last sentence."""
     parts = [p.strip() for p in re.split(r"(?<=[.!?])\s+|\n", message[-2000:]) if p.strip()] or [""]
     asked = next((part for part in parts[::-1] if part.endswith("?")), parts[-1])
     return re.sub(r"(?i)^(?:question|q|user): ", "", asked)[-_LONGEST:]
@@ -35,16 +35,17 @@ def has_auxiliary(text: str) -> bool:
 
 
 def affirmed(question: str, yes: bool, together: Together) -> str | None:
-    """What yes or no says; None if the question doesn't take them."""
+    """Return the statement that a yes or a no makes; None if the question doesn't take them."""
     for clause in question, question.partition(", ")[2]:
         first, *rest = clause.rstrip("?").split() or [""]
         if first.lower() in _AUXILIARIES and len(rest) > 1:
-            return _statement(_uninverted(first.lower() + " not" * (not yes), rest, together))
+            auxiliary = first.lower() if yes else f"{first.lower()} not"
+            return _statement(_uninverted(auxiliary, rest, together))
     return None
 
 
 def answered(question: str, answer: str, together: Together) -> str:
-    """The answer in the place of what was asked for."""
+    """Return the question as a statement, with the answer in place of what it asks for."""
     answer, question = answer.rstrip(".!,;"), question.rstrip("?.!")
     if not (asks := _ASKING.search(question)):
         topic = re.sub(
@@ -68,14 +69,14 @@ def answered(question: str, answer: str, together: Together) -> str:
         return _statement([answer, *(noun if asks["count"] else []), auxiliary, *rest])
     bare = not is_function_word(answer.split()[0])
     lead = ["in" if asks["place"] else "because"] if bare and (asks["place"] or asks["why"]) else []
-    told = [*before, *lead, answer, *(noun if asks["count"] and " " not in answer else [])]
+    predicate = [*before, *lead, answer, *(noun if asks["count"] and " " not in answer else [])]
     if auxiliary in _BE and not (asks["place"] or rest[-1].endswith(("ed", "ing"))):
-        return _statement([*rest, auxiliary, *told])
-    return _statement([*_uninverted(auxiliary, rest, together), *told])
+        return _statement([*rest, auxiliary, *predicate])
+    return _statement([*_uninverted(auxiliary, rest, together), *predicate])
 
 
 def _uninverted(auxiliary: str, words: list[str], together: Together) -> list[str]:
-    """The subject runs on while it is a name, or a phrase that the context has."""
+    """Put the auxiliary after the subject, which is a name or a phrase that the context has."""
     if auxiliary in ("do", "does", "did"):
         return words
     end = 2 if words[0].lower() in _DETERMINERS else 1

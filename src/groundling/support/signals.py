@@ -16,7 +16,7 @@ _NEGATIONS = frozenset(["no", "not", "never", "t", "cannot", "without", "none", 
 
 
 class NumberMatch(IntEnum):
-    """Of a claim's number."""
+    """How a claim's number relates to those of the context."""
 
     STATED = 0
     DERIVED = 1
@@ -37,23 +37,22 @@ class Comparison:
 def compare(
     claim: str, topic: str, is_fragment: bool, premise: Premise, index: ContextIndex
 ) -> Comparison:
-    """An entailment model can't count, so numbers are compared here, and it is spared them."""
+    """Return the texts that the verifier is to read, and the signals for the heads.
+
+    An entailment model can't count, so numbers are compared here, and the premise is respelled.
+    """
     stated, claimed = find_quantities(premise.text), find_quantities(claim)
-    standings = [_standing(each, stated, claimed, index) for each in claimed]
+    matches = [_match_number(each, stated, claimed, index) for each in claimed]
     text = _respelled(premise.text, stated, claim, claimed)
-    for quantity, standing in zip(claimed, standings, strict=True):
-        if standing is NumberMatch.DERIVED:
+    for quantity, match in zip(claimed, matches, strict=True):
+        if match is NumberMatch.DERIVED:
             name = "difference" if derivation(quantity, stated) == "difference" else "total"
-            amount = [
-                claim[quantity.start : quantity.end],
-                *[quantity.unit] * quantity.unit.isalpha(),
-            ]
-            text += f" The {name} is {' '.join(amount)}."
+            number = claim[quantity.start : quantity.end]
+            amount = f"{number} {quantity.unit}" if quantity.unit.isalpha() else number
+            text += f" The {name} is {amount}."
     near, asked, rows = terms(premise.text), terms(topic), []
     for place, (start, end) in enumerate(word_spans(claim, 0, len(claim))):
-        own = [
-            s for q, s in zip(claimed, standings, strict=True) if q.start < end and start < q.end
-        ]
+        own = [m for q, m in zip(claimed, matches, strict=True) if q.start < end and start < q.end]
         content, term = not is_function_word(word := claim[start:end]), stem(word)
         lacks = content and not own and term not in near
         absent, is_name = lacks and not index.has(term), bool(place) and not word.islower()
@@ -65,8 +64,9 @@ def compare(
             absent and is_name,
             absent and term in asked,
         )
-        unlike = (content * (1 - each[place]) for each in (premise.alike, premise.alike_anywhere))
-        rows.append([*lexical, *unlike, *(each in own for each in NumberMatch)])
+        similarities = premise.word_similarity[place], premise.word_similarity_anywhere[place]
+        distances = [1 - each if content else 0.0 for each in similarities]
+        rows.append([*lexical, *distances, *(each in own for each in NumberMatch)])
     words = torch.tensor(rows, dtype=torch.float32)
     count = max(float(words[:, 0].sum()), 1.0)
     negated = [
@@ -77,8 +77,8 @@ def compare(
         *words[:, 1:6].sum(dim=0).log1p().tolist(),
         *(words[:, 6:8].sum(dim=0) / count).tolist(),
         *words[:, 6:8].amax(dim=0).tolist(),
-        *(each in standings for each in NumberMatch),
-        *(math.log(count), math.log1p(len(premise.excerpts)), premise.likeness, is_fragment),
+        *(each in matches for each in NumberMatch),
+        *(math.log(count), math.log1p(len(premise.excerpts)), premise.similarity, is_fragment),
         sum(each.is_value for each in premise.excerpts) / max(len(premise.excerpts), 1),
         *(negated[0], negated[0] != negated[1]),
     ]
@@ -86,6 +86,7 @@ def compare(
 
 
 def _respelled(premise: str, stated: list[Quantity], claim: str, claimed: list[Quantity]) -> str:
+    """Return the premise with each number that the claim shares written as the claim has it."""
     spellings = {(q.value, q.unit): claim[q.start : q.end] for q in claimed}
     for quantity in stated[::-1]:
         own, other = (
@@ -101,11 +102,11 @@ def _respelled(premise: str, stated: list[Quantity], claim: str, claimed: list[Q
 
 
 def _is_plain(number: str) -> bool:
-    """Has it no currency in front? `$5` can't stand for the `5` of `5 dollars`."""
+    """Tell whether a number has no currency in front: `$5` can't replace the 5 of `5 dollars`."""
     return number[0].isalnum() and not number.startswith(("USD", "EUR", "GBP"))
 
 
-def _standing(
+def _match_number(
     quantity: Quantity, stated: list[Quantity], claimed: list[Quantity], index: ContextIndex
 ) -> NumberMatch:
     if any(map(quantity.equals, stated)):
