@@ -17,7 +17,12 @@ def failure(status, message, headers=None):
 
 
 def writing(text, doubted="", calls=(), finish="stop"):
-    """Answers as OpenAI would, streamed or not. Only the `doubted` words have rivals."""
+    """Answers as OpenAI would, streamed or not. Only the `doubted` words have rivals.
+
+    A list gives the text's tokens.
+    """
+    tokens = text if isinstance(text, list) else re.findall(r"\s*(?:\w+|\W)", text)
+    text = "".join(tokens)
 
     def logprobs(request, tokens):
         def entry(token):
@@ -30,7 +35,6 @@ def writing(text, doubted="", calls=(), finish="stop"):
 
     def respond(request):
         head = {"id": "chat-1", "created": 1, "model": request.get("model"), "region": "north"}
-        tokens = re.findall(r"\s*(?:\w+|\W)", text)
         made = [{"id": "c", "type": "function", "function": call} for call in calls]
         usage = {"prompt_tokens": 3, "completion_tokens": len(tokens), "total_tokens": 9}
 
@@ -77,7 +81,7 @@ class MockEndpoint(ThreadingHTTPServer):
         self.respond = (
             follow_the_passage  # request -> status, body or events, and optionally headers
         )
-        self.requests, self.keys = [], set()
+        self.requests, self.paths, self.keys = [], [], set()
         self.hung_up = threading.Event()
         self.lock, self.active, self.most_active = threading.Lock(), 0, 0
 
@@ -93,6 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with mock.lock:
             mock.requests.append(request)
+            mock.paths.append(self.path)
             mock.keys.add(self.headers["Authorization"])
             mock.active += 1
             mock.most_active = max(mock.most_active, mock.active)

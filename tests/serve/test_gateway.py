@@ -3,13 +3,13 @@
 import json
 import threading
 import time
-from contextlib import contextmanager
 from itertools import chain, islice, repeat
 
 import httpx2 as httpx
 import openai
 import pytest
 from endpoint import completion, failure, writing
+from gateways import CHAT, choices, content, events, gateway, result
 from helpers import assert_tiles, read_rows
 from serving import client_of, eventually, serving
 
@@ -21,17 +21,6 @@ KEY = "sk-upstream-0123456789"
 ASK = {"model": "mock", "messages": [{"role": "user", "content": "Who founded Korvex?"}]}
 TEXT = "It makes pumps. Korvex was founded by Quennelby. It is a firm."
 POLICY = "The deposit is 90 euros. The ferry leaves the old harbour at 06:40 every day but Sunday."
-CHAT = "/v1/chat/completions"
-
-
-@contextmanager
-def gateway(endpoint, verifier="none", **options):
-    monitor = Monitor.load(upstream=endpoint.url, verifier=verifier)
-    with (
-        serving(monitor, **options) as address,
-        httpx.Client(base_url=address, timeout=60) as web,
-    ):
-        yield web
 
 
 @pytest.fixture
@@ -39,26 +28,6 @@ def web(endpoint):
     endpoint.respond = writing(TEXT, "Quennelby")
     with gateway(endpoint) as web:
         yield web
-
-
-def events(reply):
-    data = [line[6:] for line in reply.text.split("\n") if line.startswith("data: ")]
-    return [each if each == "[DONE]" else json.loads(each) for each in data]
-
-
-def choices(reply):
-    whole = events(reply) if "event-stream" in reply.headers["content-type"] else [reply.json()]
-    return [c for each in whole if each != "[DONE]" for c in each.get("choices", ())]
-
-
-def result(reply):
-    return [each["groundling"] for each in choices(reply) if "groundling" in each][-1]
-
-
-def content(reply):
-    return "".join(
-        (c.get("delta") or c.get("message", {})).get("content") or "" for c in choices(reply)
-    )
 
 
 def without_ours(value):

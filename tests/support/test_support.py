@@ -307,3 +307,29 @@ def test_rows_that_share_the_verifiers_batches_score_as_they_do_alone(small, mon
     together = [each.risk for each in small.check_many(rows)]
     alone = [small.check(row["prompt"], row["answer"], context=context).risk for row in rows]
     assert together == pytest.approx(alone, abs=1e-3 if small._setup.verification._int8 else 0.02)
+
+
+def test_the_verifier_alone_checks_a_file_and_loads_no_language_model(cli, tmp_path):
+    rows = [{"prompt": ASKED, "answer": STORY, "context": INN}, {"prompt": "Hi", "answer": "Ho."}]
+    log, out = write_rows(tmp_path / "a.jsonl", rows), tmp_path / "b.jsonl"
+    with patch("groundling.monitor.load_model", side_effect=AssertionError):
+        done = cli("check", log, "--model", "none", "--out", out)
+    judged, bare = read_rows(out)
+    assert (verdicts(Answer.from_dict(judged)), judged["signals"]) == (VERDICTS, ["verifier"])
+    assert (done.status, "nothing to score it by" in bare["error"]) == (2, True)
+
+
+@pytest.mark.parametrize("step", ["prepare", "understands"])
+def test_a_failure_in_the_verifier_costs_only_its_own_row(small, step):
+    verifier = small._setup.verification.load()
+    real = getattr(verifier, step)
+
+    def failing(*arguments):
+        return 1 / 0 if "90 rooms" in str(arguments[0]) else real(*arguments)
+
+    answers = ["The inn has 14 rooms.", "The inn has 90 rooms.", "The inn has no garden."]
+    rows = [{"prompt": ASKED, "answer": each, "context": INN} for each in answers]
+    with patch.object(verifier, step, failing):
+        results = list(small.check_many(rows))
+    assert [verdicts(each) for each in results] == [["supported"], [None], ["contradicted"]]
+    assert (results[1].unchecked, results[1].flagged) == ({"broken": 1}, True)
