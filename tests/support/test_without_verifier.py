@@ -72,7 +72,8 @@ def test_a_run_that_began_without_it_resumes_only_without_it(cli, on_tiny, tmp_p
 @pytest.mark.parametrize("frame", ["Context:\n{}\nWhere?", "<doc id=1>{}</doc>"])
 def test_a_labelled_document_is_found_without_it(monitor, frame):
     document = "The firm is in Porto. It is long. The river is the Tagus, and it flows."
-    assert monitor.documents(prompt := frame.format(document)) == {0: document}
+    prompt = frame.format(document)
+    assert monitor.documents(prompt) == {0: document}
     found, named = (monitor.check(prompt, " So.", context=each) for each in (None, document))
     assert found.sentences == named.sentences
     assert [each.documents[0].origin for each in (found, named)] == ["user", "context"]
