@@ -23,6 +23,11 @@ from groundling.errors import GroundlingError, ModelError, first_line
 _PATIENCE = 5  # seconds for the hub to answer, where the cache would do
 _OUT_OF_REACH = ""
 CONFIG = "config.json"
+# The shipped heads and adapter were trained on these commits, and suit no other.
+REVISIONS = {
+    "cross-encoder/nli-deberta-v3-base": "6c749ce3425cd33b46d187e45b92bbf96ee12ec7",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+}
 
 
 def at_home(name: str | Path) -> str:
@@ -37,7 +42,13 @@ def revision_of(file: object) -> str | None:
 
 
 def cached_revision(name: str, file: str = CONFIG) -> str | None:
-    return None if Path(name).exists() else revision_of(try_to_load_from_cache(name, file))
+    """Return the commit of a hub model's cached file; None for a folder or if it isn't cached."""
+    return None if Path(name).exists() else revision_of(_cached(name, file))
+
+
+def _cached(name: str, file: str) -> str | None:
+    found = try_to_load_from_cache(name, file, revision=REVISIONS.get(name))
+    return found if isinstance(found, str) else None
 
 
 def load_config(name: str) -> Any:
@@ -61,7 +72,7 @@ def load_pretrained(kind: str, name: str, **options: Any) -> tuple[Any, Any]:
     tokenizer = load_tokenizer(name)
     if not tokenizer("a", add_special_tokens=False)["input_ids"]:
         raise ModelError(f"{name} has no tokenizer. Save one beside the weights.")
-    options["adapter_kwargs"] = {"local_files_only": _is_stranded(name)}  # PEFT looks separately
+    options["adapter_kwargs"] = _location(name)  # PEFT looks separately
     module, report = getattr(transformers, kind).from_pretrained(
         name, use_safetensors=True, output_loading_info=True, **_source(name), **options
     )
@@ -72,8 +83,12 @@ def load_pretrained(kind: str, name: str, **options: Any) -> tuple[Any, Any]:
     return module.eval(), tokenizer
 
 
-def _source(name: str) -> dict[str, bool]:
-    return {"trust_remote_code": False, "local_files_only": _is_stranded(name)}
+def _source(name: str) -> dict[str, Any]:
+    return {"trust_remote_code": False, **_location(name)}
+
+
+def _location(name: str) -> dict[str, Any]:
+    return {"revision": REVISIONS.get(name, "main"), "local_files_only": _is_stranded(name)}
 
 
 def _is_stranded(name: str, file: str = CONFIG) -> bool:
@@ -87,11 +102,12 @@ def _latest(name: str, file: str) -> str | None:
     if Path(at_home(name)).exists():
         return None
     try:
-        return get_hf_file_metadata(hf_hub_url(name, file), timeout=_PATIENCE).commit_hash
+        url = hf_hub_url(name, file, revision=REVISIONS.get(name))
+        return get_hf_file_metadata(url, timeout=_PATIENCE).commit_hash
     except errors.HFValidationError:
         return None
     except Exception as error:  # any other fault is for the load itself to report
-        if _is_unreachable(error) and not isinstance(try_to_load_from_cache(name, file), str):
+        if _is_unreachable(error) and not _cached(name, file):
             raise _explain(name, error) from error
         return _OUT_OF_REACH if _is_unreachable(error) else None
 
@@ -111,7 +127,8 @@ def download(repository: str, file: str) -> Path | None:
     try:
         is_current = latest and latest == cached_revision(repository, file)
         local = bool(is_current) or latest == _OUT_OF_REACH
-        return Path(hf_hub_download(repository, file, local_files_only=local))
+        revision = REVISIONS.get(repository)
+        return Path(hf_hub_download(repository, file, revision=revision, local_files_only=local))
     except Exception as error:
         if _is_unreachable(error) or isinstance(error, errors.GatedRepoError):
             raise _explain(repository, error) from error
