@@ -2,11 +2,13 @@
 
 import json
 import logging
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 import tiny
@@ -175,6 +177,39 @@ def test_a_model_is_converted_once_and_again_if_it_or_the_copy_changes(tmp_path,
     tiny.convertible(tmp_path, seed=1)
     assert not torch.equal(logits(), first)
     assert len([each for each in damaged.parents[1].iterdir() if each.is_dir()]) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["up.weights.npy", "embedding.npy", "head.scales.npy", "about.json", "checksum"]
+)
+def test_damage_that_keeps_a_files_size_and_date_is_mended(folder, name, caplog):
+    def logits():
+        return load_model(folder, "cpu", "int8").forward([Query(IDS)], []).logits
+
+    first, path = logits(), store.Conversion(str(folder), None).folder / name
+    whole, times = path.read_bytes(), path.stat()
+    middle = len(whole) // 2
+    path.write_bytes(whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :])
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert torch.equal(logits(), first) and path.read_bytes() == whole
+    assert torch.equal(logits(), first) and caplog.text.count("are damaged") == 1
+
+
+@fast
+@pytest.mark.parametrize("dtype", ["auto", "int8"])
+@pytest.mark.parametrize(
+    ("owner", "name", "error"),
+    [(program, "_compile", RuntimeError), (binding, "check_jit_execution", OSError)],
+)
+def test_transformers_takes_over_if_the_kernels_do_not_compile(
+    folder, any_size, dtype, owner, name, error, monkeypatch, caplog
+):
+    monkeypatch.setattr(program, "_compiled", program._MachineCode)
+    monkeypatch.setattr(owner, name, Mock(side_effect=error("Not here.")))
+    models = [load_model(folder, "cpu", each) for each in (dtype, "float32")]
+    assert torch.equal(*(model.forward([Query(IDS)], []).logits for model in models))
+    assert models[0].precision == "float32" and "so float32 is used: Not here." in caplog.text
+    assert not loading.is_convertible(str(folder))
 
 
 def test_it_runs_without_a_cache_to_write_to(folder, engine, tmp_path, monkeypatch, caplog):

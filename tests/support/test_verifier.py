@@ -2,14 +2,19 @@
 
 import importlib
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 import transformers as hf
 from benches import stand_ins
 
-from groundling.support.heads import adapter_from, adapter_tensors
+from groundling import ModelError, defaults
+from groundling.engines.int8 import matrix
+from groundling.engines.int8.kernels import program
+from groundling.support.heads import GENERAL, TUNED, adapter_from, adapter_tensors, load_heads
 from groundling.support.models.reader import EntailmentReader
+from groundling.support.verifier import Verifier
 
 PAIRS = [
     ("The river is the Tagus. " * count, claim)
@@ -38,6 +43,57 @@ def folder(tmp_path):
     )
     hf.DebertaV2ForSequenceClassification(config).save_pretrained(tmp_path / "nli")
     return str(tmp_path / "nli")
+
+
+@pytest.fixture
+def wide(folder):
+    """The same kind of model, wide enough for int8."""
+    sizes = dict.fromkeys(["hidden_size", "intermediate_size", "pooler_hidden_size"], 128)
+    config = hf.AutoConfig.from_pretrained(
+        folder, **sizes, num_hidden_layers=3, initializer_range=0.05
+    )
+    hf.DebertaV2ForSequenceClassification(config).save_pretrained(folder)
+    return EntailmentReader(folder, "cpu", torch.float32)
+
+
+def word_states(reader):
+    return torch.cat([each.words for each in reader.infer(PAIRS)])
+
+
+def test_int8_is_used_where_it_agrees_with_float32(wide, caplog):
+    exact = word_states(wide)
+    wide.quantise()
+    assert 0 < (word_states(wide) - exact).norm() < 0.05 * exact.norm()
+    assert "float32" not in caplog.text
+
+
+@pytest.mark.parametrize("factor", [0, -1, torch.nan])
+def test_float32_is_kept_where_the_kernels_go_wrong(wide, factor, monkeypatch, caplog):
+    exact, multiply = word_states(wide), matrix.Int8Linear.__call__
+    monkeypatch.setattr(matrix.Int8Linear, "__call__", lambda *given: factor * multiply(*given))
+    wide.quantise()
+    assert torch.equal(word_states(wide), exact) and "reads in float32" in caplog.text
+
+
+def test_float32_is_kept_where_the_kernels_do_not_compile(wide, monkeypatch, caplog):
+    exact = word_states(wide)
+    monkeypatch.setattr(program, "_compiled", Mock(side_effect=RuntimeError("Not here.")))
+    wide.quantise()
+    assert torch.equal(word_states(wide), exact) and "Can't compile" in caplog.text
+
+
+def test_only_a_verifier_that_the_user_chose_may_go_without_the_adapter(folder, monkeypatch):
+    monkeypatch.setattr(defaults, "ENCODER", str(Path(folder).with_name("nli")))
+    assert Verifier(folder, "cpu", load_heads()).variant == GENERAL
+    monkeypatch.setattr(defaults, "VERIFIER", folder)
+    with pytest.raises(ModelError, match="aren't those that groundling's heads were trained on"):
+        Verifier(folder, "cpu", load_heads())
+
+
+@pytest.mark.model
+def test_the_default_verifier_gets_the_adapter_and_is_trusted_in_int8(caplog):
+    assert Verifier(defaults.VERIFIER, "cpu", load_heads(), int8=True).variant == TUNED
+    assert "float32" not in caplog.text
 
 
 def test_the_quicker_attention_gives_the_same_verdicts_in_any_batch(folder):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from groundling import defaults
+from groundling.errors import ModelError
 from groundling.support.claims import Form, Statement, StatementReader
 from groundling.support.excerpts import in_parts
 from groundling.support.heads import GENERAL, TUNED, Reading, SupportHeads
@@ -44,12 +45,20 @@ class Verifier:
     def __init__(
         self, verifier: str, device: str, heads: SupportHeads | None = None, int8: bool = False
     ) -> None:
-        """The verifier that `heads` were trained on gets their adapter."""
+        """Load both models. If `heads` were trained on this verifier, apply their adapter.
+
+        Raises `ModelError` if the default verifier isn't the one that they were trained on.
+        """
         self.reader = EntailmentReader(verifier, device, torch.float32 if int8 else None)
         self.variant = GENERAL
         if heads and np.allclose(self.reader.fingerprint, heads.fingerprint, atol=1e-3):
             self.reader.adapt(heads.adapter)
             self.variant = TUNED
+        elif heads and verifier == defaults.VERIFIER:
+            raise ModelError(
+                f"The weights of {verifier} aren't those that groundling's heads were trained on. "
+                f"Run `hf cache rm model/{verifier}`, so that they are downloaded again."
+            )
         self.encoder = SentenceEncoder(defaults.ENCODER, device)
         if int8:
             self.reader.quantise()

@@ -11,6 +11,7 @@ from groundling.engines.hub import CONFIG, download, revision_of
 from groundling.engines.int8.conversion import FAMILIES, MOST_DRIFT, suits
 from groundling.engines.int8.engine import Int8Engine
 from groundling.engines.int8.kernels.cpu import this_cpu
+from groundling.engines.int8.kernels.program import can_compile
 from groundling.engines.int8.store import Conversion, Converted
 
 if TYPE_CHECKING:
@@ -23,14 +24,21 @@ _MODEL_FILES = ".safetensors", ".json", ".jinja", ".model", "merges.txt"
 
 
 def load_int8(name: str, original: Callable[[], "TransformersEngine"], insist: bool) -> Engine:
-    """A model that the decoder can't run stays in float32, or if insisted on, gets int8 layers."""
+    """Load a model in int8 if it suits the decoder and the kernels compile, else in float32.
+
+    With `insist`, a model that doesn't suit the decoder gets int8 linear layers.
+    """
     store = _conversion(name, insist) if insist or this_cpu().is_fast else None
+    if (store or insist) and not can_compile():
+        return original()
     if not (converted := store.read() if store else None):
         from groundling.engines.int8.layers import Int8Layers
 
         model = original()
         if not (store and suits(model)):
             return Int8Layers(model) if insist else model
+        if store.is_damaged():
+            logger.warning("The int8 weights in %s are damaged, and are made again.", store.folder)
         logger.info("Converting %s to int8, once. It is kept in %s.", name, store.folder)
         converted = store.keep(Converted.of(model))
     if converted.drift <= MOST_DRIFT or insist:
@@ -40,12 +48,15 @@ def load_int8(name: str, original: Callable[[], "TransformersEngine"], insist: b
 
 
 def is_convertible(name: str) -> bool:
-    """Is `auto` likely to be int8 here? Only loading the model tells for sure."""
-    return this_cpu().is_fast and _conversion(name, False) is not None
+    """Return whether `auto` is likely to mean int8 for this model, judging by its config."""
+    return this_cpu().is_fast and _conversion(name, False) is not None and can_compile()
 
 
 def _conversion(name: str, any_size: bool) -> Conversion | None:
-    """None for another family. Only the config is read, and without transformers, which is slow."""
+    """Return the model's place in the cache, or None if its family or size doesn't suit int8.
+
+    It reads only the config, and avoids the slow import of transformers.
+    """
     local = Path(name)
     try:
         path = local / CONFIG if local.exists() else download(name, CONFIG)

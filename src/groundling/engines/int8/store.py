@@ -1,5 +1,6 @@
 """Converted models in the user's cache, from which they are mapped. It is safe to delete."""
 
+import hashlib
 import json
 import logging
 import shutil
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
+from xxhash import xxh3_128
 
 from groundling.engines.int8.conversion import convert
 from groundling.engines.int8.decoder import Shape
@@ -16,15 +18,15 @@ from groundling.engines.int8.matrix import Array
 from groundling.engines.int8.tokenizer import Vocabulary, vocabulary_of
 from groundling.errors import first_line
 from groundling.files.runs import digest
-from groundling.files.saving import write_lines
 
 if TYPE_CHECKING:
     from groundling.engines.hf.engine import TransformersEngine
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1  # raise it with any change to the arrays; a model is then converted again
-_ABOUT = "about.json"  # written last
+FORMAT_VERSION = 2  # raise it with any change to the arrays; a model is then converted again
+_ABOUT = "about.json"
+_CHECKSUM = "checksum"  # of all other files, and written last
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,10 @@ class Conversion:
         self._stamp = {"version": FORMAT_VERSION, "source": source, "state": digest([state])}
 
     def read(self) -> Converted | None:
-        """None if it is missing, outdated or damaged."""
+        """Map the stored conversion. Return None if it is missing, outdated or damaged."""
         try:
+            if not self._is_intact():
+                return None
             about = json.loads((self.folder / _ABOUT).read_bytes())
             if about.pop("stamp") != self._stamp:
                 return None
@@ -69,8 +73,15 @@ class Conversion:
         except (OSError, ValueError, KeyError, TypeError, EOFError):
             return None
 
+    def is_damaged(self) -> bool:
+        """Return whether a conversion was stored whole, and its files have changed since."""
+        try:
+            return not self._is_intact()
+        except OSError:
+            return False
+
     def keep(self, converted: Converted) -> Converted:
-        """The same, mapped from the cache if that has room."""
+        """Store the conversion, and return its mapped copy, or itself if it can't be stored."""
         try:
             self.folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(self.folder.with_suffix(".lock")):
@@ -87,4 +98,17 @@ class Conversion:
         for name, array in converted.arrays.items():
             np.save(self.folder / f"{name}.npy", array)
         plain = {"shape": asdict(converted.shape), "arrays": list(converted.arrays)}
-        write_lines(self.folder / _ABOUT, [vars(converted) | plain | {"stamp": self._stamp}])
+        about = vars(converted) | plain | {"stamp": self._stamp}
+        (self.folder / _ABOUT).write_bytes(json.dumps(about).encode())
+        (self.folder / _CHECKSUM).write_bytes(self._checksum())
+
+    def _is_intact(self) -> bool:
+        return (self.folder / _CHECKSUM).read_bytes() == self._checksum()
+
+    def _checksum(self) -> bytes:
+        """Hash every byte of the stored files. Damage need not change a file's size or date."""
+        hasher: Any = xxh3_128()
+        for path in sorted([*self.folder.glob("*.npy"), *self.folder.glob(_ABOUT)]):
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: hasher)
+        return hasher.hexdigest().encode()

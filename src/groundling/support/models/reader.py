@@ -1,5 +1,6 @@
 """An entailment model, read for its verdict and for its states at each word of a claim."""
 
+import logging
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from groundling.engines.int8.kernels.cpu import this_cpu
+from groundling.engines.int8.kernels.program import can_compile
 from groundling.engines.int8.matrix import int8_twin
 from groundling.engines.loading import pick_device
 from groundling.support.models.batching import Batcher
@@ -15,8 +17,15 @@ from groundling.support.models.deberta import read_packed, speed_up
 from groundling.support.models.embedding import WITH_OFFSETS, word_means
 from groundling.support.models.entailment import Entailment, Pairs
 
+logger = logging.getLogger(__name__)
+
 _TOKENS_A_BATCH = 768
 _MULTILINGUAL = 200_000  # entries of a vocabulary
+# Int8 is held against float32 on these pairs, one of each class.
+_TRIAL_PREMISE = "The ferry to Vik leaves at 7:40, and a ticket costs 12 euros."
+_TRIAL_CLAIMS = "The ferry goes to Vik.", "Dogs travel free.", "A ticket costs 21 euros."
+_MOST_SHIFT = 0.1  # of a class's probability
+_MOST_DRIFT = 0.2  # of the states, as a share of their length
 
 Adapter = Mapping[str, tuple[Tensor, Tensor]]  # for a linear layer, the factors of its change
 ClaimTokens = tuple[Tensor, Tensor]  # its tokens in a pair as a mask, and their offsets
@@ -54,10 +63,19 @@ class EntailmentReader(Entailment):
         self._batcher = Batcher(self._read, _TOKENS_A_BATCH)
 
     def quantise(self) -> None:
-        """From float32 to int8, if it is a DeBERTa. Others' verdicts in int8 are untried."""
-        if self._packs:
-            encoder = self.model.deberta.encoder
-            encoder.layer = int8_twin(encoder.layer)
+        """Switch a DeBERTa from float32 to int8, if both read a few trial pairs alike.
+
+        Other models stay as they are, since their verdicts in int8 are untried.
+        """
+        if not (self._packs and can_compile()):
+            return
+        encoder = self.model.deberta.encoder
+        pairs = [(_TRIAL_PREMISE, claim) for claim in _TRIAL_CLAIMS]
+        exact, layers = self._read(pairs), encoder.layer
+        encoder.layer = int8_twin(layers)
+        if not all(map(_agree, self._read(pairs), exact)):
+            encoder.layer = layers
+            logger.warning("The verifier disagrees with itself in int8, so it reads in float32.")
 
     @torch.no_grad()
     def adapt(self, adapter: Adapter) -> None:
@@ -115,6 +133,13 @@ class EntailmentReader(Entailment):
             contradicted = contradicted / 2
         classes = torch.stack([entailed, 1 - entailed - contradicted, contradicted], dim=-1)
         return classes.clamp(min=1e-6).log().float()
+
+
+def _agree(found: Inference, exact: Inference) -> bool:
+    """Return whether the probabilities and the states are close. NaN is close to nothing."""
+    shift = (found.log_p.exp() - exact.log_p.exp()).abs().max()
+    drift = (found.words - exact.words).norm() / exact.words.norm()
+    return bool(shift <= _MOST_SHIFT and drift <= _MOST_DRIFT)
 
 
 def _states(hidden: Sequence[Tensor]) -> Tensor:

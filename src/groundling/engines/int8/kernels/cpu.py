@@ -53,11 +53,7 @@ class Cpu:
 
     @property
     def is_fast(self) -> bool:
-        """Is int8 known to work here, and to be faster than float32?"""
-        try:
-            binding.check_jit_execution()
-        except OSError:  # the system lets no program run code that it has made
-            return False
+        """Whether int8 is known to be faster than float32 on this CPU and system."""
         return bool(self.features) and sys.platform == "linux"
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import logging
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -30,6 +31,9 @@ from groundling.engines.int8.kernels.language import (
     statement,
     when,
 )
+from groundling.errors import first_line
+
+logger = logging.getLogger(__name__)
 
 _ARGUMENTS = 10  # the most that a kernel takes, besides its task
 _FUNCTION, _TASKS, _TIMES, _SHARE, _TAKEN, _FIRST = range(6)  # a stage's columns
@@ -112,6 +116,7 @@ _KERNELS: tuple[Kernel, ...] = (
 
 class _MachineCode:
     def __init__(self, cpu: Cpu) -> None:
+        llvm.check_jit_execution()  # some systems let no program run code that it has made
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         code = llvm.ObjectFileRef.from_data(_stored(cpu))
@@ -137,6 +142,16 @@ _compiling, _compiled = threading.Lock(), cache(_MachineCode)
 def machine_code(cpu: Cpu) -> _MachineCode:
     with _compiling:
         return _compiled(cpu)
+
+
+def can_compile() -> bool:
+    """Compile and link the kernels. If that fails, warn and return False."""
+    try:
+        machine_code(this_cpu())
+    except Exception as error:  # LLVM, the system or another build of torch may refuse
+        logger.warning("Can't compile the int8 kernels, so float32 is used: %s", first_line(error))
+        return False
+    return True
 
 
 def _machine(cpu: Cpu) -> Any:
