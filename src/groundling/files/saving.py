@@ -1,4 +1,4 @@
-"""Write files whole or not at all."""
+"""Write files whole or not at all, and for their owner alone."""
 
 import errno
 import gzip
@@ -11,16 +11,21 @@ from typing import IO, Any
 
 from groundling.errors import InputError
 
+PRIVATE, SHARED = 0o600, 0o666  # modes: for a file that may hold users' text, and for weights
+
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+def atomic_write(path: Path, mode: int = PRIVATE) -> Iterator[IO[bytes]]:
     """Yield a file that takes the place of `path` only once it is whole.
 
+    It gets the permissions of `mode` that both the umask and the file that it replaces allow.
     Of two writers at once the later one wins, and it also clears what a killed one left.
     """
     partial = path.with_name(f".{path.name}.partial")
     partial.unlink(missing_ok=True)
-    with partial.open("xb") as file:
+    with suppress(FileNotFoundError):
+        mode &= path.stat().st_mode
+    with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         ours = os.fstat(file.fileno())
 
         def is_ours() -> bool:
