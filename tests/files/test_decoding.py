@@ -12,6 +12,7 @@ from serving import serving
 
 from groundling import InputError, lab
 from groundling.files.corpus import load_corpus
+from groundling.files.decoding import SAMPLE
 from groundling.files.documents import read_document
 from groundling.files.sources import read_text
 
@@ -39,32 +40,47 @@ def saved_as(tmp_path):
             ("cp1252", text)
             for text in ("José", "£5", "don’t", "Größe „groß“", "São Paulo", "5\xa0kg")
         ),
-        ("cp1251", "Лев Толстой."),
-        ("gb18030", "曹雪芹写的。"),
-        ("cp932", "夏目漱石です。"),
     ],
 )
-def test_an_encoding_is_found_however_late_it_shows(saved_as, encoding, text, before):
+def test_unicode_and_western_text_is_found_where_it_shows_late(saved_as, encoding, text, before):
     text = f"{ASCII * before}Who?,{text}\n"
     assert read_text(saved_as(text.encode(encoding))) == text
+
+
+@pytest.mark.parametrize("rows", [1, 20_000])
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1251", "Лев Толстой."), ("gb18030", "曹雪芹写的。"), ("cp932", "夏目漱石です。")],
+)
+def test_a_file_in_another_script_is_found_with_a_notice(saved_as, encoding, text, rows, caplog):
+    text = ASCII + f"Who?,{text}\n" * rows
+    assert read_text(saved_as(text.encode(encoding))) == text
+    assert f"a.txt is read as {encoding}" in caplog.text
 
 
 def test_utf8_survives_wherever_a_sample_ends(saved_as):
     @settings(max_examples=30)
     @given(st.integers(0, 9), st.text("é語🙂\x1b a\n", min_size=1, max_size=5))
     def check(shift, piece):
-        text = "x" * shift + piece * (80_000 // len(piece.encode()))
+        text = "x" * shift + piece * ((SAMPLE + 99) // len(piece.encode()))
         assert read_text(saved_as(text.encode())) == text
 
     check()
 
 
-@pytest.mark.parametrize("between", [0, 20_000])
-@pytest.mark.parametrize("order", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
-def test_a_file_that_mixes_two_is_refused_with_its_line(saved_as, order, between):
-    first, second = ("Where?,Café in Tromsø\n".encode(name) for name in order)
-    with pytest.raises(InputError, match=r"a\.txt, line \d+, isn't in .*--encoding"):
-        read_text(saved_as(first + ASCII.encode() * between + second))
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_bytes_past_the_sample_that_do_not_fit_are_shown_and_can_be_named(saved_as, pack):
+    text = ASCII * (SAMPLE // len(ASCII) + 1) + "Where?,Café in Tromsø\n"
+    path = saved_as(pack(text.encode("cp1252")))
+    with pytest.raises(InputError, match=r"decode .*a\.txt .*Where\?,Caf\\xe9.*--encoding"):
+        read_text(path)
+    with lab.encoding("cp1252"):
+        assert read_text(path) == text
+
+
+def test_a_named_encoding_that_does_not_fit_is_refused(saved_as):
+    with lab.encoding("utf-16"), pytest.raises(InputError, match="Can't decode"):
+        read_text(saved_as(ASCII.encode()))
 
 
 def test_a_named_encoding_settles_the_rest_and_belongs_to_the_run(saved_as, cli, on_tiny, tmp_path):

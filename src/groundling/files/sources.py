@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from groundling.errors import InputError
-from groundling.files.decoding import decoded
+from groundling.files.decoding import decoded, undecodable
 
 STDIN = Path("-")
 PARQUET, PDF, ZIP = "Parquet", "a PDF", "an Office or zip file"
@@ -87,6 +87,8 @@ def source_of(raw: Any, path: Path, largest: int = LARGEST_FILE) -> Iterator[Sou
             yield Source(path, stream, largest)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
+        except UnicodeError as error:
+            raise undecodable(path, error) from None
 
 
 def read_within(file: IO[Any], most: int, path: Path) -> Any:
