@@ -15,6 +15,7 @@ _AFTER_JSON = re.compile(r"[\s`]*")
 _PLAIN_KEY = re.compile(r"[^\W\d]\w*")
 _A_SENTENCE = 6  # words; so long a value speaks for itself
 _DEEPEST = 32  # levels that a path names
+_LONGEST_OPENING = 1024  # characters, within which JSON or a call shows that it has begun
 
 
 @dataclass
@@ -160,14 +161,16 @@ class AnswerSplitter:
         return taken
 
     def _opening(self, final: bool) -> list[int]:
-        trigger, text = self._calls.trigger if self._calls else None, self._rest.lstrip()
+        opening = self._rest[:_LONGEST_OPENING]
+        is_due = final or len(opening) == _LONGEST_OPENING
+        trigger, text = self._calls.trigger if self._calls else None, opening.lstrip()
         if trigger and (text.startswith(trigger) or trigger.startswith(text)):
-            self._step = self._in_prose if final or text.startswith(trigger) else self._step
-        elif found := _OPENS_JSON.match(self._rest):
+            self._step = self._in_prose if is_due or text.startswith(trigger) else self._step
+        elif found := _OPENS_JSON.match(opening):
             self._edges.append(self._offset)
             self._take(found.end())
             self._json, self._step = _JsonReader(self._values), self._in_json
-        elif final or not _MAY_OPEN_JSON.fullmatch(self._rest):
+        elif is_due or not _MAY_OPEN_JSON.fullmatch(opening):
             self._step = self._in_prose
         return []
 
@@ -189,6 +192,8 @@ class AnswerSplitter:
             self._take(head.end())
             self._json = _JsonReader(self._values, f"tool_calls[{self._count}]")
             self._count, self._step = self._count + 1, self._in_json
+        else:
+            self._take(max(len(self._rest) - _LONGEST_OPENING, 0))
         return []
 
     def _in_json(self, final: bool) -> list[int]:

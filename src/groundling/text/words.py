@@ -33,6 +33,7 @@ _COUNTS = """two three four five six seven eight nine ten eleven twelve thirteen
 sixteen seventeen eighteen nineteen twenty"""
 _DIGITS = {word: str(number) for number, word in enumerate(_COUNTS.split(), 2)}
 _QUESTION_WORDS = 60
+_LONGEST_WORD = 1000  # characters that are kept of a word; it is read again with each token
 _ASKS = re.compile(r" (?:wh(?:at|ich|o|om|ose|en|ere|y)|how) ")
 _TEMPLATE_END = 80  # characters that may follow the last message
 # How much of a sentence's claim a word carries.
@@ -168,7 +169,7 @@ class Words:
                 self.words.append(word := Word(found[0]))
             elif len(found[0]) > 1:
                 word = self.words[-1]
-                word.text += found[0][1:]
+                word.text = (word.text + found[0][1:])[:_LONGEST_WORD]
             if word:
                 word.tokens.append(self._count)
                 word.repeated = word.folded in self._earlier

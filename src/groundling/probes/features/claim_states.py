@@ -1,14 +1,14 @@
 """The model's states where a sentence so far commits itself, for the heads that shift its risk."""
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
 from groundling.engines.readings import Step
 from groundling.probes.features import portable
-from groundling.probes.features.claims import DETAILS, NEW, ClaimWord, Role
+from groundling.probes.features.claims import ClaimWord, Role
 from groundling.probes.features.group import FeatureReader, Group, Vector
+from groundling.probes.features.running import RunningFold
 
 NAME, PARTS = "claim-states@1", 5
 
@@ -34,6 +34,8 @@ class ClaimStates:
 
     def __init__(self, uncertainties: portable.Doubts, column: int) -> None:
         self._doubts, self._column = uncertainties, column
+        self._new = RunningFold[ClaimWord, _Seen | None](ClaimWord.is_new, self._plus, None)
+        self._details = RunningFold[ClaimWord, _Seen | None](ClaimWord.is_detail, self._plus, None)
         self.open_sentence()
 
     def open_sentence(self) -> None:
@@ -62,9 +64,8 @@ class ClaimStates:
 
     def values(self) -> Vector:
         assert self._sentence
-        new = [claim for claim in self._words if claim.role in NEW]
-        chosen = [self._words[c] for c in [c for c in new if c.role in DETAILS] or new]
-        parts = [*_ends([self._sentence]), *_ends(chosen), self._stop]
+        chosen = self._details(self._doubts.sentence) or self._new(self._doubts.sentence)
+        parts = [*_ends(self._sentence), *_ends(chosen), self._stop]
         width = len(self._sentence.total)
         found = np.zeros(PARTS * width + PARTS, np.float32)
         for at, part in enumerate(parts):
@@ -72,12 +73,15 @@ class ClaimStates:
                 found[at * width : (at + 1) * width], found[at - PARTS] = part, 1
         return found
 
+    def _plus(self, seen: _Seen | None, claim: ClaimWord) -> _Seen:
+        word = self._words[claim]
+        return (
+            _Seen(seen.before, seen.total + word.total, seen.count + word.count) if seen else word
+        )
 
-def _ends(seen: list[_Seen]) -> tuple[Vector | None, Vector | None]:
-    if not seen:
-        return None, None
-    total = reduce(np.add, (each.total for each in seen))
-    return seen[0].before, total / np.float32(sum(each.count for each in seen))
+
+def _ends(seen: _Seen | None) -> tuple[Vector | None, Vector | None]:
+    return (seen.before, seen.total / np.float32(seen.count)) if seen else (None, None)
 
 
 def _start(reader: FeatureReader, layer: int) -> ClaimStates:

@@ -10,6 +10,7 @@ from enum import IntEnum
 
 from groundling.engines.readings import Step
 from groundling.probes.features.group import Group
+from groundling.probes.features.running import RunningFold, Tally
 from groundling.text.words import STOPS, Sources, Word, Words, is_number
 
 _MOST_SURPRISAL = 5.0  # nats; beyond it, greedy training text has nothing to teach
@@ -43,6 +44,12 @@ class ClaimWord:
     surprisal: float = 0.0  # their sum
     entropy: float = 0.0  # their highest
 
+    def is_new(self) -> bool:
+        return self.role in NEW
+
+    def is_detail(self) -> bool:
+        return self.role in DETAILS
+
 
 class Claims:
     """Follows one answer, a token at a time, looking only back."""
@@ -56,6 +63,8 @@ class Claims:
         self.is_question = False  # it has ended as one, and holds no new name or number
         self.role = Role.FILLER  # of the last token
         self.claim: ClaimWord | None = None  # the last token's word
+        self._new = RunningFold(ClaimWord.is_new, _plus_word, Tally())
+        self._details = RunningFold(ClaimWord.is_detail, _plus_word, Tally())
 
     def open_sentence(self) -> None:
         if self.sentence:
@@ -103,12 +112,14 @@ class Claims:
     @property
     def is_specific(self) -> bool:
         """Is the last token in a name or number, or the end of a sentence that has one?"""
-        return bool(self._with(DETAILS)) if self.role is Role.STOP else self.role in DETAILS
+        if self.role is Role.STOP:
+            return self._details(self.sentence).size > 0
+        return self.role in DETAILS
 
     @property
     def is_first(self) -> bool:
         """Is it in the sentence's first name or number? That is mostly the sentence's point."""
-        return self.role in DETAILS and self.claim is self._with(DETAILS)[0]
+        return self.role in DETAILS and self._details(self.sentence).size == 1
 
     def _stops(self, piece: str) -> bool:
         """After an initial or the number of an item, a full stop ends nothing."""
@@ -138,16 +149,15 @@ class Claims:
         gross = max(surprisal - entropy - _WORDING, 0) if self.role is Role.WORD else 0
         return min(surprisal, entropy) + gross, entropy
 
-    def _with(self, roles: tuple[Role, ...]) -> list[ClaimWord]:
-        return [claim for claim in self.sentence if claim.role in roles]
-
     def _signals(self, uncertainty: list[float]) -> list[float]:
         """The role, then the word's doubt and the sentence's, in columns of their own by role."""
         role, first = self.role, self.is_first
-        new = self._with(NEW) if self.is_claim else []
+        new = details = Tally()
+        if self.is_claim:
+            new, details = self._new(self.sentence), self._details(self.sentence)
         is_word, is_detail = role in (Role.WORD, Role.OPENING), role in DETAILS
-        so_far = _mean_doubt(new) + _mean_doubt([c for c in new if c.role in DETAILS] or new)
-        evades = role is Role.STOP and self.answers and not new  # it only repeats the question
+        so_far = _mean_doubt(new) + _mean_doubt(details if details.size else new)
+        evades = role is Role.STOP and self.answers and not new.size  # it only repeats the question
         return [
             *ONE_HOT[role],
             float(first),
@@ -169,10 +179,9 @@ def _uncertainty(surprisal: float, entropy: float) -> list[float]:
     return [surprisal, math.log1p(surprisal / 0.1), entropy, math.log1p(entropy / 0.1)]
 
 
-def _mean_doubt(claims: list[ClaimWord]) -> list[float]:
-    if not claims:
-        return _uncertainty(0, 0)
-    count = len(claims)
-    return _uncertainty(
-        sum(c.surprisal for c in claims) / count, sum(c.entropy for c in claims) / count
-    )
+def _plus_word(words: Tally, claim: ClaimWord) -> Tally:
+    return words.plus((claim.surprisal, claim.entropy))
+
+
+def _mean_doubt(words: Tally) -> list[float]:
+    return _uncertainty(*words.mean) if words.size else _uncertainty(0, 0)

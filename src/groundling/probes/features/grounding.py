@@ -39,6 +39,7 @@ class WordReader:
     def __init__(self, sources: Sources) -> None:
         self.sources, self._words = sources, Words()
         self._steps: list[Step] = []  # of the word being written
+        self._surprisal = self._without = 0.0  # their sums
         self._recent = 0.5  # how many of the last claims the context holds
         self._word: Word | None = None
 
@@ -53,14 +54,15 @@ class WordReader:
             if self._word and self._word.claim(self.sources) > ECHO:
                 self._recent += (self.sources.holds(self._word.stem) - self._recent) / 3
             self._word, self._steps = word, []
+            self._surprisal = self._without = 0.0
         if word:
             self._steps.append(step)
+            self._surprisal += step.surprisal
+            self._without += step.without
         return word
 
     def contrast(self) -> float:
-        word = self.words[-1]
-        surprisal = sum(step.surprisal for step in self._steps)
-        without = sum(step.without for step in self._steps)
+        word, surprisal, without = self.words[-1], self._surprisal, self._without
         if word.is_function_word:  # that the context holds `the` says nothing
             return _log_odds(surprisal) - _log_odds(without)
         return contrast(surprisal, without, self.sources.holds(word.stem))
@@ -86,7 +88,7 @@ class WordReader:
                 for n in _RUNS
             ),
         ]
-        surprisal = min(sum(step.surprisal for step in self._steps), 6.0)
+        surprisal = min(self._surprisal, 6.0)
         uncertainty = [surprisal, math.log(self._steps[0].entropy + 0.01)]
         claims = word.claim(sources) > ECHO
         kind = [claims, word.is_name_or_number, word.repeated, min(len(word.text), 8) / 8]

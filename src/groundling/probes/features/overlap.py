@@ -1,5 +1,6 @@
 """How well the context bears out each word of an answer: the context head's signals."""
 
+from functools import lru_cache
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from groundling.text.places import Field, Places, WordPlaces, kind_of, stem
 from groundling.text.words import Sources, content_words
 
 MEMORY = "memory"  # the head that was `risk` when the context head was fitted, if another is now
+_WINDOW = 200  # of a longer sentence, only so many of the last words are held against the context
+_stem = lru_cache(4096)(stem)
 
 
 class _Word(NamedTuple):
@@ -99,8 +102,12 @@ class Overlap:
             memory,
         ]
 
+    @property
+    def _words(self) -> list[ClaimWord]:
+        return self._claims.sentence[-_WINDOW:]
+
     def _word(self, claim: ClaimWord, memory: float, whole: bool) -> _Word:
-        context, earlier = self._context, self._claims.sentence[:-1]
+        context, earlier = self._context, self._words[:-1]
         places, said = context.find(claim.word.text, whole=whole), _stems(earlier)
         if not len(places):
             covered = self._covered()
@@ -121,7 +128,7 @@ class Overlap:
         )
 
     def _sentence(self) -> _Sentence:
-        context, sentence = self._context, self._claims.sentence
+        context, sentence = self._context, self._words
         said, far, from_question = _stems(sentence) | self._asked, [], []
         found = {c: context.find(c.word.text, whole=True) for c in sentence if c.role in NEW}
         for claim, places in found.items():
@@ -141,7 +148,7 @@ class Overlap:
 
     def _covered(self) -> float:
         """The share of the sentence's words so far that the context has."""
-        said = _stems(self._claims.sentence)
+        said = _stems(self._words)
         return sum(map(self._context.has, said)) / max(len(said), 1)
 
     def _behind(self, claim: ClaimWord, places: Places, near: Field, taken: set[str]) -> float:
@@ -151,7 +158,7 @@ class Overlap:
 
 
 def _stems(claims: list[ClaimWord]) -> set[str]:
-    return {stem(claim.word.text) for claim in claims if claim.role is not Role.FILLER}
+    return {_stem(claim.word.text) for claim in claims if claim.role is not Role.FILLER}
 
 
 def _phrase(sentence: list[ClaimWord], claim: ClaimWord) -> list[ClaimWord]:

@@ -4,6 +4,7 @@ Doubt counts where the rivals would make another claim, and not where they only 
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ from groundling.defaults import TOP
 from groundling.engines.readings import Step
 from groundling.probes.features.claims import (
     DETAILS,
-    NEW,
     ONE_HOT,
     Claims,
     ClaimWord,
@@ -19,6 +19,7 @@ from groundling.probes.features.claims import (
     by_role,
 )
 from groundling.probes.features.group import Group
+from groundling.probes.features.running import RunningFold, Tally
 from groundling.text.words import Sources, Word, is_function_word, is_number, split_words
 
 _MOST, _USUAL = 10.0, 3.0  # nats
@@ -34,9 +35,6 @@ class _Uncertainty(NamedTuple):
     rivals: float  # that of those which would claim something else
     excess: float  # the surprisal beyond any that a likeliest token has
 
-    def scaled(self) -> list[float]:
-        return [each for value in self for each in (value, math.log1p(value / 0.05))]
-
 
 _NONE = _Uncertainty(0, 0, 0, 0, 0, 0)
 _SIZE = 2 * len(_Uncertainty._fields)
@@ -50,40 +48,50 @@ class Doubts(Claims):
         super().__init__(sources)
         self._request, self._replies = sources.asked, sources.replies
         self._of_words: dict[ClaimWord, _Uncertainty] = {}
-        self._of_tokens: list[_Uncertainty] = []
+        self._of_tokens = Tally()
+        self._of_new = RunningFold(ClaimWord.is_new, self._plus_word, Tally())
+        self._of_details = RunningFold(ClaimWord.is_detail, self._plus_word, Tally())
+        self._has_recalled = RunningFold(self._is_recalled, lambda *_: True, False)
 
     def open_sentence(self) -> None:
         super().open_sentence()
-        self._of_words, self._of_tokens = {}, []
+        self._of_words, self._of_tokens = {}, Tally()
 
     def read(self, step: Step) -> list[float]:
         uncertainty = self._uncertainty(step)
         self.push(step.text, uncertainty.surprisal, uncertainty.entropy)
-        self._of_tokens.append(uncertainty)
+        self._of_tokens = tokens = self._of_tokens.plus(uncertainty)
         if self.claim:
-            uncertainty = self._of_words[self.claim] = _highest(
-                [uncertainty, self._of_words.get(self.claim, uncertainty)]
-            )
-        new = [self._of_words[claim] for claim in self._with(NEW)]
-        details = [self._of_words[claim] for claim in self._with(DETAILS)]
+            highest = map(max, uncertainty, self._of_words.get(self.claim, uncertainty))
+            uncertainty = self._of_words[self.claim] = _Uncertainty(*highest)
+        new, details = self._of_new(self.sentence), self._of_details(self.sentence)
         is_word, is_detail = self.role in (Role.WORD, Role.OPENING), self.role in DETAILS
-        evades = self.role is Role.STOP and self.answers and not new
-        shape = self.is_first, self.answers, evades, bool(details), math.log1p(len(new))
-        # Its own earlier reply makes the model sure of a name, whether that was right or not.
-        recalled = any(f" {c.word.folded} " in self._replies for c in self._with(DETAILS))
+        evades = self.role is Role.STOP and self.answers and not new.size
+        shape = self.is_first, self.answers, evades, details.size > 0, math.log1p(new.size)
+        recalled = self.is_claim and self._has_recalled(self.sentence)
         is_answer = self.answers and self.role is Role.OPENING  # as in `Paris.`
-        kind = recalled and self.is_claim, is_answer, self.is_claim * self.answers, len(new) == 1
+        kind = recalled, is_answer, self.is_claim and self.answers, new.size == 1
         pooled: list[float] = []
         if self.is_claim:
-            so_far = [pool(each) for each in (self._of_tokens, new) for pool in (_mean, _highest)]
-            so_far += _highest(details), _mean(details[:1]), so_far[2] if self.answers else _NONE
-            pooled = [value for each in so_far for value in each.scaled()]
+            so_far = [tokens.mean, tokens.highest, new.mean, new.highest]
+            so_far += details.highest, details.first, new.mean if self.answers else _NONE
+            pooled = [value for each in so_far for value in _scaled(each)]
         return [
             *ONE_HOT[self.role],
             *map(float, (*shape, *kind)),
-            *by_role(uncertainty.scaled(), not self.is_claim, is_word, is_detail, self.is_first),
+            *by_role(_scaled(uncertainty), not self.is_claim, is_word, is_detail, self.is_first),
             *(pooled or [0.0] * (7 * _SIZE)),
         ]
+
+    def _plus_word(self, words: Tally, claim: ClaimWord) -> Tally:
+        return words.plus(self._of_words[claim])
+
+    def _is_recalled(self, claim: ClaimWord) -> bool:
+        """Return whether it is a name or number from the model's own earlier replies.
+
+        The model is sure of those, whether they were right or not.
+        """
+        return claim.is_detail() and f" {claim.word.folded} " in self._replies
 
     def _role(self, word: Word) -> Role:
         """A name or number echoes only as a whole, and only a script with capitals shows names."""
@@ -134,12 +142,6 @@ def _is_variant(one: str, other: str) -> bool:
     return len(shorter) > 1 and shorter.isalpha() and longer.startswith(shorter)
 
 
-def _mean(uncertainties: list[_Uncertainty]) -> _Uncertainty:
-    totals = map(sum, zip(*uncertainties, strict=True))
-    return (
-        _Uncertainty(*[total / len(uncertainties) for total in totals]) if uncertainties else _NONE
-    )
-
-
-def _highest(uncertainties: list[_Uncertainty]) -> _Uncertainty:
-    return _Uncertainty(*map(max, zip(*uncertainties, strict=True))) if uncertainties else _NONE
+def _scaled(values: Sequence[float]) -> list[float]:
+    """Return each value followed by its logarithm; zeros if there are no values."""
+    return [each for value in values or _NONE for each in (value, math.log1p(value / 0.05))]
