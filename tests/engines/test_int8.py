@@ -49,7 +49,7 @@ def engine(folder, tmp_path_factory):
 
 @pytest.fixture
 def any_size(monkeypatch):
-    monkeypatch.setattr(loading, "_WORTH_IT", 0)
+    monkeypatch.setattr(loading, "_SMALLEST", 0)
 
 
 def load(folder, dtype="int8"):
@@ -223,7 +223,7 @@ def test_it_runs_without_a_cache_to_write_to(folder, engine, tmp_path, monkeypat
 @fast
 def test_auto_is_int8_only_where_it_pays_and_keeps_the_states(folder, monkeypatch, caplog):
     assert load_model(folder, "cpu").precision == "float32"
-    monkeypatch.setattr(loading, "_WORTH_IT", 0)
+    monkeypatch.setattr(loading, "_SMALLEST", 0)
     assert load_model(folder, "cpu").precision == "int8"
     monkeypatch.setattr(loading, "MOST_DRIFT", 0.001)
     with caplog.at_level(logging.INFO, "groundling"):

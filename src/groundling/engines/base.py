@@ -44,12 +44,12 @@ class KVCache:
 
     @property
     def memory(self) -> Mapping[object, int]:
-        """The bytes of each thing that it keeps alive. Other caches may hold the same things."""
+        """Return the size in bytes of each buffer that it holds. Caches may share buffers."""
         return {}
 
 
 class Query(NamedTuple):
-    """Asks for the states and logits at the `last` few of these tokens."""
+    """A request for the states and logits at the `last` few of these tokens."""
 
     ids: list[int]
     last: int = 1
@@ -57,7 +57,7 @@ class Query(NamedTuple):
 
     @property
     def cached(self) -> int:
-        """How many of its tokens the cache can stand in for."""
+        """Return how many of its tokens the cache saves reading."""
         shared = common_prefix(self.cache.ids, self.ids) if self.cache else 0
         return min(shared, len(self.ids) - self.last)
 
@@ -82,11 +82,14 @@ class Engine(ABC):
 
     @abstractmethod
     def forward(self, queries: Sequence[Query], layers: Sequence[Layer]) -> Output:
-        """Any thread may call it, with caches of its own. Shared prefixes are read once."""
+        """Run the model on the queries, reading shared prefixes once.
+
+        Any thread may call it, with caches of its own.
+        """
 
     @abstractmethod
     def batch_size(self, length: int) -> int:
-        """How many sequences of this length it can keep going at once."""
+        """Return how many sequences of this length it can decode at once."""
 
     @property
     @abstractmethod
@@ -104,31 +107,31 @@ class Engine(ABC):
     @property
     @abstractmethod
     def size(self) -> int:
-        """Of the weights, in bytes."""
+        """The size of the weights, in bytes."""
 
     @abstractmethod
     def sample_weights(self) -> list[float]:
-        """A few values, by which these weights are known again."""
+        """Return a few of the weights, as a fingerprint of the model."""
 
     @property
     def device(self) -> torch.device:
-        """Where inputs go."""
+        """The device for inputs."""
         return torch.device("cpu")
 
     @property
     def budget(self) -> int:
-        """Tokens a pass. A CPU gains nothing from more, and the logits grow with it."""
+        """The most tokens in one pass. A CPU gains nothing from more, and the logits grow."""
         return _CPU_BUDGET if self.device.type == "cpu" else _ACCELERATOR_BUDGET
 
     def use_model(self) -> Any:
-        """The model that a user would give to `Monitor`, and may change from now on."""
+        """Return the underlying model for the user, who may change it from now on."""
         return self
 
     def use_tokenizer(self) -> Any:
         return None
 
     def retained(self, cache: KVCache) -> KVCache | None:
-        """The same tokens, for any thread to build on in a later call; None if it can't do that."""
+        """Return a cache that any thread can build on later, or None if the engine has none."""
         return None
 
     @cached_property
@@ -138,7 +141,7 @@ class Engine(ABC):
     def logits_processors(
         self, prompt: list[int], max_new_tokens: int, options: dict[str, Any]
     ) -> tuple[Any, bool]:
-        """Those that `generate` makes of these arguments, in its order, and whether it samples."""
+        """Return the processors that `generate` makes of these options, and whether it samples."""
         samples = bool(options.get("do_sample"))
         wanted = [
             (kind, options[name])
@@ -153,18 +156,18 @@ class Engine(ABC):
         return transformers.LogitsProcessorList(made), samples
 
     def attend(self, query: Query, layers: Sequence[Layer], show: Attend) -> Output:
-        """`forward` for one query, showing its attention weights."""
+        """Run one query as `forward` does, and pass each block's attention weights to `show`."""
         return self.hookable("Attention").attend(query, layers, show)
 
     def hookable(self, purpose: str) -> "TransformersEngine":
-        """Itself, if its modules can be hooked."""
+        """Return an engine whose modules can be hooked, or raise `ModelError`."""
         raise ModelError(
             f"{purpose} needs the transformers engine, and {self.name} runs on another. "
             "Name the model's safetensors weights instead."
         )
 
     def shows(self, layer: Layer) -> bool:
-        """Can it give this layer's states?"""
+        """Return whether it can give this layer's states."""
         return True
 
     def require_layers(self, layers: Sequence[Layer]) -> None:
@@ -180,7 +183,7 @@ class Engine(ABC):
         return self.window is None or tokens <= self.window
 
     def encode_after(self, prompt: list[int], answer: str) -> tuple[list[int], list[str]]:
-        """An answer's tokens and their pieces, if the model can read it whole after the prompt."""
+        """Return an answer's tokens and pieces. Raise if they don't fit after the prompt."""
         ids, pieces = self.tokenizer.encode_answer(answer)
         if not ids:
             raise InputError("The model's tokenizer finds no token in the answer.")
@@ -220,7 +223,7 @@ def joined(outputs: Sequence[Output]) -> Output:
 
 
 def token_set(ids: int | list[int] | None) -> frozenset[int]:
-    """A generation config names no end token, one, or several."""
+    """Return a generation config's end tokens, of which it may name none, one or several."""
     return frozenset([] if ids is None else [ids] if isinstance(ids, int) else ids)
 
 
@@ -232,7 +235,7 @@ def common_prefix(first: list[int], second: list[int]) -> int:
 
 
 def prefix_groups(texts: Sequence[list[int]], size: int, growth: int = 0) -> Iterator[slice]:
-    """Runs of about `size` tokens, in which what a text shares with its neighbour counts once."""
+    """Yield slices of about `size` tokens, counting a prefix that neighbours share once."""
     start = tokens = 0
     for index, text in enumerate(texts):
         shared = common_prefix(texts[index - 1], text) if index > start else 0

@@ -20,7 +20,7 @@ from huggingface_hub import (
 from groundling.engines.quiet import before_downloading, before_loading
 from groundling.errors import GroundlingError, ModelError, first_line
 
-_PATIENCE = 5  # seconds for the hub to answer, where the cache would do
+_TIMEOUT = 5  # seconds for the hub to answer, where the cache would do
 _OUT_OF_REACH = ""
 CONFIG = "config.json"
 # The shipped heads and adapter were trained on these commits, and suit no other.
@@ -31,12 +31,12 @@ REVISIONS = {
 
 
 def at_home(name: str | Path) -> str:
-    """A shell leaves `~` alone in `--model=~/x`, and so does Python."""
+    """Expand a leading `~/`, which a shell leaves alone in `--model=~/x`."""
     return str(Path(name).expanduser() if str(name).startswith("~/") else name)
 
 
 def revision_of(file: object) -> str | None:
-    """The hub's cache keeps a commit's files under `snapshots/COMMIT/`."""
+    """Return the commit in a path of the hub's cache, or None for any other path."""
     found = re.search(r"/snapshots/([0-9a-f]{40})/", Path(str(file)).as_posix())
     return found and found[1]
 
@@ -64,7 +64,7 @@ def load_tokenizer(name: str) -> Any:
 
 
 def load_pretrained(kind: str, name: str, **options: Any) -> tuple[Any, Any]:
-    """A model of one of transformers' auto classes, and its tokenizer."""
+    """Load a model with the transformers auto class named `kind`, and its tokenizer."""
     import transformers
 
     name = at_home(name)
@@ -88,22 +88,22 @@ def _source(name: str) -> dict[str, Any]:
 
 
 def _location(name: str) -> dict[str, Any]:
-    return {"revision": REVISIONS.get(name, "main"), "local_files_only": _is_stranded(name)}
+    return {"revision": REVISIONS.get(name, "main"), "local_files_only": _is_cache_only(name)}
 
 
-def _is_stranded(name: str, file: str = CONFIG) -> bool:
-    """Is the file cached, and the hub out of reach? Retrying each file would take minutes."""
+def _is_cache_only(name: str, file: str = CONFIG) -> bool:
+    """Return whether the file is cached and the hub unreachable. Retries would take minutes."""
     return _latest(name, file) == _OUT_OF_REACH
 
 
 @cache
 def _latest(name: str, file: str) -> str | None:
-    """The hub's commit for a file, if it names one."""
+    """Ask the hub for a file's commit. Return `_OUT_OF_REACH` if only the cache can serve."""
     if Path(at_home(name)).exists():
         return None
     try:
         url = hf_hub_url(name, file, revision=REVISIONS.get(name))
-        return get_hf_file_metadata(url, timeout=_PATIENCE).commit_hash
+        return get_hf_file_metadata(url, timeout=_TIMEOUT).commit_hash
     except errors.HFValidationError:
         return None
     except Exception as error:  # any other fault is for the load itself to report
@@ -113,7 +113,7 @@ def _latest(name: str, file: str) -> str | None:
 
 
 def hub_place(name: str) -> tuple[str, str]:
-    """The repository and the file of `OWNER/REPO[/FILE]`. Both are empty for a local path."""
+    """Split `OWNER/REPO[/FILE]` into repository and file. Both are empty for a local path."""
     parts = name.split("/", 2)
     if len(parts) < 2 or Path(parts[0]).is_dir():
         return "", ""
@@ -121,7 +121,7 @@ def hub_place(name: str) -> tuple[str, str]:
 
 
 def download(repository: str, file: str) -> Path | None:
-    """A file from the hub or its local cache; None if the hub has no such file."""
+    """Return a file from the hub or its local cache, or None if the hub has no such file."""
     before_downloading()
     latest = _latest(repository, file)
     try:
@@ -150,7 +150,7 @@ def explained(name: str) -> Iterator[None]:
 
 
 def _is_unreachable(error: BaseException) -> bool:
-    """Did the hub fail to answer at all, as opposed to saying no?"""
+    """Return whether the hub failed to answer at all, as opposed to refusing."""
     causes = list(_causes(error))
     return constants.is_offline_mode() or (
         not any(isinstance(cause, errors.HfHubHTTPError) for cause in causes)

@@ -1,4 +1,4 @@
-"""Know a model by what it is rather than by its name, so that a copy in any dtype matches."""
+"""Identify a model by its shape and weights, so that a copy in any dtype or name matches."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -39,7 +39,7 @@ class Identity:
         return f"{self.architecture}, {self.depth} blocks of width {self.width}"
 
     def same_shape(self, other: "Identity") -> bool:
-        """llama.cpp has names of its own for architectures, so only like names are compared."""
+        """Compare sizes, tokenizers and architectures, which GGUF names in its own way."""
         ours, theirs = ((each.depth, each.width, each.tokenizer) for each in (self, other))
         named_alike = self._is_gguf == other._is_gguf
         return ours == theirs and (self.architecture == other.architecture or not named_alike)
@@ -49,7 +49,7 @@ class Identity:
         return self.dtype.startswith(GGUF)
 
     def same_weights(self, other: "Identity") -> bool:
-        """Equal, but for rounding to the coarser of the two dtypes."""
+        """Return whether the weights are equal, up to rounding to the coarser dtype."""
         if not self.same_shape(other) or len(self.weights) != len(other.weights):
             return False
         if self._is_gguf or other._is_gguf:
@@ -64,7 +64,7 @@ class Identity:
 
 
 def describe(model: Engine) -> dict[str, str | None]:
-    """What a run's manifest says of its model. Another name, dtype or weight is another run."""
+    """Return a model's entry in a run's manifest. A run resumes only if it is unchanged."""
     identity = Identity.of(model)
     return {
         "name": model.name,

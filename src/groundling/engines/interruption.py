@@ -12,16 +12,17 @@ _thread = threading.local()
 
 
 class Interrupted(BaseException):
-    """No handler of errors is to take it for one."""
+    """Ends cancelled work. It is no `Exception`, so that error handlers let it pass."""
 
 
 def checkpoint() -> None:
+    """Raise `Interrupted` if this thread's work has been cancelled."""
     if (unwanted := getattr(_thread, "unwanted", None)) and unwanted.is_set():
         raise Interrupted
 
 
 async def interruptibly(pool: Executor, work: Callable[[], T]) -> T:
-    """When this is cancelled, the work is dropped, or ends at its next `checkpoint`."""
+    """Run `work` in the pool. If this is cancelled, the work ends at its next `checkpoint`."""
     unwanted = threading.Event()
 
     def run() -> T:

@@ -1,4 +1,4 @@
-"""From a model's name to an engine, in the fastest type that keeps its scores."""
+"""Load a model by name as an engine, in the fastest dtype that keeps its scores."""
 
 import logging
 import re
@@ -49,7 +49,7 @@ def load_model(name: str | Path, device: str = "auto", dtype: str = "auto") -> E
 
 
 def exact_dtype(name: str, device: str) -> str:
-    """What `auto` would be without int8."""
+    """Return the dtype that `auto` would mean without int8."""
     return "auto" if is_gguf(name) or pick_device(device).type != "cpu" else "float32"
 
 
@@ -69,7 +69,7 @@ def _load_transformers(
 
 
 def wrap(model: Any, tokenizer: Any) -> Engine:
-    """The engine for a model that the user has loaded."""
+    """Return an engine for a model that the user has loaded."""
     if isinstance(model, Engine):
         return model
     from groundling.engines.hf.engine import TransformersEngine
@@ -80,7 +80,7 @@ def wrap(model: Any, tokenizer: Any) -> Engine:
 
 
 def is_gguf(name: str) -> bool:
-    """By its ending, or by its first bytes: Ollama's files have no ending."""
+    """Return whether the name ends in `.gguf` or the file begins as one, as Ollama's do."""
     if (path := Path(at_home(name))).is_file():
         with path.open("rb") as file:
             if file.read(4) == b"GGUF":
@@ -95,7 +95,7 @@ def stored_dtype(name: str) -> str:
 
 
 def _load_gguf(name: str, device: str, dtype: str) -> Engine:
-    """`name` is a file, or `OWNER/REPO/FILE` on the hub. Of a split file, it is the first part."""
+    """Load a GGUF file, or `OWNER/REPO/FILE` from the hub. A split file goes by its first part."""
     if dtype != "auto":
         raise InputError("A GGUF file has its own precision. Leave out --dtype.")
     from groundling.engines.llamacpp import LlamaEngine
@@ -111,7 +111,7 @@ def _load_gguf(name: str, device: str, dtype: str) -> Engine:
 
 
 def _download_gguf(name: str) -> Path | None:
-    """Fetch all of its parts, and give the first."""
+    """Download every part of a GGUF file, and return the first."""
     repository, file = hub_place(name)
     if not file:
         return None

@@ -8,18 +8,18 @@ _MOST = 64  # texts, since each search looks at all
 
 
 class Prefixes:
-    """All who share one can tell by its speed what the others have sent."""
+    """An LRU store of KV caches. Users who share one can time it to learn what others sent."""
 
     def __init__(self, model: Engine, megabytes: float) -> None:
         self._model, self.megabytes, self._lock = model, megabytes, threading.Lock()
         self._caches: list[KVCache] = []  # the least recently used first
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Ray's actors keep their own."""
+        """Pickle it empty, so that each of Ray's actors fills its own."""
         return Prefixes, (self._model, self.megabytes)
 
     def find(self, ids: list[int]) -> KVCache | None:
-        """The one that shares the most with these tokens."""
+        """Return the cache that shares the longest prefix with these tokens."""
         with self._lock:
             best = max(self._caches[::-1], key=lambda c: common_prefix(c.ids, ids), default=None)
             if best and 2 * common_prefix(best.ids, ids) >= len(best.ids):
@@ -27,6 +27,7 @@ class Prefixes:
         return best and self._model.retained(best)
 
     def keep(self, cache: KVCache | None) -> None:
+        """Store a cache, and evict its prefixes and the oldest caches that no longer fit."""
         if not (cache and self.megabytes and (kept := self._model.retained(cache))):
             return
         room = self.megabytes * 2**20

@@ -1,4 +1,4 @@
-"""What a model gives away about each token. Nothing here depends on the engine."""
+"""A model's states and probabilities for each token, in types that every engine shares."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -86,7 +86,7 @@ class Readings:
         return replace(self, states=self.states.float())
 
     def first(self, count: int | None) -> "Readings":
-        """The first `count` tokens; all of them for None."""
+        """Return the first `count` tokens' readings, or all for None."""
         return self.part(slice(0, count))
 
     def part(self, chosen: slice) -> "Readings":
@@ -96,7 +96,10 @@ class Readings:
 
 
 def uncertainty(logits: Tensor, tokens: Tensor) -> Tensor:
-    """logits [rows, vocabulary], tokens [rows] -> surprisal and entropy, [rows, 2]"""
+    """Return each token's surprisal and the entropy of its distribution.
+
+    logits [rows, vocabulary], tokens [rows] -> [rows, 2]
+    """
     # These kernels keep one row on one thread. Waking the others would cost more than the work.
     logits = logits.float()
     p, log_p = logits.softmax(dim=-1), logits.log_softmax(dim=-1)
@@ -112,7 +115,7 @@ def uncertainty(logits: Tensor, tokens: Tensor) -> Tensor:
 
 
 class Spread(NamedTuple):
-    """What decoding needs to know of one row of logits."""
+    """A summary of one row of logits: its likeliest tokens, its normaliser and its entropy."""
 
     tokens: list[int]  # the `TOP` likeliest
     log_p: list[float]
@@ -129,7 +132,10 @@ class Spread(NamedTuple):
 
 
 def spreads(rows: Sequence[Tensor]) -> list[Spread]:
-    """Each is [vocabulary]. On a GPU they take one transfer; on a CPU, NumPy is 4 times as fast."""
+    """Summarise rows of logits, each [vocabulary].
+
+    On a GPU this takes one transfer. On a CPU it uses NumPy, which is 4 times as fast as torch.
+    """
     if rows[0].is_cpu:
         return list(map(_spread, rows))
     logits = torch.stack(list(rows))
@@ -144,7 +150,7 @@ def spreads(rows: Sequence[Tensor]) -> list[Spread]:
 
 
 def _spread(logits: Tensor) -> Spread:
-    """The likeliest tokens are summed apart, in double precision."""
+    """Summarise one row on the CPU, summing the likeliest tokens in double precision."""
     if not math.isfinite(peak := (row := logits.numpy()).item(first := int(row.argmax()))):
         raise overflow()
     rest, tokens, top = row - peak, [first], [0.0]
@@ -165,7 +171,7 @@ def _spread(logits: Tensor) -> Spread:
 
 
 def top_tokens(logits: Tensor) -> tuple[Tensor, Tensor]:
-    """logits [rows, vocabulary] -> log p and tokens, each [rows, TOP]"""
+    """Return the likeliest tokens. logits [rows, vocabulary] -> log p, tokens [rows, TOP]"""
     values, tokens = logits.float().log_softmax(dim=-1).topk(TOP)
     return values, tokens
 

@@ -1,4 +1,4 @@
-"""Apply a chat template as transformers does, mostly without the second that its import takes."""
+"""Apply a chat template as transformers does, if possible without its slow import."""
 
 import json
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ def render(template: str, messages: list[Message], settings: Mapping[str, Any]) 
 
 @cache
 def _compiled(template: str) -> Template | None:
-    """None if it needs transformers' own tags, or Jinja's globals, which transformers hardens."""
+    """Compile a template. Return None if it needs transformers' own tags or hardened globals."""
     sandbox = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )

@@ -49,22 +49,22 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def plain(self, ids: Sequence[int]) -> str:
-        """The text without the template's control tokens."""
+        """Decode the tokens, leaving out control tokens."""
 
     @abstractmethod
     def _plain(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-        """Tokens and their offsets, with control tokens' names left as text."""
+        """Return tokens and their offsets, reading the names of control tokens as plain text."""
 
     @abstractmethod
     def _marked(self, text: str, *, whole: bool = False) -> list[int]:
-        """With control tokens for their names. A `whole` text gets the model's start token."""
+        """Encode text, with control tokens for their names. `whole` adds the start token."""
 
     @abstractmethod
     def _apply_template(self, messages: list[Message], options: dict[str, Any]) -> str: ...
 
     @abstractmethod
     def for_grammars(self, size: int) -> Any:
-        """As llguidance takes it, for so many logits."""
+        """Return the vocabulary in llguidance's form, for `size` logits."""
 
     def text_of(self, token: int) -> str:
         if token not in self._texts:
@@ -75,44 +75,44 @@ class Tokenizer(ABC):
         return Detokenizer(self.decode, prompt)
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        """Each token's piece of a whole sequence's text."""
+        """Return each token's piece of a whole sequence's text."""
         return list(map(self.detokenizer([]).push, ids))
 
     def first_token(self, name: str) -> int:
-        """How a name begins, in the middle of a sentence."""
+        """Return the first token of a name in the middle of a sentence."""
         return self.encode_answer(f" {name}")[0][0]
 
     def single_token(self, text: str) -> int | None:
-        """The token with this text, which may name a control token; None if there is none."""
+        """Return the one token, control or plain, that spells this text; None if there is none."""
         ids = [self._control[text]] if text in self._control else self.encode_answer(text)[0]
         return ids[0] if len(ids) == 1 else None
 
     def encode(self, text: str) -> list[int]:
-        """Plain text from the start of a sequence, with the start token if the model has one."""
+        """Encode plain text that opens a sequence, with the model's start token if it has one."""
         return self._start_tokens + self._plain(text)[0]
 
     def encode_prompt(self, conversation: Conversation, *, think: bool = True) -> EncodedPrompt:
-        """The tokens after which the model answers. Without `think`, it answers at once."""
+        """Encode a conversation for the model to answer. Without `think`, it answers at once."""
         if conversation.plain or not self.is_chat:
             # A prompt that was nothing but its context leaves no token to go on from.
             return EncodedPrompt(self.encode(conversation.for_completion()) or self.encode("\n"))
         messages, options = conversation.for_chat(), dict(conversation.template)
-        calls = (self._own_calls or HERMES) if conversation.tools else None
-        if calls and self._own_calls:
+        calls = (self._call_format or HERMES) if conversation.tools else None
+        if calls and self._call_format:
             options["tools"] = list(conversation.tools)
         elif calls:
             messages = with_tools_as_text(messages, conversation.tools)
         if (wanted := think and conversation.thinking) is not None:
             options["enable_thinking"] = wanted
-        text = self._render(*_map_text(self._shield, [messages, options]))
+        text = self._render(*_map_text(self._escape_controls, [messages, options]))
         ids = self._encode_rendered(text)
         if wanted is False:
             return EncodedPrompt(ids + self.encode_answer(reasoning.skipping(text))[0], None, calls)
         return EncodedPrompt(ids, reasoning.opened_by(text), calls)
 
     @cached_property
-    def _own_calls(self) -> CallFormat | None:
-        """What the template writes around a call, if it lists tools and has arguments in JSON."""
+    def _call_format(self) -> CallFormat | None:
+        """The template's format for tool calls, if it lists tools and has arguments in JSON."""
         takes = {"type": "object", "properties": {"akey": {"type": "string", "description": "It."}}}
         function = {"name": "fname", "description": "It.", "parameters": takes}
         made = {"name": "fname", "arguments": {"akey": "avalue"}}
@@ -134,13 +134,13 @@ class Tokenizer(ABC):
         return CallFormat(*found.groups()) if found and is_usable else None
 
     def encode_marked(self, text: str) -> list[int]:
-        """Text of our own that follows other text, with control tokens for their names."""
+        """Encode trusted text that follows other text, with control tokens for their names."""
         parts = enumerate(self._control_names.split(text))
         found = ([self._control[p]] if n % 2 else self._continuation(p)[0] for n, p in parts if p)
         return [token for tokens in found for token in tokens]
 
     def exceeds(self, texts: Sequence[str], tokens: int) -> bool:
-        """Have they far more tokens than this? It reads only what it must, a little at a time."""
+        """Return whether the texts have far more than `tokens`, tokenising only what it must."""
         if sum(map(len, texts)) <= max(_SLICE, 2 * tokens):
             return False
         slices = (text[at : at + _SLICE] for text in texts for at in range(0, len(text), _SLICE))
@@ -148,12 +148,12 @@ class Tokenizer(ABC):
         return any(count > 1.1 * tokens for count in counts)
 
     def replies_in(self, prompt: Sequence[int]) -> list[str]:
-        """What the model said in a prompt's earlier turns."""
+        """Return the assistant's earlier replies in a prompt."""
         return self._reply.findall(self.decode(prompt))
 
     @cached_property
     def _reply(self) -> re.Pattern[str]:
-        """A reply stands between what the template writes before one and after one."""
+        """A pattern that matches a reply by what the template writes around one."""
         turns = zip(("user", "assistant", "user"), "123", strict=True)
         marked = converse([{"role": role, "content": f"turn{n}turn"} for role, n in turns])
         try:
@@ -168,19 +168,19 @@ class Tokenizer(ABC):
         return Sources(documents, self.plain(prompt), self.replies_in(prompt))
 
     def close_thinking(self, prompt: EncodedPrompt) -> EncodedPrompt:
-        """For an answer that comes without the thinking that went before it."""
+        """Close a prompt's open thinking block, for an answer that is given without thinking."""
         closing = self.encode_answer(reasoning.skipping(self._end(prompt.ids)))[0]
         return EncodedPrompt(prompt.ids + closing, None, prompt.calls)
 
     def thinking_after(self, prompt: Sequence[int]) -> reasoning.Tags | None:
-        """The block inside which a prompt that the caller has tokenised ends."""
+        """Return the tags of the thinking block that a tokenised prompt leaves open, if any."""
         return reasoning.opened_by(self._end(prompt))
 
     def _end(self, prompt: Sequence[int]) -> str:
         return self.decode(prompt[-_LONGEST_TAG:])
 
     def encode_answer(self, text: str) -> tuple[list[int], list[str]]:
-        """The tokens of text that follows a prompt, and their pieces, which tile it."""
+        """Return the tokens of text that follows a prompt, and their pieces, which tile it."""
         ids: list[int] = []
         pieces: list[str] = []
         for place, stretch in enumerate(self._thinking_tags.split(text)):
@@ -195,7 +195,7 @@ class Tokenizer(ABC):
 
     @cached_property
     def _thinking_tags(self) -> re.Pattern[str]:
-        """Those that this model writes with control tokens."""
+        """A pattern for the thinking tags that this model writes with control tokens."""
         own = [
             tags
             for tags in reasoning.KNOWN
@@ -204,7 +204,7 @@ class Tokenizer(ABC):
         return _any_of(tag for tags in own for tag in tags)
 
     def _continuation(self, text: str) -> tuple[list[int], list[str]]:
-        """Encode without the space that SentencePiece puts before a text: let an anchor take it."""
+        """Encode text without SentencePiece's leading space, which a dummy prefix absorbs."""
         for anchor in ("\n", "\t", "|") if self._adds_space else ():
             lead = self._plain(anchor)[0]
             ids, offsets = self._plain(anchor + text)
@@ -223,7 +223,8 @@ class Tokenizer(ABC):
         ids = self._marked("a", whole=True)
         return ids[: ids.index(self._plain("a")[0][0])]
 
-    def _shield(self, text: str) -> str:
+    def _escape_controls(self, text: str) -> str:
+        """Break up the names of control tokens, so that they pass through a template as text."""
         return self._control_names.sub(lambda name: name[0][0] + _BREAK + name[0][1:], text)
 
     def _encode_rendered(self, text: str) -> list[int]:
@@ -262,7 +263,7 @@ def _any_of(names: Iterable[str]) -> re.Pattern[str]:
 
 
 def _is_rendered(message: Message, text: str) -> bool:
-    """Templates may trim or escape what a message says, so look for its longest word."""
+    """Return whether a message is in the text, by its longest word: templates trim and escape."""
     if message["role"] not in ("system", "tool"):
         return True
     return max(re.findall(r"[A-Za-z0-9]+", message["content"]), key=len, default="") in text

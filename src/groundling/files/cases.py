@@ -14,8 +14,8 @@ from groundling.conversation import (
 )
 from groundling.errors import InputError
 from groundling.files.cells import is_filled, parsed
-from groundling.files.exports.messages import CONTEXTS, message_in, text_of
-from groundling.files.exports.payloads import document_in
+from groundling.files.exports.messages import CONTEXTS, text_of, to_message
+from groundling.files.exports.payloads import to_document
 from groundling.files.records import Record
 
 COLUMNS = ("prompt", "answer", "context", "id", "model", "system")
@@ -41,7 +41,7 @@ class Case:
         return bool(self.writer) and not self.is_by(model)
 
     def is_by(self, model: str) -> bool:
-        """Logs often leave out the owner: `gpt2` names `openai-community/gpt2`."""
+        """Return whether `model` wrote it. A log's `gpt2` matches `openai-community/gpt2`."""
         if not self.writer:
             return False
         names = (name.strip().rstrip("/").lower() for name in (self.writer, model))
@@ -50,7 +50,7 @@ class Case:
 
 
 def read_case(record: Record, writer: str | None = None) -> Case:
-    """`writer` serves where the row names none."""
+    """Return the case in a row. `writer` is the default for a row that names no model."""
     row = _with_answer(record.valid_fields())
     if missing := [name for name in ("prompt", "answer") if row.get(name) is None]:
         found = ", ".join(name for name in row if row[name] is not None) or "nothing"
@@ -70,18 +70,18 @@ def read_case(record: Record, writer: str | None = None) -> Case:
 
 
 def _with_answer(row: dict[str, Any]) -> dict[str, Any]:
-    """Where there is no answer, a conversation's last message is one if the assistant wrote it.
+    """Fill a missing answer from the conversation's last message, if that is the assistant's.
 
-    That message may bring documents, and so may the user's before it.
+    Documents attached to that message, or to the user's before it, join the context.
     """
     row = row | {"prompt": (prompt := _prompt(row.get("prompt"))), "context": row.get("context")}
     if not _is_conversation(prompt):
         return row
-    last, answers = prompt[-1], prompt[-1].get("role") == "assistant" and row.get("answer") is None
-    if answers:
-        text = converse(prompt).messages[-1]["content"] or text_of(message_in(last) or last)
+    last = prompt[-1]
+    if has_answer := last.get("role") == "assistant" and row.get("answer") is None:
+        text = converse(prompt).messages[-1]["content"] or text_of(to_message(last) or last)
         row |= {"prompt": prompt[:-1], "answer": text}
-    if own := _own_context(prompt[-1 - answers :]):
+    if own := _own_context(prompt[-2:] if has_answer else prompt[-1:]):
         given = _documents(row["context"]) if is_filled(row["context"]) else []
         row["context"] = given + [each for each in _documents(own) if each not in given]
     return row
@@ -101,25 +101,26 @@ def _own_context(messages: list[dict[str, Any]]) -> Any:
     found = (each.get(key) for each in messages[::-1] for key in CONTEXTS)
     context = next(filter(is_filled, found), None)
     if isinstance(context, dict) and isinstance(cited := context.get("citations"), list):  # Azure's
-        return list(map(document_in, cited))
+        return list(map(to_document, cited))
     return context
 
 
 def describe_fields(record: Record) -> str:
-    """Which of the row's fields serve for what."""
+    """Return a notice of which columns gave the prompt, the answer and the context."""
     named = {ours: f"`{path}`" for ours, path in record.origins.items()}
     prompt = _prompt(record.fields.get("prompt"))
     if _is_conversation(prompt):
-        if answers := record.fields.get("answer") is None:
+        if has_answer := record.fields.get("answer") is None:
             named["answer"] = "its last message"
-        if _own_context(prompt[-1 - answers :]):
+        if _own_context(prompt[-2:] if has_answer else prompt[-1:]):
             named["context"] = " and ".join(filter(None, [named.get("context"), "its messages"]))
     parts = [
         f"{ours} from {named[ours]}"
         for ours in ("prompt", "answer", "context", "system")
         if ours in named
     ]
-    parts += ["no context"] * ("context" not in named)
+    if "context" not in named:
+        parts.append("no context")
     what = f"{record.tool}'s export" if record.tool else "rows"
     return f"Reading {what}: {', '.join(parts)}."
 
@@ -132,7 +133,7 @@ def record_id(record: Record) -> str | int | None:
 
 
 def _documents(context: Any) -> list[Any]:
-    """A list is several documents, also as JSON or Python in a cell. Any other value is one."""
+    """Return a cell's documents: the items of a list, in JSON or Python too, or else its value."""
     if isinstance(context, str) and isinstance(items := parsed(context), list):
         return items if all(map(_is_text, items)) else [context]
     items = context if isinstance(context, list) else [context]

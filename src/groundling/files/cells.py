@@ -12,7 +12,7 @@ _UNREADABLE = ValueError, SyntaxError, TypeError, RecursionError, MemoryError, t
 
 
 def parsed(cell: Any) -> Any:
-    """The list or object in a cell; or else the cell."""
+    """Return the list or object that a cell spells, or else the cell itself."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         for parse in json.loads, _literal:
             with suppress(*_UNREADABLE):
@@ -22,7 +22,7 @@ def parsed(cell: Any) -> Any:
 
 
 def _literal(text: str) -> Any:
-    """NumPy puts no commas between items, and Python would join such texts into one."""
+    """Parse a Python literal, adding the commas that NumPy leaves out between items."""
     parts, has_ended = list[str](), False
     for kind, part, *_ in tokenize.generate_tokens(io.StringIO(text).readline):
         if part.strip():

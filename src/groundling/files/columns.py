@@ -26,7 +26,7 @@ class _Mapped:
     settled: set[str] = field(default_factory=set)  # found in a row, or warned of
 
     def warn_of_unfound(self, among: Iterable[str]) -> None:
-        """A slip in `context=...` would otherwise pass for rows without a context."""
+        """Warn of mappings that found nothing, lest a typo pass for rows without a context."""
         for ours in sorted({*among} - self.settled):
             self.settled.add(ours)
             logger.warning(
@@ -38,7 +38,7 @@ _mapped: ContextVar[_Mapped] = ContextVar("mapped")
 
 
 def normal(name: str) -> str:
-    """`False Object` and `false-object` are `false_object`."""
+    """Normalise a column's name: `False Object` and `false-object` become `false_object`."""
     return "_".join(re.sub("[-\ufeff]", " ", name).lower().split())
 
 
@@ -78,7 +78,7 @@ class Columns:
         return len(self._known.intersection(map(normal, names)))
 
     def sources(self, row: Mapping[str, Any], settled: Collection[str] = ()) -> dict[str, str]:
-        """By our name, the file's name for each of its columns. The `settled` need none."""
+        """Map our column names to the row's own, except for those that are `settled`."""
         found = {normal(name): name for name in row}
         chosen = {ours: found.get(theirs) for ours, theirs in self._flat.items()}
         taken = {*chosen, *self._flat.values(), *settled}
@@ -101,7 +101,7 @@ class Columns:
         return found | mapped
 
     def nested(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        """By our name, what each mapping finds that is a path into the row, and no column."""
+        """Return, by our names, the values of mappings that are JMESPath paths into the row."""
         columns = set(map(normal, row))
         paths = {ours: p for ours, p in self.mapped.items() if normal(p) not in columns}
         opened = {name: parsed(cell) for name, cell in row.items()} if paths else {}

@@ -15,12 +15,8 @@ logger = logging.getLogger(__name__)
 
 _PROSE = (".txt", ".md", ".markdown", ".pdf", ".docx", *PAGES)
 _TABLES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet")
-_MAY_BE_STRAYS = (
-    ".pdf",
-    ".docx",
-    ".xlsx",
-    ".parquet",
-)  # scans and figures, in a folder of documents
+# In a folder, these are left out if unreadable, since they may be scans or figures.
+_SKIPPABLE = (".pdf", ".docx", ".xlsx", ".parquet")
 _NAMED = 5  # files, in a warning
 _TEXT_COLUMNS = ("text", "content", "body", "sentences")
 _COLUMNS = (*_TEXT_COLUMNS, "title")
@@ -36,18 +32,18 @@ class Article:
 
 
 def load_corpus(path: Path) -> list[Article]:
-    """The articles in a file, or in every file of a known kind under a folder."""
+    """Read the articles in a file, or in every file of a known kind under a folder."""
     articles = []
     files, others = _known_and_other_files(path)
     if others:
         names = ", ".join(str(each.relative_to(path)) for each in others[:_NAMED])
-        more = f" and {len(others) - _NAMED} more" * (len(others) > _NAMED)
+        more = f" and {len(others) - _NAMED} more" if len(others) > _NAMED else ""
         logger.warning("Of unknown kinds, and left out of %s: %s%s.", path, names, more)
     for file in files:
         try:
             found = _articles(file)
         except InputError as error:
-            if file == path or suffix_of(file) not in _MAY_BE_STRAYS:
+            if file == path or suffix_of(file) not in _SKIPPABLE:
                 raise
             logger.warning("%s It is left out.", error)
         else:
@@ -64,7 +60,7 @@ def corpus_files(path: Path | None) -> list[Path]:
 
 
 def _known_and_other_files(path: Path) -> tuple[list[Path], list[Path]]:
-    """A file that is named itself is read, whatever its ending."""
+    """Split a folder's files into known kinds and others. A single file always counts as known."""
     if not path.is_dir():
         return [path], []
     known, others = list[Path](), list[Path]()
@@ -74,7 +70,7 @@ def _known_and_other_files(path: Path) -> tuple[list[Path], list[Path]]:
 
 
 def _files_under(folder: Path) -> list[Path]:
-    """But for hidden ones, Office's lock files, and run folders."""
+    """List a folder's files, without hidden ones, Office's lock files and run folders."""
     return [
         file
         for file in sorted(folder.rglob("*"))
@@ -87,7 +83,7 @@ def _files_under(folder: Path) -> list[Path]:
 
 
 def _articles(file: Path) -> list[Article]:
-    """Where the name doesn't tell, as on standard input, it is a table if it reads as one."""
+    """Read a file's articles. If its name doesn't give its kind, try it as a table first."""
     if suffix_of(file) in _TABLES:
         return list(_rows(file))
     with rereadable(file) as readable:
@@ -97,7 +93,7 @@ def _articles(file: Path) -> list[Article]:
 
 
 def _is_table(file: Path) -> bool:
-    """Its header must be its first line, since prose may have a heading such as `Content`."""
+    """Return whether a file opens with a known header. Prose may have `Content` further down."""
     try:
         first = next(read_records(file, _COLUMNS), None)
     except InputError:
@@ -106,7 +102,7 @@ def _is_table(file: Path) -> bool:
 
 
 def _sections(file: Path, text: str) -> Iterator[Article]:
-    """A Markdown file gives an article per heading; any other file is one, named after it."""
+    """Yield an article for each heading of a Markdown file, or one for any other file."""
     title = re.sub(r"[_-]+", " ", file.stem)
     if suffix_of(file) not in (".md", ".markdown"):
         yield Article(title, text)

@@ -24,7 +24,7 @@ def read_document(path: Path) -> str:
 
 
 def text_in(source: Source) -> str:
-    """Plain text stays as it is, so that evidence points into the file's own characters."""
+    """Extract a document's text. Plain text is unchanged, so that offsets point into the file."""
     if source.kind in (PDF, ZIP):
         return unicodedata.normalize(
             "NFC", (_from_pdf if source.kind == PDF else _from_word)(source)
@@ -36,7 +36,7 @@ def text_in(source: Source) -> str:
 
 
 def _from_page(markup: str, path: Path) -> str:
-    """What a browser would show. Nothing is fetched."""
+    """Return the text that a browser would show. Nothing is fetched."""
     from inscriptis import get_text
     from inscriptis.css_profiles import CSS_PROFILES
     from inscriptis.model.config import ParserConfig
@@ -77,14 +77,14 @@ def _from_word(source: Source) -> str:
         return "\n\n".join(filter(str.strip, _blocks(docx.Document(source.archive()))))
     except InputError:
         raise
-    except Exception as error:  # likewise
+    except Exception as error:  # a damaged file can raise nearly anything
         raise InputError(
             f"Can't read {source.path} as a Word file ({first_line(error)}). Save it as text."
         ) from None
 
 
 def _blocks(holder: Any) -> Iterator[str]:
-    """Headings and tables come as in Markdown, so that a cell keeps its row and column."""
+    """Yield a Word file's blocks as Markdown, so that a cell keeps its row and column."""
     for block in holder.iter_inner_content():
         if hasattr(block, "rows"):
             rows = [[" ".join(" ".join(_blocks(c)).split()) for c in r.cells] for r in block.rows]
@@ -93,4 +93,4 @@ def _blocks(holder: Any) -> Iterator[str]:
         else:
             # Its `text` would leave out what was inserted as a tracked change.
             text = "".join(run.text for run in block._p.xpath("w:r | w:hyperlink/w:r | w:ins/w:r"))
-            yield "# " * bool(text and block.style.name.startswith("Heading")) + text
+            yield f"# {text}" if text and block.style.name.startswith("Heading") else text

@@ -22,8 +22,8 @@ JSON = json.JSONDecoder(
 )
 
 
-def unfenced(lines: Iterator[str]) -> Iterator[str]:
-    """A file that was copied from a chat may have a Markdown fence around it."""
+def strip_fence(lines: Iterator[str]) -> Iterator[str]:
+    """Blank out a Markdown fence around the lines, as in a file that was copied from a chat."""
     held = next(lines, "")
     if not held.startswith("```"):
         yield from chain([held], lines)
@@ -36,7 +36,7 @@ def unfenced(lines: Iterator[str]) -> Iterator[str]:
 
 
 def json_part(line: str) -> str:
-    """Nothing, for a comment. No line of JSON can open like one."""
+    """Strip a line of JSON. A comment gives an empty string."""
     line = line.strip().removeprefix("\ufeff")
     return "" if line.startswith(("//", "#")) else line
 
@@ -70,7 +70,7 @@ def _fault(error: Exception) -> str:
 
 
 def json_document(lines: Iterable[str], path: Path) -> Numbered:
-    """An array of objects, or objects spread over several lines each."""
+    """Yield the objects of an array, or objects that each span several lines."""
     kept = io.StringIO()
     for part in lines:
         if kept.write(f"{json_part(part)}\n") and kept.tell() > LARGEST_FILE:

@@ -32,7 +32,7 @@ def require_writable(out: Path | None, *inputs: Path | None, flag: str = "--out"
 
 
 def _holds(given: Path, out: Path) -> bool:
-    """Is `out` this input under any name, or a part of its table?"""
+    """Return whether `out` is the input `given`, under any name, or a part of its table."""
     if (parts := table_parts(given)) != [given] and out.suffix == ".parquet":
         parts.append(given / out.name)  # it would be read as one next time
     with suppress(OSError, ValueError):  # there is no such file, or standard input is none
@@ -45,7 +45,7 @@ def _holds(given: Path, out: Path) -> bool:
 
 
 def files_behind(*names: object) -> list[Path]:
-    """Those of models, where these are files or folders. A detector's name may end in one."""
+    """Return the local files of these models. A detector's name may end in `=MODEL`."""
     paths = (
         Path(str(n).partition("=")[2] or n).expanduser() for n in names if isinstance(n, str | Path)
     )

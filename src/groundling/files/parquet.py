@@ -40,7 +40,7 @@ _SCORED = pa.schema(
 
 
 def read_parquet(source: Source) -> Iterator[Row]:
-    """Values come as JSON would hold them: a date as text, and NaN as nothing."""
+    """Yield rows of JSON values: a date becomes text, and NaN becomes None."""
     is_plain = isinstance(source.stream.raw, io.FileIO) and source.stream.seekable()
     content, path = source.stream if is_plain else source.whole(), source.path
     try:
@@ -80,7 +80,7 @@ def scored_table(path: Path) -> Iterator[Callable[[Row], None]]:
 
 
 def _cell(value: Any) -> str | None:
-    """A column has one type, and Parquet holds only valid Unicode."""
+    """Return a value as valid Unicode text, for a column of strings."""
     if value is None:
         return None
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -12,9 +12,9 @@ from typing import Any
 
 from groundling.errors import InputError
 from groundling.files.columns import Columns
-from groundling.files.exports.payloads import Taken
+from groundling.files.exports.payloads import Located
 from groundling.files.exports.shapes import HEADERS, recognise
-from groundling.files.exports.spans import spans_in
+from groundling.files.exports.spans import read_spans
 from groundling.files.json_rows import (
     JSON,
     TOO_DEEP,
@@ -22,7 +22,7 @@ from groundling.files.json_rows import (
     json_document,
     json_lines,
     json_part,
-    unfenced,
+    strip_fence,
 )
 from groundling.files.sources import PARQUET, ZIP, Source, open_source, suffix_of, table_parts
 from groundling.files.tables import HEADER_WITHIN, Numbered, read_separated, read_workbook
@@ -74,7 +74,7 @@ def read_records(
 
 
 def records_of(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> Iterator[Record]:
-    """The same for rows that are in memory. Each gives one record."""
+    """Return one record for each row in memory, read as a file's row would be."""
     if isinstance(rows, str | Mapping):
         raise InputError("Give a list of rows, each a dictionary with a `prompt` and an `answer`.")
     reader, nothing = _Reader(columns), "This row is no call of a model."
@@ -84,7 +84,7 @@ def records_of(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> Ite
 
 
 def requests_beside(path: Path) -> Path | None:
-    """For a batch's output, the one file in its folder that has the first row's request."""
+    """Find the input file of an OpenAI batch, in the folder of its output file."""
     if not (path.is_file() and (wanted := _batch_id(path, "response"))):
         return None
     files = (each for each in sorted(path.parent.glob("*.jsonl*")) if _batch_id(each, "body"))
@@ -94,13 +94,14 @@ def requests_beside(path: Path) -> Path | None:
 
 def _batch_id(path: Path, half: str) -> str | None:
     with suppress(InputError), open_source(path) as source:
-        for _, row in islice(json_lines(source.lines()), int(b"custom_id" in source.stream.peek())):
+        if b"custom_id" in source.stream.peek():
+            _, row = next(json_lines(source.lines()), (0, None))
             return _id_in_batch(row, half)
     return None
 
 
 def _id_in_batch(row: object, half: str) -> str | None:
-    """A request has a `body`, and its result a `response`."""
+    """Return a batch row's id if it has `half`: `body` in a request, `response` in a result."""
     if not isinstance(row, dict):
         return None
     halves = row.keys() & {"custom_id", "body", "response"}
@@ -108,11 +109,11 @@ def _id_in_batch(row: object, half: str) -> str | None:
 
 
 class _Reader:
-    """From a file's values to records. Only a reader of prompts with answers knows exports."""
+    """Turns a file's values into records. It recognises exports if it wants prompt and answer."""
 
     def __init__(self, columns: Sequence[str]) -> None:
         self._knows_exports, self.skipped = {"prompt", "answer"} <= {*columns}, 0
-        self.columns = Columns(columns, HEADERS * self._knows_exports)
+        self.columns = Columns(columns, HEADERS if self._knows_exports else ())
         self._requests: dict[str, Any] = {}
 
     def learn_requests(self, path: Path) -> Mapping[str, Any]:
@@ -124,9 +125,10 @@ class _Reader:
     def records(self, line: int, value: object) -> Iterator[Record]:
         for row in self._unpacked(value):
             if not (self._knows_exports and self._is_request(row)):
-                record = self.record(line, row)
-                self.skipped += not record
-                yield from [record] if record else []
+                if record := self.record(line, row):
+                    yield record
+                else:
+                    self.skipped += 1
 
     def record(self, line: int, value: object) -> Record | None:
         try:
@@ -143,7 +145,7 @@ class _Reader:
             return Record(line, {}, TOO_DEEP)
 
     def _mapped(self, line: int, row: dict[str, Any]) -> Record | None:
-        """The user's mappings come first, then an export's fields, then the columns' names."""
+        """Name a row's fields by the user's mappings, then by its export, then by its columns."""
         columns = self.columns
         if body := self._requests.get(_id_in_batch(row, "response") or ""):
             row = row | {"body": body}
@@ -151,23 +153,23 @@ class _Reader:
         if tool and not found:
             return None
         found = {ours: each for ours, each in found.items() if ours not in columns.mapped}
-        found |= {ours: Taken(v, columns.mapped[ours]) for ours, v in columns.nested(row).items()}
-        settled = [*found, *["context"] * (tool in ("OpenTelemetry", "DeepEval"))]
+        found |= {ours: Located(v, columns.mapped[ours]) for ours, v in columns.nested(row).items()}
+        settled = [*found, "context"] if tool in ("OpenTelemetry", "DeepEval") else [*found]
         found = {
-            ours: Taken(row[name], name) for ours, name in columns.sources(row, settled).items()
+            ours: Located(row[name], name) for ours, name in columns.sources(row, settled).items()
         } | found
         origins = {ours: found[ours].path for ours in columns.wanted if ours in found}
-        used = {*origins.values(), *["body"] * bool(body)}
+        used = {*origins.values(), "body"} if body else {*origins.values()}
         extra = {name: cell for name, cell in row.items() if name not in used}
         fields = {ours: each.value for ours, each in found.items()}
         return Record(line, fields, None, extra, origins, tool)
 
     def _unpacked(self, value: object) -> Iterable[object]:
-        """An API's page of rows, or a batch of spans."""
+        """Return the rows in an API's page or a batch of spans, or else the value alone."""
         if not isinstance(value, dict) or not self.columns.wanted or self.columns.count(value):
             return [value]
         if self._knows_exports and "resourceSpans" in value and not is_deep(value):
-            return spans_in(value)
+            return read_spans(value)
         pages = (value.get(key) for key in ("data", "runs"))
         return next((rows for rows in pages if isinstance(rows, list)), [value])
 
@@ -178,7 +180,7 @@ class _Reader:
 
 
 def _plain(row: object) -> object:
-    """As a file would give it. pandas has arrays for lists, and NaN for an empty cell."""
+    """Convert a row to JSON values: pandas' arrays become lists, and NaN becomes None."""
     if not isinstance(row, Mapping):
         return InputError(f"A row must be a dictionary, not {type(row).__name__}.")
     try:
@@ -195,7 +197,7 @@ def _values(source: Source, columns: Columns) -> Numbered:
         return enumerate(read_parquet(source), 1)
     if source.kind == ZIP:
         return read_workbook(source, columns)
-    lines, suffix = unfenced(source.lines()), suffix_of(source.path)
+    lines, suffix = strip_fence(source.lines()), suffix_of(source.path)
     head = list(islice(lines, HEADER_WITHIN))
     lines, first = chain(head, lines), next(filter(None, map(json_part, head)), "")
     if suffix not in (".csv", ".tsv"):

@@ -18,7 +18,7 @@ Complain = Callable[[str], None]  # told of a bad row, which is left out while t
 
 
 class BadRows(list[str]):
-    """What is wrong with each, after its file and line."""
+    """A message for each bad row, with its file and line."""
 
     @contextmanager
     def noting(self, file: object, record: Record) -> Iterator[str]:
@@ -30,7 +30,7 @@ class BadRows(list[str]):
             self.append(f"{place}: {error}")
 
     def report(self, good: object, complain: Complain, empty: str) -> None:
-        """Where all rows are bad, such as for a missing column, the first will do."""
+        """Complain of each bad row. If no row is good, raise the first problem instead."""
         if not good:
             raise InputError(self[0] if self else empty)
         for problem in self:
@@ -38,7 +38,7 @@ class BadRows(list[str]):
 
 
 def text_field(row: Mapping[str, Any], name: str, *, required: bool = False) -> str:
-    """A cell as trimmed text; empty if it is missing. JSON may hold a year as a number."""
+    """Return a cell as trimmed text, or an empty string if it is missing."""
     value = row.get(name)
     if isinstance(value, list | dict):
         raise InputError(f"`{name}` must be text.")
@@ -54,12 +54,12 @@ def text_field(row: Mapping[str, Any], name: str, *, required: bool = False) -> 
 
 
 def keyword(text: str) -> str:
-    """What is left of a word from a fixed list, without the ways in which people type it."""
+    """Normalise a typed keyword: its case, its width, and spaces or a full stop around it."""
     return unicodedata.normalize("NFKC", text).casefold().strip().rstrip(".\0")
 
 
 def spelled_alike(records: Iterable[Record], column: str) -> list[Record]:
-    """`Seat` and `seat.` take their commonest spelling. Stored records stay as they are."""
+    """Give variants such as `Seat` and `seat.` their commonest spelling, but in stored records."""
 
     def typed(record: Record) -> str:
         value = record.fields.get(column)

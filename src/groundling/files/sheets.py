@@ -34,23 +34,23 @@ def csv_table(path: Path) -> Iterator[Callable[[Mapping[str, Any]], None]]:
             # Excel needs the byte-order mark.
             text = io.TextIOWrapper(file, "utf-8-sig", "replace", newline="")
             writer = csv.writer(text)
-            writer.writerow(map(_inert, names))
+            writer.writerow(map(_escape_formula, names))
             writer.writerows([_cell(row.get(n)) for n in names] for row in map(json.loads, waiting))
             text.detach()
 
 
 def _cell(value: Any) -> Any:
     is_nested = isinstance(value, list | dict)
-    return _inert(json.dumps(value, ensure_ascii=False) if is_nested else value)
+    return _escape_formula(json.dumps(value, ensure_ascii=False) if is_nested else value)
 
 
 def as_written(cell: Any) -> Any:
-    """A cell without the mark that `write_csv` put before it."""
-    marked = isinstance(cell, str) and cell.startswith("'") and _inert(cell[1:]) == cell
+    """Remove the quote that `write_csv` puts before a cell that looks like a formula."""
+    marked = isinstance(cell, str) and cell.startswith("'") and _escape_formula(cell[1:]) == cell
     return cell[1:] if marked else cell
 
 
-def _inert(cell: Any) -> Any:
-    """Text that opens like a formula would be run as one."""
+def _escape_formula(cell: Any) -> Any:
+    """Put a quote before text that a spreadsheet would run as a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula else cell

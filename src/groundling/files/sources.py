@@ -30,7 +30,7 @@ LONGEST_LINE = 2**26  # characters
 
 
 class Source:
-    """A file's bytes, and what its first ones say that it is. Text has no `kind`."""
+    """An open file, and its `kind` by its first bytes. The kind of a text file is None."""
 
     def __init__(self, path: Path, stream: io.BufferedReader, largest: int) -> None:
         self.path, self.stream, self.largest, head = path, stream, largest, stream.peek(8)
@@ -40,7 +40,7 @@ class Source:
         return io.BytesIO(read_within(self.stream, self.largest, self.path))
 
     def archive(self) -> io.BytesIO:
-        """An Office file, if it unpacks within the limit."""
+        """Read a zip or Office file, and refuse one that unpacks beyond the limit."""
         content = self.whole()
         if sum(part.file_size for part in zipfile.ZipFile(content).infolist()) > self.largest:
             raise InputError(f"{self.path} unpacks to over {self.largest // 2**20} MiB. Split it.")
@@ -64,7 +64,7 @@ class Source:
 
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
-    """A file, or standard input for `-`."""
+    """Open a file, or standard input for `-`."""
     if path == STDIN and sys.stdin.closed:
         raise InputError("Standard input can serve for only one input. Give the other as a file.")
     try:
@@ -77,7 +77,7 @@ def open_source(path: Path) -> Iterator[Source]:
 
 @contextmanager
 def source_of(raw: Any, path: Path, largest: int = LARGEST_FILE) -> Iterator[Source]:
-    """Bytes that go by this name. They are unpacked if they are gzip, and closed in the end."""
+    """Wrap a byte stream named `path`, unpack it if it is gzip, and close it afterwards."""
     with ExitStack() as stack:
         stream = raw if isinstance(raw, io.BufferedReader) else io.BufferedReader(raw)
         if stack.enter_context(stream).peek(2).startswith(_GZIP):
@@ -92,7 +92,7 @@ def source_of(raw: Any, path: Path, largest: int = LARGEST_FILE) -> Iterator[Sou
 
 
 def read_within(file: IO[Any], most: int, path: Path) -> Any:
-    """All that is left of a file, as text or bytes."""
+    """Read the rest of a file, and refuse it if it has over `most` bytes or characters."""
     parts, size = [file.read(0)], 0
     while part := file.read(2**20):
         parts.append(part)
@@ -112,7 +112,7 @@ def suffix_of(path: Path) -> str:
 
 @contextmanager
 def rereadable(path: Path) -> Iterator[Path]:
-    """`path` itself, or a temporary copy of a stream that can be read only once."""
+    """Yield `path` itself, or a temporary copy if it is a stream that can be read only once."""
     if path.is_file() or not (path == STDIN or path.is_fifo()):
         yield path
         return
@@ -125,7 +125,7 @@ def rereadable(path: Path) -> Iterator[Path]:
 
 
 def table_parts(path: Path) -> list[Path]:
-    """The file itself, or the Parquet files of a folder, as Ray and Spark write a table."""
+    """Return the file itself, or a folder's Parquet files, as Ray and Spark write a table."""
     found = [p for p in path.glob("*.parquet") if p.name[0] not in "._"] if path.is_dir() else []
     return sorted(found) or [path]
 
@@ -140,6 +140,6 @@ def checksum(path: Path) -> str:
 
 @contextmanager
 def rereadable_name(name: str) -> Iterator[str]:
-    """For an input whose kind is told by reading it. A set's or a file's name stays as it is."""
+    """Do as `rereadable` for a name, which stays as it is unless it names a stream."""
     with rereadable(Path(name)) as path:
         yield name if path == Path(name) else str(path)

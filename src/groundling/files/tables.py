@@ -56,13 +56,13 @@ def read_separated(lines: Iterator[str], columns: Columns, path: Path) -> Number
 
 
 def _are_rows(lines: Sequence[str], columns: int) -> bool:
-    """Many programs write TSV without quoting, so a quote in it may be mere text."""
+    """Return whether lines that a quote joined are full rows, as in a TSV without quoting."""
     is_full = (line.count("\t") == columns - 1 and line[0] != "\t" for line in lines)
     return len(lines) > 1 and columns > 1 and all(is_full)
 
 
 def read_workbook(source: Source, columns: Columns) -> Numbered:
-    """The first visible sheet that has a header."""
+    """Yield the rows of the first visible sheet that has a known header."""
     import openpyxl
 
     path = source.path
@@ -105,14 +105,14 @@ def _shown(cell: Any) -> str:
 
 
 def _header(lines: Sequence[str], separator: str) -> tuple[list[str], int]:
-    """The first row's cells, and how many lines it takes: a name may be wrapped."""
+    """Return the first row's cells, and how many lines they take: a name may be wrapped."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     cells = next(reader, [])
     return cells, reader.line_num
 
 
 def _named(names: Sequence[str], columns: Columns, path: Path) -> list[str]:
-    """A further column of the same name is numbered, unless it is one that is wanted."""
+    """Check a header, and number its repeated names. A repeat of a known column is an error."""
     if not columns.count(names):
         raise InputError(
             f"{path} has no header that is known here. Name its columns "

@@ -1,4 +1,4 @@
-"""The two models behind support, and what they find for a claim: its premise, and their reading."""
+"""The verifier: an encoder that finds a claim's premise, and an NLI model that reads the pair."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -22,7 +22,7 @@ from groundling.support.signals import Comparison, compare
 from groundling.text.places import stem
 from groundling.text.words import is_function_word, split_words
 
-_REMEMBERED = 128  # pairs
+_CACHED_PAIRS = 128
 _LONGEST_CLAIM = 400  # characters; a longer one is judged in parts
 _ENGLISH_FUNCTION_WORDS, _ENGLISH_VOCABULARY = 0.22, 0.8  # shares of a text's words
 _PROSE = re.compile(r"\b(?:[^\W\d_]+(?:,? |['’])){4,}[^\W\d_]+|[^\W\0-\u024f]+")  # or not Latin
@@ -78,7 +78,7 @@ class Verifier:
         )
 
     def understands(self, text: str, index: ContextIndex | None = None) -> bool | None:
-        """Is it in a language that the verifier knows? None if it is too short to tell.
+        """Return whether the verifier knows the text's language; None if it is too short.
 
         A word that an English context has counts as English.
         """
@@ -95,14 +95,17 @@ class Verifier:
         return functional >= _ENGLISH_FUNCTION_WORDS or known >= _ENGLISH_VOCABULARY
 
     def is_foreign(self, documents: Sequence[str]) -> bool:
-        """Keys and cells have no function words and many rare ones, so the prose must agree."""
+        """Return whether the documents are in a language that the verifier doesn't know.
+
+        Their prose is tested on its own too, since keys and table cells look foreign.
+        """
         text = " ".join(document[:1000] for document in documents)[:4000]
         if self.understands(text) is not False:
             return False
         return self.understands(" ".join(_PROSE.findall(text))) is False
 
     def examine(self, claims: Sequence[Claim]) -> list[list[PartReading]]:
-        """For each, a finding for each part of its claim."""
+        """Return, for each claim, a reading of each of its parts."""
         prepared = list(map(self.prepare, claims))
         read = iter(self._infer([(c.premise, c.claim) for parts in prepared for _, c in parts]))
         return [
@@ -110,16 +113,16 @@ class Verifier:
             for parts in prepared
         ]
 
-    def prepare(self, inquiry: Claim) -> list[tuple[Premise, Comparison]]:
-        """What the verifier is to read, for each part of the claim."""
-        return [self._prepare(inquiry, part) for part in self._parts(inquiry.statement.text)]
+    def prepare(self, claim: Claim) -> list[tuple[Premise, Comparison]]:
+        """Return the premise and the comparison for each part of a claim."""
+        return [self._prepare(claim, part) for part in self._parts(claim.statement.text)]
 
     def _infer(self, pairs: list[tuple[str, str]]) -> list[Inference]:
-        """A guard that goes back has its earlier sentences judged again, so a few are kept."""
+        """Read the pairs, reusing recent results, since a guard that goes back repeats them."""
         known = dict(self._recent)
         new = [pair for pair in pairs if pair not in known]
         known.update(zip(new, self.reader.infer(new), strict=True))
-        self._recent = dict(list(known.items())[-_REMEMBERED:])
+        self._recent = dict(list(known.items())[-_CACHED_PAIRS:])
         return [known[pair] for pair in pairs]
 
     def _parts(self, claim: str, longest: int = _LONGEST_CLAIM) -> list[str]:
@@ -131,8 +134,8 @@ class Verifier:
                 parts.append(part)
         return parts
 
-    def _prepare(self, inquiry: Claim, claim: str) -> tuple[Premise, Comparison]:
-        statement, index, within = inquiry
+    def _prepare(self, whole: Claim, claim: str) -> tuple[Premise, Comparison]:
+        statement, index, within = whole
         room = None
         while True:
             premise = index.premise(
@@ -148,5 +151,5 @@ class Verifier:
 
 
 def strip_punctuation(clause: str) -> str:
-    """A clause means the same with and without the mark at its end."""
+    """Strip trailing punctuation, so that it doesn't change the embedding."""
     return clause.rstrip(" .,:;!")

@@ -1,4 +1,4 @@
-"""From a transformers model to the decoder's arrays, checked against the model itself."""
+"""Convert a transformers model to the decoder's arrays, and measure the error."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -23,7 +23,8 @@ MOST_DRIFT = 0.1  # of the last states' length; SmolLM2's models have about 0.03
 _STEADY_ROPE = "default", "linear", "llama3", "yarn"  # the others change with a text's length
 
 
-def suits(model: "TransformersEngine") -> bool:
+def is_supported(model: "TransformersEngine") -> bool:
+    """Return whether the int8 decoder can run this model."""
     config = model.config
     if model.architecture not in FAMILIES:
         return False
@@ -40,7 +41,10 @@ def suits(model: "TransformersEngine") -> bool:
 
 
 def convert(model: "TransformersEngine") -> tuple[Shape, dict[str, Array], float]:
-    """With how far the last states move, as a share of their length, on a sample text."""
+    """Return the model's shape, its int8 arrays, and their drift on a sample text.
+
+    The drift is how far the last states move, as a share of their length.
+    """
     text = files(__package__).joinpath("sample.txt").read_text("utf-8")
     ids = model.tokenizer.encode(text)[: model.window]
     query, inputs = Query(ids, len(ids)), dict[nn.Module, Tensor]()
@@ -51,7 +55,7 @@ def convert(model: "TransformersEngine") -> tuple[Shape, dict[str, Array], float
             hooks.enter_context(keep)
         exact = model.forward([query], [model.depth]).states
     arrays = _stacked([(name, _matrix(norm, parts, inputs)) for name, norm, parts in groups])
-    shape, arrays = _shape(model), arrays | _others(model)
+    shape, arrays = _shape(model), arrays | _unquantised(model)
     found = PagedPasses(Decoder(shape, arrays), [model.depth], model.budget).run([query]).states
     drifts = (found - exact).norm(dim=-1) / exact.norm(dim=-1)
     return shape, arrays, float(drifts.mean().nan_to_num(1, 1))
@@ -104,8 +108,8 @@ def _shape(model: "TransformersEngine") -> Shape:
     )
 
 
-def _others(model: "TransformersEngine") -> dict[str, Array]:
-    """The embeddings stay exact, in bfloat16 if they came in that."""
+def _unquantised(model: "TransformersEngine") -> dict[str, Array]:
+    """Return the arrays that aren't quantised. Embeddings that came in bfloat16 stay so."""
     body = model.module.model
     halved = (embedding := body.embed_tokens.weight).bfloat16()
     found = {
@@ -120,7 +124,7 @@ def _others(model: "TransformersEngine") -> dict[str, Array]:
 
 
 def _head_gains(attention: Any) -> Tensor:
-    """[2, size]: of the queries, with the scores' scale, and of the keys."""
+    """Return the gains of the queries, with the scores' scale, and of the keys: [2, size]."""
     gains = torch.ones(2, attention.head_dim)
     if hasattr(attention, "q_norm"):
         gains = torch.stack([attention.q_norm.weight, attention.k_norm.weight])

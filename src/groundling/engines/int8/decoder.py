@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from groundling.engines.int8.kernels.attention import PAGE, attend, remember
+from groundling.engines.int8.kernels.attention import PAGE, attend, store_keys
 from groundling.engines.int8.kernels.products import add, gate
 from groundling.engines.int8.kernels.program import Program, Stage, address, aligned
 from groundling.engines.int8.matrix import Array, Matrix, counts, workspace
@@ -34,13 +34,13 @@ class Batch:
     tokens: list[int]
     positions: list[int]
     wanted: int
-    writes: Array  # as `remember` takes them
+    writes: Array  # as `store_keys` takes them
     tiles: Array  # as `attend` takes them
     wanted_tiles: int
 
 
 class Decoder:
-    """`arrays` has each matrix's fields as `NAME.FIELD`, with a first axis for the blocks."""
+    """Runs a converted model. `arrays` has each matrix's fields as `NAME.FIELD`, by block."""
 
     def __init__(self, shape: Shape, arrays: Mapping[str, Array]) -> None:
         self.shape, self._arrays = shape, arrays
@@ -48,7 +48,7 @@ class Decoder:
         self._epsilon, self._program = np.array([shape.epsilon], np.float32), cache(self._build)
 
     def run(self, batch: Batch, layers: tuple[Layer, ...]) -> tuple[Array, Array]:
-        """-> states [wanted, layers, width], logits [wanted, vocabulary]"""
+        """Run one pass. Return states [wanted, layers, width] and logits [wanted, vocabulary]."""
         shape, rows, wanted = self.shape, len(batch.tokens), batch.wanted
         heads = shape.heads * shape.head_size
         projected = max(2 * shape.inner, heads + 2 * shape.key_heads * shape.head_size)
@@ -115,13 +115,14 @@ class Decoder:
         return Program(stages + self._head.stages("stream", "logits", "wanted", self._epsilon))
 
     def _block(self, block: int, rows: str) -> Iterator[Stage]:
-        """Every token leaves its keys and values. Only `rows` go further."""
+        """Yield a block's stages. Every token stores its keys and values; only `rows` go on."""
         shape, epsilon, tiles = self.shape, self._epsilon, f"{rows} tiles"
-        norms = address(epsilon) * shape.has_head_norms, *map(address, self._arrays["heads"][block])
+        head_epsilon = address(epsilon) if shape.has_head_norms else 0
+        norms = head_epsilon, *map(address, self._arrays["heads"][block])
         heads = np.array([shape.heads, shape.key_heads, shape.head_size, block, *norms])
         given = heads, "projected", "turns"
         yield from self._matrix("attention", block).stages("stream", "projected", "rows", epsilon)
-        yield Stage(remember, ("write count", 1), [*given, "writes"])
+        yield Stage(store_keys, ("write count", 1), [*given, "writes"])
         yield Stage(attend, (tiles, shape.key_heads), [*given, "tiles", tiles, "mixed"])
         yield from self._matrix("output", block).stages("mixed", "stream", rows, adds=True)
         yield from self._matrix("up", block).stages("stream", "projected", rows, epsilon)

@@ -41,7 +41,7 @@ class Int8Engine(Engine):
         self.depth, self.width, self.vocabulary = shape.depth, shape.width, shape.vocabulary
         self.attention_heads = shape.heads
         self._original: TransformersEngine | None = None
-        self._lock, self._as_lent = threading.Lock(), list[object]()
+        self._lock, self._state_at_handover = threading.Lock(), list[object]()
 
     def forward(self, queries: Sequence[Query], layers: Sequence[Layer]) -> Output:
         if self._is_changed:
@@ -62,20 +62,22 @@ class Int8Engine(Engine):
             return self._original
 
     def use_model(self) -> Any:
-        """Once the user changes it, it runs in place of the conversion."""
+        """Return the original model. Once the user changes it, it runs instead of the int8 one."""
         module = self._exact.use_model()
-        self._as_lent = self._as_lent or _state(module)
+        self._state_at_handover = self._state_at_handover or _state(module)
         return module
 
     def use_tokenizer(self) -> Any:
-        """It takes over, so that a change to its chat template holds."""
+        """Return the transformers tokenizer and switch to it, so that the user's changes hold."""
         if isinstance(self.tokenizer, BackendTokenizer):
             self.tokenizer = TransformersTokenizer(self._hf_tokenizer())
         return self._hf_tokenizer()
 
     @property
     def _is_changed(self) -> bool:
-        return bool(self._as_lent) and self._as_lent != _state(self._exact.module)
+        return bool(self._state_at_handover) and self._state_at_handover != _state(
+            self._exact.module
+        )
 
     def retained(self, cache: KVCache) -> KVCache | None:
         return cache if isinstance(cache, PagedTokens) else None
@@ -88,7 +90,7 @@ class Int8Engine(Engine):
     ) -> tuple[Any, bool]:
         config = self._converted.generation
         others = [key for key in config if key not in _SAMPLING and not key.endswith(_NO_PROCESSOR)]
-        if self._as_lent or others:
+        if self._state_at_handover or others:
             return self._exact.logits_processors(prompt, max_new_tokens, options)
         return super().logits_processors(
             prompt, max_new_tokens, {"top_k": _TOP_K} | config | options
@@ -100,7 +102,7 @@ class Int8Engine(Engine):
 
     @property
     def end_tokens(self) -> frozenset[int]:
-        return self._exact.end_tokens if self._as_lent else self._ends
+        return self._exact.end_tokens if self._state_at_handover else self._ends
 
     @property
     def precision(self) -> str:
@@ -120,7 +122,7 @@ def _original_tokenizer(name: str) -> Any:
 
 
 def _state(model: Any) -> list[object]:
-    """What changes with training, adapters, a move, or a hook of the user's."""
+    """Return a snapshot that changes with training, adapters, a move, or a user's hook."""
     state: list[object] = []
     modules = [model]
     for module in modules:
@@ -132,5 +134,5 @@ def _state(model: Any) -> list[object]:
 
 
 def _only_reads(hook: object) -> bool:
-    """Ours act in their own thread alone, and transformers' own only record outputs."""
+    """Return whether a hook is groundling's or transformers', which leave the model unchanged."""
     return str(getattr(hook, "__module__", "")).startswith(("groundling.", "transformers."))

@@ -8,7 +8,7 @@ from groundling.engines.int8.matrix import int8_twin
 
 
 class Int8Layers(TransformersEngine):
-    """The original stays beside it, for what must be exact. Both have the same hooks."""
+    """A copy of a model with int8 linear layers. The original is kept for exact work."""
 
     def __init__(self, original: TransformersEngine) -> None:
         super().__init__(int8_twin(original.module), original.hf_tokenizer, is_ours=True)

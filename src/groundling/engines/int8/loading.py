@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from groundling.engines.base import Engine
 from groundling.engines.hub import CONFIG, download, revision_of
-from groundling.engines.int8.conversion import FAMILIES, MOST_DRIFT, suits
+from groundling.engines.int8.conversion import FAMILIES, MOST_DRIFT, is_supported
 from groundling.engines.int8.engine import Int8Engine
 from groundling.engines.int8.kernels.cpu import this_cpu
 from groundling.engines.int8.kernels.program import can_compile
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_WORTH_IT = 20_000_000  # weights of the feed-forward layers' first matrices
+_SMALLEST = 20_000_000  # weights of the feed-forward layers' first matrices
 _MODEL_FILES = ".safetensors", ".json", ".jinja", ".model", "merges.txt"
 
 
 def load_int8(name: str, original: Callable[[], "TransformersEngine"], insist: bool) -> Engine:
-    """Load a model in int8 if it suits the decoder and the kernels compile, else in float32.
+    """Load a model in int8 if it is_supported the decoder and the kernels compile, else in float32.
 
     With `insist`, a model that doesn't suit the decoder gets int8 linear layers.
     """
@@ -35,7 +35,7 @@ def load_int8(name: str, original: Callable[[], "TransformersEngine"], insist: b
         from groundling.engines.int8.layers import Int8Layers
 
         model = original()
-        if not (store and suits(model)):
+        if not (store and is_supported(model)):
             return Int8Layers(model) if insist else model
         if store.is_damaged():
             logger.warning("The int8 weights in %s are damaged, and are made again.", store.folder)
@@ -64,7 +64,7 @@ def _conversion(name: str, any_size: bool) -> Conversion | None:
         size = config["hidden_size"] * config["intermediate_size"] * config["num_hidden_layers"]
     except (OSError, ValueError, KeyError, TypeError):
         return None  # loading the original says what is wrong
-    if config.get("model_type") not in FAMILIES or not (any_size or size >= _WORTH_IT):
+    if config.get("model_type") not in FAMILIES or not (any_size or size >= _SMALLEST):
         return None
     if not local.exists():
         return Conversion(name, revision_of(path))

@@ -41,7 +41,7 @@ class Matrix(NamedTuple):
     @classmethod
     @torch.no_grad()
     def of(cls, weight: Tensor, bias: Tensor | None = None, inputs: Tensor | None = None) -> Self:
-        """weight [outputs, inputs]. `inputs` is a sample of the rows that it will meet."""
+        """Quantise `weight`, [outputs, inputs], calibrated on `inputs`, a sample of rows."""
         width, spare = weight.shape[1], -len(weight) % PANEL
         gains = _gains(weight, inputs)
         packed = aligned((len(weight) + spare) // PANEL, width // 4, PANEL, 4, dtype=np.uint8)
@@ -61,7 +61,7 @@ class Matrix(NamedTuple):
     def stages(
         self, source: str, out: str, rows: str, epsilon: Argument = 0, adds: bool = False
     ) -> list[Stage]:
-        """They need a run's `workspace`, and the `counts` of these rows."""
+        """Return the stages that multiply `source` by it. They need `workspace` and `counts`."""
         width, columns = len(self.gains), len(self.scales)
         own = self.weights, self.scales, self.bias, columns
         return [
@@ -83,7 +83,7 @@ def counts(name: str, rows: int) -> dict[str, int]:
 
 
 def _gains(weight: Tensor, inputs: Tensor | None) -> Tensor:
-    """They have random signs, so that the transform gathers no pattern into one place."""
+    """Return a factor for each input, with random signs so that the transform spreads patterns."""
     signs = torch.from_numpy(np.random.RandomState(0).choice([-1.0, 1.0], weight.shape[1])).float()
     if inputs is None:
         return signs
@@ -109,7 +109,7 @@ class Int8Linear:
 
 
 def int8_twin(module: Any) -> Any:
-    """The same modules and hooks, whose linear layers multiply in int8."""
+    """Return a copy of a module whose linear layers multiply in int8. The hooks are shared."""
     twin = copy(module)
     twin._modules = {
         name: None if p is None else int8_twin(p) for name, p in module._modules.items()

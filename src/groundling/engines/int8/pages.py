@@ -40,7 +40,10 @@ class Writes:
         self._due: dict[Page, list[tuple[int, int]]] = {}  # each token's slot, and its number
 
     def extend(self, pages: list[Page], start: int, stop: int, first: int) -> list[Page]:
-        """The pages of a sequence that keeps `start` tokens, and then has those from `first` on."""
+        """Keep a sequence's first `start` tokens, add room up to `stop`, and return its pages.
+
+        `first` is the number, in this pass, of the first new token.
+        """
         pages = pages[: -(-start // PAGE)]
         for position in [start, *range(start - start % PAGE + PAGE, stop, PAGE)]:
             slot = position % PAGE
@@ -61,6 +64,6 @@ class Writes:
         return own
 
     def listed(self, rows: list[int]) -> list[tuple[int, int, int]]:
-        """Each token's row, a page's address and the slot there."""
+        """Return each write as the token's row, the page's address and the slot there."""
         due = self._due.items()
         return [(rows[number], page.address, slot) for page, own in due for slot, number in own]

@@ -16,7 +16,7 @@ from groundling.engines.interruption import checkpoint
 from groundling.engines.readings import Layer
 
 
-class _Stretch(NamedTuple):
+class _Segment(NamedTuple):
     """Consecutive tokens of one query."""
 
     first: int  # the first one's number in the pass
@@ -27,16 +27,16 @@ class _Stretch(NamedTuple):
 
 
 class PagedPasses:
-    """One call of `forward`."""
+    """Splits the queries of one `forward` into passes that fit the budget."""
 
     def __init__(self, decoder: Decoder, layers: Sequence[Layer], budget: int) -> None:
         self._decoder, self._layers, self._budget = decoder, tuple(layers), budget
         self._found: list[tuple[Array, Array]] = []
-        self._stretches: list[_Stretch] = []
+        self._segments: list[_Segment] = []
         self._size, self._writes = 0, Writes(decoder.page_size)
 
     def run(self, queries: Sequence[Query]) -> Output:
-        """In sorted order, each query shares the most with the one before."""
+        """Run the queries in sorted order, in which each shares the most with the one before."""
         order = sorted(range(len(queries)), key=lambda number: queries[number].ids)
         caches: dict[int, PagedTokens] = {}
         rows, done, before = dict[int, range](), 0, PagedTokens([], [])
@@ -65,7 +65,7 @@ class PagedPasses:
             is_wanted = start >= first_wanted
             stop = min(len(ids) if is_wanted else first_wanted, start + self._budget - self._size)
             pages = self._writes.extend(pages, start, stop, self._size)
-            self._stretches.append(_Stretch(self._size, start, ids[start:stop], pages, is_wanted))
+            self._segments.append(_Segment(self._size, start, ids[start:stop], pages, is_wanted))
             self._size, start = self._size + stop - start, stop
             if self._size == self._budget:
                 self._flush()
@@ -75,16 +75,16 @@ class PagedPasses:
         if not self._size:
             return
         checkpoint()
-        stretches = sorted(self._stretches, key=lambda each: not each.is_wanted)
-        tables = np.array([page.address for each in stretches for page in each.pages])
-        self._found.append(self._decoder.run(self._batch(stretches, address(tables)), self._layers))
-        self._stretches, self._size, self._writes = [], 0, Writes(self._decoder.page_size)
+        segments = sorted(self._segments, key=lambda each: not each.is_wanted)
+        tables = np.array([page.address for each in segments for page in each.pages])
+        self._found.append(self._decoder.run(self._batch(segments, address(tables)), self._layers))
+        self._segments, self._size, self._writes = [], 0, Writes(self._decoder.page_size)
 
-    def _batch(self, stretches: list[_Stretch], table: int) -> Batch:
+    def _batch(self, segments: list[_Segment], table: int) -> Batch:
         shape, tallest = self._decoder.shape, HEIGHTS[-1]
         group, rows, wanted, wanted_tiles = shape.heads // shape.key_heads, [0] * self._size, 0, 0
         tokens, positions, tiles = list[int](), list[int](), list[tuple[int, int, int, int]]()
-        for first, start, own, pages, is_wanted in stretches:
+        for first, start, own, pages, is_wanted in segments:
             row, end = len(tokens), len(tokens) + len(own)
             rows[first : first + len(own)] = range(row, end)
             tokens += own

@@ -24,22 +24,23 @@ _THOUGHTS = "reasoning", "thinking", "redacted_thinking"
 _CALLS, _RESULTS = ("tool_call", "tool_use"), ("tool_call_response", "tool_result")
 
 
-def messages_in(value: Any) -> list[Message] | None:
-    """None unless it is a list of messages."""
+def to_messages(value: Any) -> list[Message] | None:
+    """Convert a list of messages to OpenAI's shape. Return None for any other value."""
     if isinstance(items := parsed(value), list) and len(items) == 1 and _is_batch(items[0]):
         items = items[0]
     if not isinstance(items, list):
         return None
-    found = [message_in(each) for each in items if not _is_one_of(each, _THOUGHTS)]
+    found = [to_message(each) for each in items if not _is_one_of(each, _THOUGHTS)]
     return [each for each in found if each] if found and all(found) else None
 
 
 def _is_batch(item: Any) -> bool:
-    """LangChain sends a list of conversations."""
+    """Return whether an item is a whole conversation, of which LangChain sends a list."""
     return isinstance(item, list) and bool(item) and not isinstance(item[0], str)
 
 
-def message_in(given: Any) -> Message | None:
+def to_message(given: Any) -> Message | None:
+    """Convert one message to OpenAI's shape. Return None for any other value."""
     if isinstance(given, list) and len(given) == 2:  # LangChain's short form
         given = {"role": given[0], "content": given[1]}
     if not isinstance(given, dict):
@@ -64,7 +65,7 @@ def message_in(given: Any) -> Message | None:
 
 
 def text_of(message: Message) -> Any:
-    """What a message says, with its tool calls as a model would write them."""
+    """Return a message's text, with its tool calls as a model would write them."""
     content = message.get("content") or ""
     if isinstance(content, list) and all(isinstance(p.get("text"), str) for p in content):
         content = "\n".join(part["text"] for part in content)
@@ -78,7 +79,7 @@ def _is_one_of(part: Any, kinds: tuple[str, ...]) -> bool:
 
 
 def _part(part: Any) -> dict[str, Any]:
-    """One that isn't text, such as an image, stays as it is, and is refused later."""
+    """Convert a part of a message to text. An image or the like stays, and is refused later."""
     if not isinstance(part, dict):
         return {"type": "text", "text": _as_text(part)}
     if "text" not in part and _is_one_of(part, ("text", *_RESULTS)):

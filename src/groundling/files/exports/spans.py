@@ -5,15 +5,21 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from groundling.files.exports.messages import messages_in
-from groundling.files.exports.payloads import Fields, Taken, document_in, in_request, in_response
+from groundling.files.exports.messages import to_messages
+from groundling.files.exports.payloads import (
+    Fields,
+    Located,
+    request_fields,
+    response_fields,
+    to_document,
+)
 
 _DOCUMENTS = "gen_ai.retrieval.documents"
 _NUMBERED = re.compile(r"(gen_ai\.(?:prompt|completion))\.(\d+)\.(role|content)")
 
 
-def spans_in(export: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """With their attributes as plain values. Each gets what its trace retrieved."""
+def read_spans(export: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield an OTLP export's spans, with plain attributes and their trace's documents."""
     spans = [
         span | {"attributes": _plain({"kvlistValue": {"values": span.get("attributes")}})}
         for resource in _objects(export["resourceSpans"])
@@ -22,7 +28,7 @@ def spans_in(export: dict[str, Any]) -> Iterator[dict[str, Any]]:
     ]
     retrieved = defaultdict[str, list[Any]](list)
     for span in spans:
-        found = Taken(span["attributes"].get(_DOCUMENTS), "").opened
+        found = Located(span["attributes"].get(_DOCUMENTS), "").opened
         retrieved[str(span.get("traceId"))] += _objects(found.value)
     for span in spans:
         if found_in_trace := retrieved[str(span.get("traceId"))]:
@@ -30,31 +36,31 @@ def spans_in(export: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield span
 
 
-def in_span(span: Taken) -> Fields:
-    """Nothing, unless the span has a model's answer."""
+def span_fields(span: Located) -> Fields:
+    """Return a span's fields; none unless it holds a model's answer."""
     attributes = (span / "attributes").opened
-    attributes = attributes.holding(_unnumbered(attributes.value))
+    attributes = attributes.with_value(_unnumbered(attributes.value))
     if not (output := attributes.first(["gen_ai.output.messages", "gen_ai.completion"])):
         return {}
-    found = in_request(attributes.first(["gen_ai.input.messages", "gen_ai.prompt"]))
+    found = request_fields(attributes.first(["gen_ai.input.messages", "gen_ai.prompt"]))
     choices = output.opened.value
-    found |= in_response(output.holding(choices[0]) if isinstance(choices, list) else output)
+    found |= response_fields(output.with_value(choices[0]) if isinstance(choices, list) else output)
     if system := (attributes / "gen_ai.system_instructions").opened:
-        first = messages_in([{"role": "system", "content": system.value}]) or []
+        first = to_messages([{"role": "system", "content": system.value}]) or []
         if isinstance(turns := found.get("prompt", system).value, list) and "prompt" in found:
-            found["prompt"] = found["prompt"].holding([*first, *turns])
+            found["prompt"] = found["prompt"].with_value([*first, *turns])
     documents = (attributes / _DOCUMENTS).opened
-    texts = [new for old in _objects(documents.value) if (new := document_in(old)) is not old]
+    texts = [new for old in _objects(documents.value) if (new := to_document(old)) is not old]
     more = {
         "id": span.first(["spanid", "span_id"]) or span / "context" / "span_id",
         "model": attributes.first(["gen_ai.response.model", "gen_ai.request.model"]),
-        "context": documents.holding(texts),
+        "context": documents.with_value(texts),
     }
     return found | {name: each for name, each in more.items() if each}
 
 
 def _unnumbered(attributes: Any) -> dict[str, Any]:
-    """Older instrumentations have an attribute for each message's role and content."""
+    """Gather older attributes such as `gen_ai.prompt.0.role` into lists of messages."""
     given = attributes if isinstance(attributes, dict) else {}
     lists = defaultdict[str, dict[int, dict[str, Any]]](dict)
     for key, value in given.items():
@@ -65,7 +71,7 @@ def _unnumbered(attributes: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """OTLP wraps each value in an object that names its type."""
+    """Unwrap an OTLP value from the object that names its type."""
     kind, held = next(iter(value.items()), ("", None)) if isinstance(value, dict) else ("", None)
     items = _objects(held.get("values")) if isinstance(held, dict) else []
     if kind == "kvlistValue":

@@ -13,22 +13,22 @@ R = TypeVar("R")
 
 
 @dataclass(eq=False)
-class _Order(Generic[T, R]):
+class _Call(Generic[T, R]):
     waiting: deque[T]
     size: Callable[[T], int]
     found: dict[T, R]
 
 
 class Batcher(Generic[T, R]):
-    """Each batch takes from all calls by turns, so a long one holds up no short one."""
+    """Merges concurrent calls into batches, taking from each in turn so that none starves."""
 
     def __init__(self, work: Callable[[list[T]], list[R]], room: int) -> None:
         self._work, self._room, self._changed = work, room, threading.Condition()
-        self._calls, self._is_busy = deque[_Order[T, R]](), False
+        self._calls, self._is_busy = deque[_Call[T, R]](), False
 
     def run(self, items: Sequence[T], size: Callable[[T], int]) -> dict[T, R]:
-        """The items are distinct."""
-        call = _Order[T, R](deque(items), size, {})
+        """Return the result for each of these distinct items."""
+        call = _Call[T, R](deque(items), size, {})
         with self._changed:
             self._calls.appendleft(call)
         try:
@@ -39,7 +39,7 @@ class Batcher(Generic[T, R]):
                 self._calls.remove(call)
         return call.found
 
-    def _has_turn(self, call: _Order[T, R], wanted: int) -> bool:
+    def _has_turn(self, call: _Call[T, R], wanted: int) -> bool:
         with self._changed:
             self._changed.wait_for(lambda: len(call.found) == wanted or not self._is_busy)
             if len(call.found) == wanted:
@@ -49,7 +49,7 @@ class Batcher(Generic[T, R]):
             return True
 
     def _run_batch(self) -> None:
-        """If it fails, its items wait again, for their own threads to try."""
+        """Run one batch. If it fails, put its items back for their own threads to retry."""
         batch = self._take()
         try:
             for (call, item), result in zip(batch, self._work([i for _, i in batch]), strict=True):
@@ -57,12 +57,13 @@ class Batcher(Generic[T, R]):
         finally:
             with self._changed:
                 for call, item in reversed(batch):
-                    call.waiting.extendleft([item] * (item not in call.found))
+                    if item not in call.found:
+                        call.waiting.appendleft(item)
                 self._is_busy = False
                 self._changed.notify_all()
 
-    def _take(self) -> list[tuple[_Order[T, R], T]]:
-        batch, room = list[tuple[_Order[T, R], T]](), self._room
+    def _take(self) -> list[tuple[_Call[T, R], T]]:
+        batch, room = list[tuple[_Call[T, R], T]](), self._room
         with self._changed:
             while call := next((each for each in self._calls if each.waiting), None):
                 if (room := room - call.size(call.waiting[0])) < 0 and batch:

@@ -13,7 +13,10 @@ from torch.nn.functional import scaled_dot_product_attention
 
 
 def speed_up(model: Any) -> bool:
-    """Can `read_packed` read it now? Later changes to its weights don't reach the positions."""
+    """Give a DeBERTa the faster attention, and return whether `read_packed` can run it.
+
+    The positions are projected now, so later changes to the weights don't reach them.
+    """
     config = model.config
     if config.model_type != "deberta-v2" or not getattr(config, "share_att_key", False):
         return False
@@ -26,7 +29,7 @@ def speed_up(model: Any) -> bool:
 
 
 def read_packed(model: Any, texts: Sequence[dict[str, Tensor]]) -> tuple[list[Tensor], Tensor]:
-    """Texts end to end, with no padding, so that none affects another's rounding.
+    """Run texts end to end, without padding, so that none affects another's rounding.
 
     -> the states before each block and after the last, [all tokens, width]; logits [texts, classes]
     """
@@ -60,7 +63,7 @@ class _Attention(nn.Module):
     def forward(
         self, states: Tensor, mask: Tensor, *_: Any, relative_pos: Tensor, **__: Any
     ) -> tuple[Tensor, None]:
-        """states [batch, tokens, width], mask [batch, 1, tokens, tokens]"""
+        """Attend within a padded batch: states [batch, tokens, width], mask [batch, 1, n, n]."""
         return self.mix(*self.project(states), relative_pos, mask), None
 
     def project(self, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -84,7 +87,7 @@ class _Attention(nn.Module):
 
 
 def _by_token(scores: Tensor) -> Tensor:
-    """From a column for each distance, [..., n, 2n - 1], to one for each token, [..., n, n]."""
+    """Reindex scores from distances, [..., n, 2n - 1], to tokens, [..., n, n]."""
     *batch, count, width = (scores := scores.contiguous()).shape
     return scores.as_strided(
         (*batch, count, count), (*scores.stride()[:-2], width - 1, 1), count - 1

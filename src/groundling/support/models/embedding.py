@@ -22,6 +22,8 @@ WITH_OFFSETS = {
 
 
 class Encoder:
+    """A masked language model, read for its tokens' states."""
+
     def __init__(self, name: str, device: str) -> None:
         with explained(name):
             model, self._tokenizer = load_pretrained("AutoModelForMaskedLM", name)
@@ -30,7 +32,7 @@ class Encoder:
 
     @torch.no_grad()
     def __call__(self, texts: Sequence[str], block: int) -> list[Tensor]:
-        """Unit vectors, [tokens, width], with those of the start and end tokens."""
+        """Return each text's states at `block` as unit vectors, start and end tokens included."""
         found = []
         for start in range(0, len(texts), _BATCH):
             inputs = self._tokenizer(
@@ -48,7 +50,7 @@ class Encoder:
 
 
 class Embedding(NamedTuple):
-    """Unit vectors."""
+    """Unit vectors for a text and for each of its words."""
 
     whole: Tensor  # [width]
     words: Tensor  # [words, width], each in its context
@@ -80,7 +82,7 @@ class SentenceEncoder:
 
 
 def word_means(text: str, states: Tensor, offsets: Tensor) -> Tensor:
-    """states [tokens, size], offsets [tokens, 2] -> the mean over each word's, [words, size]"""
+    """Average each word's states. states [tokens, size], offsets [tokens, 2] -> [words, size]"""
     spans = torch.tensor(word_spans(text, 0, len(text))).reshape(-1, 2)
     members = ((offsets[:, 0] < spans[:, 1:]) & (offsets[:, 1] > spans[:, :1])).float()
     return members @ states / members.sum(dim=-1, keepdim=True).clamp(min=1)

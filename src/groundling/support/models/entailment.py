@@ -20,7 +20,7 @@ def is_entailment_model(name: str) -> bool:
 
 
 def require_entailment_model(name: str) -> int:
-    """Its class for entailment."""
+    """Return the index of the model's class for entailment, or raise `ModelError`."""
     if (entails := _class_of(name, "entail")) is None:
         labels = ", ".join(list(load_config(name).id2label.values())[:4])
         raise ModelError(f"{name} has no class for entailment, only: {labels}. Name an NLI model.")
@@ -34,6 +34,8 @@ def _class_of(name: str, prefix: str) -> int | None:
 
 
 class Entailment:
+    """An NLI model. Except in `__call__`, a pair that is too long is truncated."""
+
     def __init__(self, name: str, device: str) -> None:
         entails = require_entailment_model(name)
         with explained(name):
@@ -46,25 +48,26 @@ class Entailment:
         )
 
     def __call__(self, pairs: Pairs) -> list[bool | None]:
-        """Does each premise entail its hypothesis? None where they are too long to read."""
+        """Return whether each premise entails its hypothesis; None for a pair that is too long."""
         fitting = [pair for pair in pairs if self._length(*pair) <= self._longest]
         verdicts = dict(zip(fitting, self.entails(fitting), strict=True))
         return [verdicts.get(pair) for pair in pairs]
 
     def entails(self, pairs: Pairs) -> list[bool]:
-        """Is entailment the likeliest class? Here and below, what is too long loses its end."""
+        """Return whether entailment is the likeliest class of each pair."""
         return (self._logits(pairs).argmax(dim=-1) == self._entails).tolist()
 
     def support(self, pairs: Pairs) -> Tensor:
+        """Return each pair's probability of entailment."""
         return self._logits(pairs).softmax(dim=-1)[:, self._entails]
 
     def contradiction(self, pairs: Pairs) -> Tensor:
-        """Its probability against entailment alone."""
+        """Return each pair's probability of contradiction, leaving out the neutral class."""
         logits = self._logits(pairs)
         return (logits[:, self._contradicts] - logits[:, self._entails]).sigmoid()
 
     def windows(self, premise: str, hypothesis: str) -> list[str]:
-        """Parts of the premise that each fit beside the hypothesis, overlapping by a fifth."""
+        """Split the premise into parts that fit beside the hypothesis and overlap by a fifth."""
         size = self._longest - self._length(".", hypothesis) - _MARGIN
         if size < self._longest // 4:
             raise InputError("A sentence is too long for the entailment model.")

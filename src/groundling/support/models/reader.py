@@ -42,14 +42,14 @@ def has_bfloat16() -> bool:
 
 
 def gains_by_int8(device: str) -> bool:
-    """Reading is bound by arithmetic, which AVX2 alone does no faster in int8."""
+    """Return whether int8 speeds the verifier up here. That takes VNNI; AVX2 is no faster."""
     has_vnni = any("vnni" in each for each in this_cpu().features)
     return pick_device(device).type == "cpu" and has_vnni and this_cpu().is_fast
 
 
 class EntailmentReader(Entailment):
     def __init__(self, name: str, device: str, dtype: torch.dtype | None = None) -> None:
-        """It reads in bfloat16 on a CPU that has that, where it is three times as fast."""
+        """Load the model, by default in bfloat16 on a CPU that has it: three times as fast."""
         super().__init__(name, device)
         self.model, self.window, self._lock = self._model, self._longest, threading.Lock()
         self.is_multilingual = len(self._tokenizer) > _MULTILINGUAL
@@ -57,8 +57,8 @@ class EntailmentReader(Entailment):
         # A few of its last weights, by which a copy under another name is known.
         last = [weight for weight in self.model.parameters() if weight.ndim > 1][-1]
         self.fingerprint = [round(value, 4) for value in last.flatten()[:8].tolist()]
-        halves = self.model.device.type == "cpu" and has_bfloat16()
-        self.model.to(dtype or (torch.bfloat16 if halves else torch.float32))
+        is_bfloat16 = self.model.device.type == "cpu" and has_bfloat16()
+        self.model.to(dtype or (torch.bfloat16 if is_bfloat16 else torch.float32))
         self._packs = speed_up(self.model) and self.model.device.type == "cpu"
         self._batcher = Batcher(self._read, _TOKENS_A_BATCH)
 
@@ -99,7 +99,7 @@ class EntailmentReader(Entailment):
             return self._length(premise, claim)
 
     def infer(self, pairs: Pairs) -> list[Inference]:
-        """Only a premise is ever cut. Threads that call it at once share its batches."""
+        """Read the pairs, truncating only premises. Concurrent calls share batches."""
         sizes = {pair: self.length(*pair) for pair in pairs}
         found = self._batcher.run(sorted(sizes, key=sizes.__getitem__), sizes.__getitem__)
         return [found[pair] for pair in pairs]
@@ -126,7 +126,10 @@ class EntailmentReader(Entailment):
         return claims, _states(hidden).unbind(), output.logits
 
     def classes(self, logits: Tensor) -> Tensor:
-        """A model of two classes can't tell the two kinds of error apart, so each gets half."""
+        """Return log p of entailed, neutral and contradicted.
+
+        A model of two classes can't tell the last two apart, so each gets half.
+        """
         p = logits.double().softmax(dim=-1).cpu()
         entailed, contradicted = p[:, self._entails], p[:, self._contradicts]
         if p.shape[1] == 2:

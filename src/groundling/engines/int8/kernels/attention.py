@@ -18,16 +18,16 @@ from groundling.engines.int8.kernels.language import (
     fma,
     indices,
     integers,
-    least,
     loop,
-    most,
+    maximum,
+    minimum,
     pointer,
     scratch,
     select,
     when,
     zeros,
 )
-from groundling.engines.int8.kernels.products import fitting, root_mean_square
+from groundling.engines.int8.kernels.products import branch_by_height, root_mean_square
 
 PAGE = LANES
 HEIGHTS = 1, 3, 6  # of a tile: the query heads of consecutive tokens that share a key head
@@ -58,7 +58,7 @@ class Heads(NamedTuple):
         return pointer("half", page) + offset
 
     def rotate(self, given: Pointer, gains: Register, turns: Pointer, out: Pointer) -> None:
-        """turns [size]: the cosines, then the sines"""
+        """Normalise a head and rotate it by position. `turns` has the cosines, then the sines."""
         norm, half = Variable(constant(1, "float")), self.size // 2
         with when(self.epsilon > 0):
             norm.value /= root_mean_square(given, self.size, floats(self.epsilon)[0])
@@ -69,7 +69,7 @@ class Heads(NamedTuple):
             out[at], out[at + half] = x * cos - y * sin, y * cos + x * sin
 
 
-def remember(
+def store_keys(
     task: Register, attention: Register, projections: Register, turns: Register, writes: Register
 ) -> None:
     """Put a token's keys and values in a page. writes [tasks, 3]: its row, the page, its slot"""
@@ -97,7 +97,7 @@ def attend(
     count: Register,
     out: Register,
 ) -> None:
-    """One tile against one key head. Sums run in the order of positions, whatever the tile.
+    """Attend from one tile to one key head, summing in the order of positions.
 
     tiles [count, 4]: the first of its (token, query head) pairs, how many they are, its tokens'
     position less their row, and the address of their pages' addresses
@@ -110,7 +110,7 @@ def attend(
     peaks, totals = (scratch(constant(tallest * LANES, "i64")) for _ in range(2))
 
     def place(n: Register) -> tuple[Register, Register]:
-        pair = first + least(n, rows - 1)
+        pair = first + minimum(n, rows - 1)
         return pair // group, head * group + pair % group
 
     for n in loop(tallest):
@@ -121,14 +121,14 @@ def attend(
         for at in loop(size, LANES):
             mixed[n * size + at] = zeros()
     length = place(rows)[0] + shift + 1
-    for height in fitting(rows, HEIGHTS):
+    for height in branch_by_height(rows, HEIGHTS):
         for start in loop(length, _SPAN):
             pages = _Pages(heads, head, integers(table), start, length)
             pages.score(queries, height, scores)
             for n in loop(height):
                 seen = place(n)[0] + shift + 1 - start
                 running = peaks + n, totals + n * LANES, mixed + n * size
-                _soften(scores + n * _SPAN, seen, *running, size)
+                _update_softmax(scores + n * _SPAN, seen, *running, size)
             pages.mix(scores, height, mixed)
     for n in loop(rows):
         row, own = place(n)
@@ -147,7 +147,7 @@ class _Pages(NamedTuple):
     length: Register
 
     def _page(self, position: Register, half: int) -> Pointer:
-        page = self.table[least(position, self.length - 1) // PAGE]
+        page = self.table[minimum(position, self.length - 1) // PAGE]
         return self.heads.in_page(page, self.head, half)
 
     def score(self, queries: Pointer, height: int, scores: Pointer) -> None:
@@ -166,13 +166,13 @@ class _Pages(NamedTuple):
 
     def mix(self, weights: Pointer, height: int, mixed: Pointer) -> None:
         size, vectors = self.heads.size, target.get().vectors
-        end = least(self.length - self.start, _SPAN)
+        end = minimum(self.length - self.start, _SPAN)
         for at in loop(size, vectors * LANES):
             places = [at + m * LANES for m in range(vectors)]
             sums = [[Variable(mixed.vector(size * n + p)) for p in places] for n in range(height)]
             for key in loop(end, PAGE):
                 page = self._page(self.start + key, 1)
-                for slot in loop(least(end - key, PAGE)):
+                for slot in loop(minimum(end - key, PAGE)):
                     values = [page.vector(slot * size + p).cast("fpext", "float") for p in places]
                     shares = [weights[key + slot + n * _SPAN] for n in range(height)]
                     _accumulate(sums, shares, values)
@@ -189,7 +189,7 @@ def _accumulate(
             found.value = fma(vector, factor, found.value)
 
 
-def _soften(
+def _update_softmax(
     scores: Pointer, seen: Register, peak: Pointer, total: Pointer, mixed: Pointer, size: Register
 ) -> None:
     """Turn a row's first `seen` scores into weights, and rescale its sums to their highest."""
@@ -198,7 +198,7 @@ def _soften(
     parts = [
         select(mask, scores.vector(at), _LOWEST) for mask, at in zip(masks, places, strict=True)
     ]
-    highest = most(most(most(*parts[:2]), most(*parts[2:])).reduced(most), peak[0])
+    highest = maximum(maximum(maximum(*parts[:2]), maximum(*parts[2:])).reduced(maximum), peak[0])
     with when(highest > peak[0]):
         fading, peak[0] = exp((peak[0] - highest).spread()), highest
         total[0] = total.vector(0) * fading

@@ -19,8 +19,8 @@ def _vnni(sums: Register, weights: Register, inputs: Register) -> Register:
     return call(f"x86.avx512.vpdpbusd.{32 * sums.lanes}", sums, sums, weights, inputs)
 
 
-def _in_words(sums: Register, weights: Register, inputs: Register) -> Register:
-    """AVX2's product of bytes would saturate."""
+def _dot_in_16_bits(sums: Register, weights: Register, inputs: Register) -> Register:
+    """Multiply in 16 bits, since AVX2's product of bytes would saturate."""
     weights = weights.cast("bitcast", "i16", 2 * sums.lanes)
     inputs = inputs.spread(sums.lanes).cast("bitcast", "i16", weights.lanes)
     for pair in (weights & 255, inputs << 8 >> 8), (weights >> 8 & 255, inputs >> 8):
@@ -36,7 +36,7 @@ def _in_halves(dot: Dot, sums: Register, weights: Register, inputs: Register) ->
     return low.shuffled(range(LANES), high)
 
 
-def _anywhere(sums: Register, weights: Register, inputs: Register) -> Register:
+def _portable_dot(sums: Register, weights: Register, inputs: Register) -> Register:
     weights = weights.cast("bitcast", "i32", LANES)
     for shift in 0, 8, 16, 24:
         sums += (weights >> shift & 255) * (inputs << 24 - shift >> 24)
@@ -62,8 +62,8 @@ _AVX512 = *_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"
 CPUS = (  # the fastest first
     Cpu("avx512", _AVX512, _vnni, (1, 2, 4, 8, 12), 4),
     Cpu("avx-vnni", (*_AVX2, "avxvnni"), partial(_in_halves, _vnni), (1, 2, 3)),
-    Cpu("avx2", _AVX2, partial(_in_halves, _in_words), (1, 2)),
-    Cpu("any", (), _anywhere, (1, 2)),
+    Cpu("avx2", _AVX2, partial(_in_halves, _dot_in_16_bits), (1, 2)),
+    Cpu("any", (), _portable_dot, (1, 2)),
 )
 target = ContextVar[Cpu]("target")  # for which kernels are being written
 

@@ -105,7 +105,7 @@ class Register:
         return emit(self.element, 1, f"extractelement {self}, i32 {index}")
 
     def partners(self, distance: int) -> "Register":
-        """Each lane's counterpart in a butterfly."""
+        """Swap each lane with the one `distance` away, as a butterfly step does."""
         return self.shuffled(lane ^ distance for lane in range(self.lanes))
 
     def reduced(self, combine: Callable[["Register", "Register"], "Register"]) -> "Register":
@@ -132,36 +132,37 @@ def select(condition: Register, chosen: Operand, otherwise: Operand) -> Register
     return emit(first.element, first.lanes, f"select {condition}, {first}, {second}")
 
 
-def least(first: Register, second: Operand) -> Register:
+def minimum(first: Register, second: Operand) -> Register:
     return select(first > second, second, first)
 
 
-def most(first: Register, second: Operand) -> Register:
-    """It is NaN if the first is."""
+def maximum(first: Register, second: Operand) -> Register:
+    """Return the greater operand, or NaN if the first is NaN."""
     return select(first < second, second, first)
 
 
 def call(name: str, like: Register, *arguments: Register) -> Register:
-    """One of LLVM's intrinsics, whose result has the type of `like`."""
+    """Call one of LLVM's intrinsics, whose result has the type of `like`."""
     types = ", ".join(each.type for each in arguments)
     _function.get().declarations.add(f"declare {like.type} @llvm.{name}({types})")
     given = ", ".join(map(str, arguments))
     return emit(like.element, like.lanes, f"call {like.type} @llvm.{name}({given})")
 
 
-def mathematics(name: str, *operands: Operand) -> Register:
+def float_intrinsic(name: str, *operands: Operand) -> Register:
     first, *_ = values = _alike(*operands)
-    return call(f"{name}.{f'v{first.lanes}' * (first.lanes > 1)}f32", first, *values)
+    suffix = f"v{first.lanes}f32" if first.lanes > 1 else "f32"
+    return call(f"{name}.{suffix}", first, *values)
 
 
 def fma(first: Register, second: Operand, added: Operand) -> Register:
-    return mathematics("fma", first, second, added)
+    return float_intrinsic("fma", first, second, added)
 
 
 def exp(power: Register) -> Register:
-    """Within 3e-7 of it, as a share, for powers from -87 to 87."""
-    power = least(most(power, -87), 87)
-    twos = mathematics("rint", power * 1.44269504)
+    """Return e to a power from -87 to 87, with a relative error under 3e-7."""
+    power = minimum(maximum(power, -87), 87)
+    twos = float_intrinsic("rint", power * 1.44269504)
     rest = fma(twos, 2.12194440e-4, fma(twos, -0.693359375, power))
     series = constant(1 / 720, "float")
     for term in 1 / 120, 1 / 24, 1 / 6, 1 / 2, 1, 1:
@@ -207,7 +208,7 @@ def integers(address: Register) -> Pointer:
 
 
 def scratch(size: Register) -> Pointer:
-    """Floats on the stack, until the function returns."""
+    """Allocate floats on the stack, until the function returns."""
     return Pointer("float", emit("ptr", 1, f"alloca float, {size}, align 64"))
 
 
@@ -258,7 +259,7 @@ def loop(
 
 
 def define(body: Callable[..., None], declarations: set[str]) -> str:
-    """A function whose arguments are all 64-bit integers, addresses included."""
+    """Return the LLVM function that `body` emits. Its arguments are all 64-bit integers."""
     names = list(inspect.signature(body).parameters)
     token = _function.set(function := _Function(declarations))
     try:

@@ -10,12 +10,12 @@ from groundling.engines.int8.kernels.language import (
     Register,
     Variable,
     exp,
+    float_intrinsic,
     floats,
     fma,
-    least,
     loop,
-    mathematics,
-    most,
+    maximum,
+    minimum,
     pointer,
     scratch,
     when,
@@ -49,11 +49,11 @@ def quantise(
         parts = _hadamard([given.vector(at) * floats(gains).vector(at) for at in places])
         for at, part in zip(places, parts, strict=True):
             mixed[at] = part
-            peak.value = most(peak.value, mathematics("fabs", part))
-    step, total = most(peak.value.reduced(most), 1e-30) / 127, Variable(zeros())
+            peak.value = maximum(peak.value, float_intrinsic("fabs", part))
+    step, total = maximum(peak.value.reduced(maximum), 1e-30) / 127, Variable(zeros())
     inverse = (step / step / step).spread()
     for at in loop(width, LANES):
-        rounded = mathematics("rint", mixed.vector(at) * inverse)
+        rounded = float_intrinsic("rint", mixed.vector(at) * inverse)
         pointer("i8", out)[row * width + at] = rounded.cast("fptosi", "i32").cast("trunc", "i8")
         total.value += rounded
     whole = total.value.total()
@@ -80,7 +80,7 @@ def root_mean_square(values: Pointer, size: Register, epsilon: Register) -> Regi
     squares = Variable(zeros())
     for at in loop(size, LANES):
         squares.value = fma(part := values.vector(at), part, squares.value)
-    return mathematics("sqrt", squares.value.total() / size.cast("sitofp", "float") + epsilon)
+    return float_intrinsic("sqrt", squares.value.total() / size.cast("sitofp", "float") + epsilon)
 
 
 def multiply(
@@ -96,13 +96,13 @@ def multiply(
     out: Register,
     adds: Register,
 ) -> None:
-    """A band of quantised rows by a panel of weights, [width / 4, panel, 4] u8."""
+    """Multiply a band of quantised rows by a panel of weights, [width / 4, panel, 4] u8."""
     cpu, bands = target.get(), (rows + (BAND - 1)) // BAND
     column, first = task // bands * PANEL, task % bands * BAND
-    panel, end = pointer("i8", weights) + column * width, least(first + BAND, rows)
+    panel, end = pointer("i8", weights) + column * width, minimum(first + BAND, rows)
     for top in loop(end, cpu.heights[-1], first):
-        for height in fitting(least(end - top, cpu.heights[-1]), cpu.heights):
-            own = [least(top + n, end - 1) for n in range(height)]
+        for height in branch_by_height(minimum(end - top, cpu.heights[-1]), cpu.heights):
+            own = [minimum(top + n, end - 1) for n in range(height)]
             lines = [pointer("i32", inputs + row * width) for row in own]
             sums = [[Variable(zeros("i32")) for _ in range(0, PANEL, LANES)] for _ in own]
             for at in loop(width // 4):
@@ -126,15 +126,15 @@ def multiply(
                         into[at] = result.value
 
 
-def fitting(rows: Register, heights: Sequence[int]) -> Iterator[int]:
-    """Write the code for each height. That of the least which holds the rows is run."""
+def branch_by_height(rows: Register, heights: Sequence[int]) -> Iterator[int]:
+    """Emit a branch for each height. At run time, the lowest that holds the rows is taken."""
     for lower, height in pairwise([0, *heights]):
         with when((rows > lower) & (rows < height + 1)):
             yield height
 
 
 def gate(row: Register, both: Register, width: Register, out: Register) -> None:
-    """SwiGLU: both [rows, 2 * width] -> out [rows, width]"""
+    """Apply SwiGLU. both [rows, 2 * width] -> out [rows, width]"""
     gates = floats(both) + row * width * 2
     for at in loop(width, LANES):
         opening = gates.vector(at)

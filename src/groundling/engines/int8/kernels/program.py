@@ -25,9 +25,9 @@ from groundling.engines.int8.kernels.language import (
     define,
     emit,
     integers,
-    least,
     loop,
-    most,
+    maximum,
+    minimum,
     statement,
     when,
 )
@@ -75,18 +75,18 @@ def address(value: int | NDArray[Any]) -> int:
 
 
 def aligned(*shape: int, dtype: Any = np.float32) -> NDArray[Any]:
-    """Unfilled. numpy's own arrays may begin in the middle of a cache line."""
+    """Return an empty array that begins on a cache line, as NumPy's own may not."""
     raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % 64)
 
 
 def _work(begin: Register, end: Register, stage: Register) -> None:
-    """A thread takes tasks until none is left, so a slow core holds the others up little."""
+    """Take tasks until none is left, so that a slow core delays the others little."""
     row = integers(stage)
     tasks, share = row[_TASKS] * row[_TIMES], row[_SHARE]
     for _ in loop(tasks, share):
         first = emit("i64", 1, f"atomicrmw add {(row + _TAKEN).address}, {share} monotonic")
-        for task in loop(least(first + share, tasks), 1, first):
+        for task in loop(minimum(first + share, tasks), 1, first):
             _call(row[_FUNCTION], task, *(row[_FIRST + n] for n in range(_ARGUMENTS)))
 
 
@@ -96,9 +96,9 @@ def _run(
     for number in loop(stages):
         row = integers(stage := table + number * (8 * _COLUMNS))
         tasks, zero = row[_TASKS] * row[_TIMES], number * 0
-        row[_SHARE] = most(tasks // (threads * _SHARES_A_THREAD), 1)
+        row[_SHARE] = maximum(tasks // (threads * _SHARES_A_THREAD), 1)
         with when(tasks > 0):
-            _call(parallel_for, zero, least(tasks, threads), zero + 1, work, stage)
+            _call(parallel_for, zero, minimum(tasks, threads), zero + 1, work, stage)
 
 
 def _call(function: Register, *arguments: Register) -> None:
@@ -109,7 +109,7 @@ def _call(function: Register, *arguments: Register) -> None:
 
 _KERNELS: tuple[Kernel, ...] = (
     *(products.quantise, products.multiply, products.gate, products.add),
-    *(attention.remember, attention.attend),
+    *(attention.store_keys, attention.attend),
     *(_work, _run),
 )
 
@@ -161,7 +161,7 @@ def _machine(cpu: Cpu) -> Any:
 
 
 def _stored(cpu: Cpu) -> bytes:
-    """From the user's cache, behind a checksum of itself and of all that it was made from."""
+    """Return the kernels' object code from the user's cache; compile it if missing or damaged."""
     source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     host = f"{llvmlite_version} {llvm.get_default_triple()} {llvm.get_host_cpu_name()} {cpu.name}"
     key = hashlib.sha256(source + host.encode()).hexdigest()[:16]
