@@ -78,6 +78,13 @@ def test_bytes_past_the_sample_that_do_not_fit_are_shown_and_can_be_named(saved_
         assert read_text(path) == text
 
 
+@pytest.mark.parametrize(
+    "text", [ASCII, "a\x1b[1m b\n", ASCII * (SAMPLE // len(ASCII) + 1) + "Café"], ids=len
+)
+def test_a_file_that_begins_in_ascii_is_utf8_and_gets_no_notice(saved_as, text, caplog):
+    assert read_text(saved_as(text.encode())) == text and not caplog.text
+
+
 def test_a_named_encoding_that_does_not_fit_is_refused(saved_as):
     with lab.encoding("utf-16"), pytest.raises(InputError, match="Can't decode"):
         read_text(saved_as(ASCII.encode()))

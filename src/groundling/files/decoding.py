@@ -12,9 +12,6 @@ from groundling.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-# Left to choose among all encodings, chardet misreads short Western files.
-_UNICODE = "utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be"))
-_LIKELY = *_UNICODE, "cp1252", "cp1251", "gb18030", "cp932"
 SAMPLE = 2**22  # bytes
 
 named_encoding = ContextVar[str | None]("encoding", default=None)
@@ -36,8 +33,9 @@ def encoding(name: str | None) -> Iterator[None]:
 
 def decoded(stream: io.BufferedReader, name: object) -> IO[str]:
     """Return the stream as text, with every line end as a line feed."""
-    head = stream.read(SAMPLE + 1)  # one more, so that chardet knows that the sample was cut
-    return io.TextIOWrapper(io.BufferedReader(_Rewound(head, stream)), _encoding_of(head, name))
+    raw: Any = stream
+    buffer = io.BufferedReader(raw, SAMPLE + 1)  # one more shows chardet that the sample was cut
+    return io.TextIOWrapper(buffer, _encoding_of(buffer.peek(), name))
 
 
 def undecodable(name: object, error: UnicodeError) -> InputError:
@@ -54,25 +52,14 @@ def undecodable(name: object, error: UnicodeError) -> InputError:
 def _encoding_of(head: bytes, name: object) -> str:
     import chardet
 
-    guess = chardet.detect(head, max_bytes=SAMPLE, include_encodings=_LIKELY, compat_names=False)
-    found, named = guess["encoding"], named_encoding.get()
-    if named and (head.isascii() or found not in ("utf-8", "utf-8-sig")):
+    era = chardet.EncodingEra.MODERN_WEB  # among all encodings, it misreads short Western files
+    found = chardet.detect(head, encoding_era=era, max_bytes=SAMPLE, compat_names=False)["encoding"]
+    if (named := named_encoding.get()) and found not in ("utf-8", "utf-8-sig"):
         return named
     if not found and b"\0" in head:
         raise InputError(f"{name} holds binary data, not text. Save it as a text file.")
-    if found and found not in _UNICODE:
+    if not found or found == "ascii":  # what follows the sample may be more than ASCII
+        return "utf-8"
+    if not found.startswith("utf"):
         logger.warning("%s is read as %s. If its letters look wrong, use --encoding.", name, found)
-    return found or "utf-8"
-
-
-class _Rewound(io.RawIOBase):
-    """The bytes that were read from a stream, and then the rest of it. A pipe can't seek."""
-
-    def __init__(self, head: bytes, rest: io.BufferedReader) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        return self._head.readinto(buffer) or self._rest.readinto(buffer)
+    return found

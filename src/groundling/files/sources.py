@@ -34,6 +34,7 @@ class Source:
 
     def __init__(self, path: Path, stream: io.BufferedReader, largest: int) -> None:
         self.path, self.stream, self.largest, head = path, stream, largest, stream.peek(8)
+        self._text: IO[str] | None = None  # kept, since it closes the stream when it is dropped
         self.kind = next((k for magic, k in _KINDS.items() if head.startswith(magic)), None)
 
     def whole(self) -> io.BytesIO:
@@ -49,7 +50,8 @@ class Source:
     def text(self) -> IO[str]:
         if self.kind:
             raise InputError(f"{self.path} is {self.kind}, which won't do here. Save it as text.")
-        return decoded(self.stream, self.path)
+        self._text = self._text or decoded(self.stream, self.path)
+        return self._text
 
     def lines(self) -> Iterator[str]:
         text = self.text()

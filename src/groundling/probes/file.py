@@ -12,7 +12,7 @@ from torch import Tensor
 
 from groundling.engines.identity import Identity
 from groundling.errors import ProbeError, first_line, too_new
-from groundling.files.saving import atomic_write
+from groundling.files.saving import SHARED, atomic_write
 from groundling.json_values import Row
 from groundling.probes.features import GROUPS, Features, grounding
 from groundling.probes.heads import Calibration, Head, Joint, Network
@@ -48,7 +48,7 @@ def save_probe(probe: Probe, path: Path) -> None:
         "validation": probe.validation,
         "sha256": _checksum(tensors),
     }
-    with atomic_write(path) as file:
+    with atomic_write(path, SHARED) as file:
         file.write(safetensors.torch.save(tensors, {_KEY: json.dumps(description)}))
 
 

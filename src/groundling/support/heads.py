@@ -13,7 +13,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from groundling.errors import ProbeError, too_new
-from groundling.files.saving import atomic_write
+from groundling.files.saving import SHARED, atomic_write
 from groundling.probes.heads import Calibration, Network
 from groundling.support.claims import Form
 from groundling.support.models.reader import Adapter, Inference
@@ -121,7 +121,7 @@ def save_heads(heads: SupportHeads, path: Path) -> None:
         "calibration": asdict(heads.calibration),
     }
     about |= {"fingerprint": heads.fingerprint, "training": heads.training}
-    with atomic_write(path) as file:
+    with atomic_write(path, SHARED) as file:
         file.write(safetensors.torch.save(tensors, {_KEY: json.dumps(about)}))
 
 
