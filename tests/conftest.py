@@ -19,6 +19,8 @@ from platformdirs import user_cache_path
 
 from groundling import Monitor
 from groundling.cli import main
+from groundling.support import loading
+from groundling.support.judge import AbsentJudge
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200
@@ -69,6 +71,18 @@ def only_what_is_marked(request, monkeypatch, tmp_path_factory):
             monkeypatch.setenv(name, str(value))
 
 
+@pytest.fixture(autouse=True)
+def the_verifier_is_not_missed(request, monkeypatch):
+    """Unchecked sentences all have a risk of 1, so a comparison of their scores proves nothing."""
+    missed = []
+    monkeypatch.setattr(
+        loading, "AbsentJudge", lambda *given: missed.append(given[0]) or AbsentJudge(*given)
+    )
+    yield
+    is_meant = request.node.get_closest_marker("no_verifier")
+    assert is_meant or "no_verifier" not in missed, 'Pass verifier="none", or mark it `model`.'
+
+
 @pytest.fixture(scope="session")
 def small():
     return Monitor.load(SMALL, device="cpu")
@@ -98,7 +112,13 @@ def saved(tmp_path_factory):
 
 @pytest.fixture
 def on_tiny(saved):
-    return ["--model", saved, "--probe", saved / "probe.safetensors", "--verifier", "none"]
+    return ["--model", saved, "--probe", saved / "probe.safetensors"]
+
+
+@pytest.fixture
+def probe_alone(on_tiny):
+    """For commands that take a verifier, and answers with a context."""
+    return [*on_tiny, "--verifier", "none"]
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 """A gateway in front of the mock upstream, and what its replies hold."""
 
-import json
 from contextlib import contextmanager
 
 import httpx2 as httpx
 from serving import serving
 
 from groundling import Monitor
+from groundling.json_values import parsed, rows
 
 CHAT = "/v1/chat/completions"
 
@@ -33,12 +33,12 @@ def sharing(other, **options):
 
 def events(reply):
     data = [line[6:] for line in reply.text.split("\n") if line.startswith("data: ")]
-    return [each if each == "[DONE]" else json.loads(each) for each in data]
+    return [each if each == "[DONE]" else parsed(each.encode()) or {} for each in data]
 
 
 def choices(reply):
     whole = events(reply) if "event-stream" in reply.headers["content-type"] else [reply.json()]
-    return [c for each in whole if each != "[DONE]" for c in each.get("choices", ())]
+    return [c for each in whole if each != "[DONE]" for c in rows(each.get("choices"))]
 
 
 def result(reply):

@@ -56,4 +56,5 @@ def storyteller(folder, *answers):
     """The answers are texts, or one function from the prompt to texts."""
     module, words = tiny.model(max_position_embeddings=1024), tiny.tokenizer(tiny.CHATML)
     allow(module, words, answers[0] if callable(answers[0]) else lambda _: answers)
-    return Monitor(module, words, probe=wary_of_numbers(module, words, folder / "p.safetensors"))
+    probe = wary_of_numbers(module, words, folder / "p.safetensors")
+    return Monitor(module, words, probe=probe, verifier="none")

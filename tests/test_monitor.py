@@ -65,13 +65,13 @@ def test_the_result_is_frozen_and_survives_json(monitor):
     assert Answer.from_dict(record) == answer
     assert list(record) == [
         *("id", "text", "risk", "flagged", "model", "observer", "calibration"),
-        *("sentences", "tokens", "reasoning", "actions", "signals"),
+        *("sentences", "tokens", "reasoning", "actions", "signals", "documents"),
     ]
     assert list(record["tokens"][0]) == ["text", "start", "end", "risk", "grounding"]
     sentence = record["sentences"][0]
     assert list(sentence) == [
         *("text", "start", "end", "risk", "flagged", "grounding", "evidence"),
-        *("support", "citations", "path"),
+        *("support", "citations", "path", "unchecked"),
     ]
     assert 0 <= sentence["grounding"] <= 1
     assert sentence["evidence"] is None

@@ -138,13 +138,17 @@ def test_a_version_1_probe_opens_and_gives_the_same_risk():
 
 
 def test_a_version_2_probe_opens_and_gives_the_same_grounding():
-    monitor = Monitor(tiny.model(), tiny.tokenizer(), probe=STORED / "probe-2.safetensors")
+    monitor = Monitor(
+        tiny.model(), tiny.tokenizer(), probe=STORED / "probe-2.safetensors", verifier="none"
+    )
     answer = monitor.check("Where is the firm?", " In Porto.", context="The firm is in Porto.")
     assert answer.sentences[0].grounding == pytest.approx(0.5603, abs=1e-3)
 
 
 def test_a_version_3_probe_opens_and_each_head_gives_the_same_risk():
-    monitor = Monitor(tiny.model(), tiny.tokenizer(), probe=STORED / "probe-3.safetensors")
+    monitor = Monitor(
+        tiny.model(), tiny.tokenizer(), probe=STORED / "probe-3.safetensors", verifier="none"
+    )
     risks = [
         monitor.check("Where is the firm?", " It is in Porto.", **options).risk
         for options in ({}, {"context": "The firm is in Porto."}, {"writer": "another/model"})
@@ -334,7 +338,9 @@ def test_the_names_of_the_python_api():
 
 
 def test_a_version_4_probe_opens_and_each_head_gives_the_same_risk():
-    monitor = Monitor(tiny.model(), tiny.tokenizer(), probe=STORED / "probe-4.safetensors")
+    monitor = Monitor(
+        tiny.model(), tiny.tokenizer(), probe=STORED / "probe-4.safetensors", verifier="none"
+    )
     answers = [
         monitor.check("Where is the firm?", " It is in Porto.", **options)
         for options in ({}, {"context": "The firm is in Porto."}, {"writer": "another/model"})

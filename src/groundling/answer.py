@@ -58,7 +58,7 @@ class SupportSpan:
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class DocumentSource:
     """Where the document with this number came from. One found in a message has its span there."""
 
     document: int
@@ -158,7 +158,7 @@ class Answer:
     reasoning: str | None = None
     actions: tuple[Action, ...] = ()
     signals: tuple[str, ...] = ()  # what the scores rest on
-    documents: tuple[Source, ...] = ()  # what it was judged against
+    documents: tuple[DocumentSource, ...] = ()  # what it was judged against
 
     @property
     def unchecked(self) -> Counter[str]:
@@ -197,7 +197,7 @@ class Answer:
             for action in record.get("actions", ())
         )
         own["signals"] = tuple(record.get("signals") or ())
-        own["documents"] = tuple(Source(**each) for each in record.get("documents") or ())
+        own["documents"] = tuple(DocumentSource(**each) for each in record.get("documents") or ())
         return cls(**{**own, "sentences": sentences, "tokens": tokens, "actions": actions})
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from groundling.answer import CONTEXT, RETRIEVED, TOOL, Answer, Evidence, Source
+from groundling.answer import CONTEXT, RETRIEVED, TOOL, Answer, DocumentSource, Evidence
 from groundling.errors import InputError
 from groundling.text.words import STOPS, split_words
 
@@ -48,7 +48,7 @@ class Conversation:
     template: Mapping[str, Any] = field(default_factory=dict)  # further variables for it
     # What the system message states besides, by number. Unlike a document, it may leave things out.
     facts: Mapping[int, str] = field(default_factory=dict)
-    sources: Sequence[Source] = ()  # of the documents and the facts
+    sources: Sequence[DocumentSource] = ()  # of the documents and the facts
 
     @property
     def numbered(self) -> dict[int, str]:
@@ -98,7 +98,7 @@ class Conversation:
             documents=[*self.documents, *documents],
             unplaced=[*self.unplaced, *documents],
             numbers=[*self.numbers, *numbers],
-            sources=[*self.sources, *(Source(number, RETRIEVED) for number in numbers)],
+            sources=[*self.sources, *(DocumentSource(number, RETRIEVED) for number in numbers)],
         )
 
     def for_chat(self) -> list[Message]:
@@ -215,14 +215,14 @@ def converse(prompt: Prompt, context: Context = None, system: str | None = None)
     unplaced = [d for d in given if not any(_quotes(m["content"], d) for m in messages)]
     named, documents = listed_documents(context), list(given)
     sources = [
-        Source(number, CONTEXT, name=getattr(text, "name", None))
+        DocumentSource(number, CONTEXT, name=getattr(text, "name", None))
         for number, text in enumerate(named)
         if text.strip()
     ]
     for place, message in enumerate(messages):
         text = message["content"]
         if message["role"] == "tool" and text.strip() and text not in given:
-            sources.append(Source(len(named) + len(documents) - len(given), TOOL, place))
+            sources.append(DocumentSource(len(named) + len(documents) - len(given), TOOL, place))
             documents.append(text)
     numbers = [source.document for source in sources]
     return Conversation(messages, documents, unplaced, numbers, sources=sources)

@@ -37,14 +37,14 @@ def test_ask_imports_nothing_of_fit(on_tiny):
     assert "groundling.lab.fitting" not in done.stderr
 
 
-def test_every_flag_reaches_the_monitor(cli, on_tiny, saved, tmp_path):
+def test_every_flag_reaches_the_monitor(cli, probe_alone, saved, tmp_path):
     (tmp_path / "note.txt").write_text("Café\r\nat nine.", encoding="utf-16", newline="")
     flags = ["--system", "Be brief.", "--context", tmp_path / "note.txt", "--threshold", 0.1]
     flags += ["--temperature", 1.5, "--top-k", 30, "--top-p", 0.9, "--repetition-penalty", 1.2]
     done = cli(
-        "ask", "When?", *on_tiny, *SHORT, *flags, "--seed", 4, "--json", "--out", tmp_path / "a"
+        "ask", "When?", *probe_alone, *SHORT, *flags, "--seed", 4, "--json", "--out", tmp_path / "a"
     )
-    expected = Monitor.load(saved, probe=saved, threshold=0.1).ask(
+    expected = Monitor.load(saved, probe=saved, threshold=0.1, verifier="none").ask(
         "When?",
         system="Be brief.",
         context="Café\nat nine.",

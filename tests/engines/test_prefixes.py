@@ -73,7 +73,7 @@ def test_each_server_has_a_cache_of_its_own_and_forwarded_keys_share_none(folder
     gateway = Monitor.load(folder, upstream="http://127.0.0.1:1/v1", verifier="none")
     for forwards in True, False:
         served = service_for(gateway, None, Limits(), None, None, None, forwards)
-        assert bool(served.setup.observer.prefixes.megabytes) is not forwards
+        assert bool(served.setup.prefixes.megabytes) is not forwards
 
 
 def test_threads_share_batches_and_one_that_fails_fails_alone():

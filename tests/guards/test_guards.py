@@ -20,7 +20,13 @@ def outcomes(answer):
 
 @pytest.mark.parametrize("guard", ["abstain", "stop", "best-of"])
 def test_without_an_alarm_a_guard_changes_nothing(monitor, guard, tmp_path):
-    calm = Monitor(monitor.model, monitor.tokenizer, probe=tmp_path / "p.safetensors", threshold=1)
+    calm = Monitor(
+        monitor.model,
+        monitor.tokenizer,
+        probe=tmp_path / "p.safetensors",
+        threshold=1,
+        verifier="none",
+    )
     options = {"max_new_tokens": 30, "temperature": 1.0, "seed": 2, "context": "It is long."}
     guarded = calm.ask("Hi", guard=guard, **options)
     assert_same(guarded, calm.ask("Hi", **options))
@@ -92,7 +98,10 @@ def test_rolling_back_gives_the_scores_of_a_fresh_run(tmp_path, family):
     assert len(words.encode(first)) >= 20
     allow(module, words, lambda prompt: [SAFE + (second if NOTE in prompt else first) + LAST])
     probe, before = tiny.probe(module, words, tmp_path / "p.safetensors"), traces(module)
-    monitor, found = Monitor(module, words, probe=probe, threshold=0), iter([[], [NOTE]])
+    monitor, found = (
+        Monitor(module, words, probe=probe, threshold=0, verifier="none"),
+        iter([[], [NOTE]]),
+    )
     answer = monitor.ask(ASKED, guard=Guard("retrieve", search=lambda _: next(found)))
     assert outcomes(answer) == [("retrieve", "kept", 0), ("retrieve", "rewritten", 1)]
     fresh = monitor.check(ASKED, SAFE + second + LAST, context=NOTE)

@@ -125,7 +125,7 @@ def test_the_head_and_its_threshold_follow_the_context_and_the_writer(monitor):
 def test_a_probe_with_one_head_uses_it_for_everything(tmp_path):
     module, words = tiny.model(), tiny.tokenizer()
     path = tiny.probe(module, words, tmp_path / "p.safetensors", pooling="claims")
-    monitor = Monitor(module, words, probe=path)
+    monitor = Monitor(module, words, probe=path, verifier="none")
     answer = monitor.check("Where?", " It is in Porto.", writer="another/model")
     assert answer.risk == monitor.check("Where?", " It is in Porto.").risk
     assert answer.sentences[0].risk == max(token.risk for token in answer.tokens)

@@ -20,7 +20,9 @@ ANSWER = " It is in Lisbon. Maybe Porto in 1984."
 
 def with_method(monitor, folder, grounding):
     probe = folder / "p.safetensors"
-    return Monitor(monitor.model, monitor.tokenizer, probe=probe, grounding=grounding)
+    return Monitor(
+        monitor.model, monitor.tokenizer, probe=probe, grounding=grounding, verifier="none"
+    )
 
 
 def passes(model):

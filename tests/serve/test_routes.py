@@ -185,7 +185,7 @@ def test_the_routes_that_tell_about_the_server(client):
         ({"logit_bias": {"99999": 1}}, "99999"),
         ({"stop": ""}, "`stop`"),
         ({"top_logprobs": 2}, "needs `logprobs`"),
-        ({"extra_body": {"groundling": {"probe": "p.safetensors"}}}, "`groundling.probes`"),
+        ({"extra_body": {"groundling": {"probe": "p.safetensors"}}}, "`groundling.probe`"),
         ({"extra_body": {"groundling": {"guard": "retrieve"}}}, "needs documents"),
         ({"extra_body": {"groundling": {"guard": {"kind": "retrieve", "search": "."}}}}, "search"),
         ({"extra_body": {"groundling": {"guard": {"kind": "best-of", "candidates": 9}}}}, "is 8"),

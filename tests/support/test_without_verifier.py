@@ -9,11 +9,7 @@ from groundling import Guard, InputError
 from groundling.serve.log import ExchangeLog
 from groundling.serve.settings import Access
 
-
-@pytest.fixture
-def on_tiny(saved):
-    return ["--model", saved, "--probe", saved / "probe.safetensors"]
-
+pytestmark = pytest.mark.no_verifier
 
 ROW = {"prompt": "Where?", "answer": " In Porto.", "context": "It is in Porto."}
 

@@ -13,9 +13,9 @@ from groundling.answer import (
     OBSERVER,
     VERIFIER,
     Answer,
+    DocumentSource,
     Reasoning,
     Sentence,
-    Source,
     Token,
 )
 from groundling.engines.readings import Step
@@ -56,7 +56,7 @@ class Scorer:
         judge: Callable[[], Judge | None] = lambda: None,
         at_the_end: bool = False,
         calls: CallFormat | None = None,
-        sources: Sequence[Source] = (),
+        sources: Sequence[DocumentSource] = (),
     ) -> None:
         self._sources = tuple(sources)
         self._unchecked: str | None = None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from groundling.answer import CONTEXT, Answer, Source
+from groundling.answer import CONTEXT, Answer, DocumentSource
 from groundling.conversation import Conversation, Message, converse
 from groundling.engines.readings import Step
 from groundling.engines.tokenizer import EncodedPrompt, Tokenizer
@@ -85,7 +85,9 @@ class WatchedRows:
             logger.warning("A watched prompt holds none of the context, so it has no grounding.")
         whole = [{"role": "user", "content": tokenizer.plain(prompt)}]
         messages = self._template.messages_in(tokenizer.decode(prompt)) if self._template else []
-        sources = [Source(n, CONTEXT, name=getattr(each, "name", None)) for n, each in held.items()]
+        sources = [
+            DocumentSource(n, CONTEXT, name=getattr(each, "name", None)) for n, each in held.items()
+        ]
         named = Conversation(messages or whole, [*held.values()], [], [*held], sources=sources)
         return self._setup.find_evidence(named)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from groundling.answer import CONTEXT, SYSTEM, USER, Source
+from groundling.answer import CONTEXT, SYSTEM, USER, DocumentSource
 from groundling.conversation import Conversation
 from groundling.support.inlined import Inlined, Instructs, Span, find_documents, find_statements
 
@@ -21,7 +21,7 @@ def find_evidence(conversation: Conversation, instructs: Instructs | None) -> Co
     stated = list(_facts(conversation, inlined, instructs)) if instructs else []
     texts = [messages[place]["content"][start:end] for place, start, end in inlined + stated]
     sources = [
-        Source(number, messages[each.message]["role"], *each)
+        DocumentSource(number, messages[each.message]["role"], *each)
         for number, each in enumerate(inlined + stated, conversation.next_number)
     ]
     numbers, count = [source.document for source in sources], len(inlined)

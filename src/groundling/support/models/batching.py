@@ -13,7 +13,7 @@ R = TypeVar("R")
 
 
 @dataclass(eq=False)
-class _Call(Generic[T, R]):
+class _Waiting(Generic[T, R]):
     waiting: deque[T]
     size: Callable[[T], int]
     found: dict[T, R]
@@ -24,11 +24,11 @@ class Batcher(Generic[T, R]):
 
     def __init__(self, work: Callable[[list[T]], list[R]], room: int) -> None:
         self._work, self._room, self._changed = work, room, threading.Condition()
-        self._calls, self._is_busy = deque[_Call[T, R]](), False
+        self._calls, self._is_busy = deque[_Waiting[T, R]](), False
 
     def run(self, items: Sequence[T], size: Callable[[T], int]) -> dict[T, R]:
         """Return the result for each of these distinct items."""
-        call = _Call[T, R](deque(items), size, {})
+        call = _Waiting[T, R](deque(items), size, {})
         with self._changed:
             self._calls.appendleft(call)
         try:
@@ -39,7 +39,7 @@ class Batcher(Generic[T, R]):
                 self._calls.remove(call)
         return call.found
 
-    def _has_turn(self, call: _Call[T, R], wanted: int) -> bool:
+    def _has_turn(self, call: _Waiting[T, R], wanted: int) -> bool:
         with self._changed:
             self._changed.wait_for(lambda: len(call.found) == wanted or not self._is_busy)
             if len(call.found) == wanted:
@@ -62,8 +62,8 @@ class Batcher(Generic[T, R]):
                 self._is_busy = False
                 self._changed.notify_all()
 
-    def _take(self) -> list[tuple[_Call[T, R], T]]:
-        batch, room = list[tuple[_Call[T, R], T]](), self._room
+    def _take(self) -> list[tuple[_Waiting[T, R], T]]:
+        batch, room = list[tuple[_Waiting[T, R], T]](), self._room
         with self._changed:
             while call := next((each for each in self._calls if each.waiting), None):
                 if (room := room - call.size(call.waiting[0])) < 0 and batch:
