@@ -37,7 +37,7 @@ class ChatGroundling(ChatOpenAI):  # type: ignore[misc]
         return result
 
     def _convert_chunk_to_generation_chunk(self, chunk: dict[str, Any], *rest: Any) -> Any:
-        """Chunks are added up, so only the last has them: the whole result."""
+        """Put the scores on the last chunk only, since LangChain adds the chunks together."""
         generation = super()._convert_chunk_to_generation_chunk(chunk, *rest)
         choices = chunk.get("choices") or chunk.get("chunk", {}).get("choices") or [{}]
         if generation and choices[0].get("finish_reason"):
@@ -52,7 +52,7 @@ def checker(
     documents: str = "context",
     answer: str = "answer",
 ) -> Any:
-    """A runnable that adds `groundling`, an `Answer`, to a chain's output.
+    """Return a runnable that adds `groundling`, an `Answer`, to a chain's output.
 
     The arguments name that output's keys; by default, those of a retrieval chain.
     """

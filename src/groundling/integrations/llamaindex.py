@@ -21,7 +21,7 @@ _FIELD = "groundling"
 
 
 class GroundlingEvaluator(BaseEvaluator):  # type: ignore[misc]
-    """A response passes if no sentence is flagged. Its `score` is 1 less its risk."""
+    """An evaluator that passes a response if nothing is flagged. Its `score` is 1 - risk."""
 
     def __init__(self, monitor: "Monitor") -> None:
         self._monitor = monitor
@@ -53,13 +53,13 @@ class GroundlingEvaluator(BaseEvaluator):  # type: ignore[misc]
         return {}
 
     def _update_prompts(self, prompts: dict[str, Any]) -> None:
-        """It has none."""
+        """Do nothing, as this evaluator has no prompts."""
 
 
 class ScoredQueryEngine(BaseQueryEngine):  # type: ignore[misc]
-    """Another engine's responses, checked against their source nodes, whatever model wrote them.
+    """Wraps a query engine, and checks its responses against their source nodes.
 
-    The result is in `metadata["groundling"]`; that of a stream, once it has been read.
+    The result is in `metadata["groundling"]`. A stream gets it once it has been read to the end.
     """
 
     def __init__(self, engine: Any, monitor: "Monitor") -> None:

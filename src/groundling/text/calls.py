@@ -29,13 +29,13 @@ class CallFormat:
 
     @cached_property
     def trigger(self) -> str:
-        """By which a call is known: its first tag, or else all that comes before the name."""
+        """The text that starts a call: its first tag, or else all that precedes the name."""
         tag = re.match(r"<[^>]+>|\[\w+]", self.before)
         return tag[0] if tag else self.before
 
     @cached_property
     def head(self) -> re.Pattern[str]:
-        """Up to the arguments, however it is spaced. Its group is the name."""
+        """Matches a call up to its arguments, with any spacing. Its group is the tool's name."""
         before, between = (
             r"\s*".join(map(re.escape, re.findall(r"\w+|\S", part)))
             for part in (self.before, self.between)
@@ -43,7 +43,7 @@ class CallFormat:
         return re.compile(rf"{before}\s*([\w.-]+)\s*{between}")
 
     def free(self, text: str) -> int:
-        """How much of a text comes before a call, and before what may begin one."""
+        """Return the length of the text before a call, or before what may be the start of one."""
         trigger = self.trigger
         if trigger in text:
             return text.index(trigger)
@@ -62,7 +62,10 @@ HERMES = CallFormat('<tool_call>\n{"name": "', '", "arguments": ', "}\n</tool_ca
 def with_tools_as_text(
     messages: Sequence[dict[str, Any]], tools: Sequence[Any]
 ) -> list[dict[str, Any]]:
-    """For a template that knows no tools: they go in the system message, and calls in the text."""
+    """Rewrite messages for a template without tools: list them in the system message.
+
+    Earlier calls are written into their messages' text.
+    """
 
     def plain(message: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -90,7 +93,7 @@ def _json(value: Any) -> str:
 
 
 class CallFilter:
-    """Lets a reply's text through as it comes, up to its first call."""
+    """Passes streamed text through, and holds back everything from the first tool call on."""
 
     def __init__(self, written_as: CallFormat, names: Collection[str] | None = None) -> None:
         self._format, self._names, self._held = written_as, names, ""
@@ -102,7 +105,7 @@ class CallFilter:
         return free
 
     def finish(self) -> tuple[str, list[ToolCall]]:
-        """The calls; or if there is no whole one of a known tool, the text that was held."""
+        """Return ('', calls), or (the held text, []) if it has no whole call of a known tool."""
         calls, end = [], 0
         for head in self._format.head.finditer(self._held):
             rest = self._held[head.end() :].lstrip()

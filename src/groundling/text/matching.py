@@ -1,4 +1,4 @@
-"""Does a short answer hold one of the gold answers?"""
+"""Match a short answer against gold answers."""
 
 import re
 import unicodedata
@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from groundling.text.novelty import new_words
 from groundling.text.words import DECLINES, STOPS, content_words, fold
 
-_LONGEST_GOLD = 3  # words; matching longer ones calls fair paraphrases wrong
+_MAX_GOLD_WORDS = 3  # words; matching longer ones calls fair paraphrases wrong
 _IGNORED = frozenset(["a", "an", "the", "of", "in", "on", "and", "s"])
 _COUNTS = "zero one two three four five six seven eight nine ten eleven twelve"
 _DIGITS = {word: str(number) for number, word in enumerate(_COUNTS.split())}
@@ -20,10 +20,12 @@ _ORDINALS = {
 }
 _TITLES = "sir dr mr mrs ms professor master captain president general"
 _HEDGES = "about around approximately nearly over ce ad year years period"
-_TRIMMINGS = frozenset(f"{_TITLES} {_HEDGES}".split())
-_YEAR = "january february march april may june july august september october november december"
-_MONTHS = frozenset(_YEAR.split())
-_ALIKE = 0.88  # for spellings of one name; Austria and Australia have 0.875
+_OPTIONAL_WORDS = frozenset(f"{_TITLES} {_HEDGES}".split())
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = frozenset(_MONTH_NAMES.split())
+_MIN_SIMILARITY = 0.88  # for spellings of one name; Austria and Australia have 0.875
 _ASKS_FOR_A_NUMBER = re.compile(r"^when\b|\b(?:how many|(?:what|which) year)\b|^what is \d", re.I)
 _ASKS_FOR_A_NAME = re.compile(r"^(?:who|where)\b|\b(?:what|which) (?:city|country|company)\b", re.I)
 _OTHER_NAMES = {
@@ -42,7 +44,7 @@ _OTHER_NAMES = {
 
 
 def holds_answer(text: str, answers: Sequence[str]) -> bool:
-    """Is one of the answers there, or a form of it (Italian for Italy, guitarist for guitar)?"""
+    """Return whether the text has one of the answers, or a form of it (Italian for Italy)."""
     text = _fold(text)
     for answer in map(_fold, answers):
         for name in [answer, *_OTHER_NAMES.get(answer, [])]:
@@ -61,20 +63,20 @@ def _fold(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    """Without articles, and with numbers in one form."""
-    return [_DIGITS.get(w, w) for w in fold(_whole_numbers(text)).split() if w not in _IGNORED]
+    """Split a text into lower-case words, without articles and with numbers as digits."""
+    return [_DIGITS.get(w, w) for w in fold(_join_numbers(text)).split() if w not in _IGNORED]
 
 
-def _whole_numbers(text: str) -> str:
-    """As one word each, so that 5 isn't found in 2.5 or in 5,000."""
+def _join_numbers(text: str) -> str:
+    """Make each number a single word, so that 5 isn't found in 2.5 or in 5,000."""
     text = re.sub(r"(?<=\d),(?=\d{3})|(?<=\d)(?:st|nd|rd|th)\b", "", text)
     return re.sub(r"(?<=\d)\.(?=\d)", "point", text)
 
 
 def matches(text: str, answers: Sequence[str]) -> bool:
-    """Are all the words of some answer there, in any order and in any near form?"""
+    """Return whether the text has all the words of some answer, in any order or near form."""
     said = " ".join(words(text))
-    return holds_answer(_whole_numbers(text), answers) or any(
+    return holds_answer(_join_numbers(text), answers) or any(
         needed and all(holds_answer(said, [word, _singular(word)]) for word in needed)
         for needed in map(words, answers)
     )
@@ -85,18 +87,18 @@ def _singular(word: str) -> str:
 
 
 def can_be_marked(question: str, answers: Sequence[str]) -> bool:
-    """Not where the first answer is long, or where repeating the question would match it."""
-    return 0 < len(words(answers[0])) <= _LONGEST_GOLD and not matches(question, answers[:1])
+    """Return whether the first answer is short, and isn't matched by the question itself."""
+    return 0 < len(words(answers[0])) <= _MAX_GOLD_WORDS and not matches(question, answers[:1])
 
 
 def is_wrong(question: str, answers: Sequence[str], text: str) -> bool | None:
-    """None for a reply that gives no answer, though it may say something else."""
+    """Return whether a reply is wrong by the gold answers, or None if it gives no answer."""
     if DECLINES.search(text) or text.rstrip().endswith((":", "?")):
         return None
     truth = unasked(question, answers)
     if matches(text, truth) or words(text) in map(words, answers):
         return False
-    if any(_is_fair(text, a) and not _is_fair(question, a) for a in truth):
+    if any(_is_paraphrase(text, a) and not _is_paraphrase(question, a) for a in truth):
         return False
     new = new_words(text, content_words(question))
     if not new and STOPS.isdisjoint(text.rstrip()[-2:]):  # it was cut off in repeating the question
@@ -108,13 +110,13 @@ def is_wrong(question: str, answers: Sequence[str], text: str) -> bool | None:
 
 
 def unasked(question: str, answers: Sequence[str]) -> list[str]:
-    """Those that repeating the question wouldn't match."""
+    """Return the answers that the question itself doesn't match."""
     return [each for each in answers if words(each) and not matches(question, [each])]
 
 
-def _is_fair(text: str, answer: str) -> bool:
-    """The same answer, put in another way or less fully."""
-    said, gold = _plainly(text), _plainly(re.sub(r"\(.*?\)", "", answer))
+def _is_paraphrase(text: str, answer: str) -> bool:
+    """Return whether the text gives the answer in another spelling, or in a shorter form."""
+    said, gold = _core_words(text), _core_words(re.sub(r"\(.*?\)", "", answer))
     if gold and all(any(_is_spelling(word, each) for each in said) for word in gold):
         return True
     if _MONTHS & {*gold} and len(gold[-1]) == 4 and gold[-1].isdigit():
@@ -127,13 +129,13 @@ def _is_fair(text: str, answer: str) -> bool:
     return is_person and len(surname) > 3 and bool(re.search(alone, text))
 
 
-def _plainly(text: str) -> list[str]:
+def _core_words(text: str) -> list[str]:
     found = (_ORDINALS.get(word, word) for word in words(_fold(text)))
-    return [word for word in found if word not in _TRIMMINGS]
+    return [word for word in found if word not in _OPTIONAL_WORDS]
 
 
 def _is_spelling(gold: str, said: str) -> bool:
     if gold in (said, said.removesuffix("s")):
         return True
     is_long = len(gold) > 5 and gold.isalpha() and (gold[0], gold[-1]) == (said[0], said[-1])
-    return is_long and SequenceMatcher(None, gold, said).ratio() > _ALIKE
+    return is_long and SequenceMatcher(None, gold, said).ratio() > _MIN_SIMILARITY

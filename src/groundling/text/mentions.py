@@ -10,14 +10,13 @@ def mentions(text: str, name: str) -> bool:
 
 
 def find_mentions(text: str, name: str) -> list[tuple[int, int]]:
-    """Where the name stands as written, or failing that, in another case."""
-    found = list(re.finditer(name_pattern(name), text)) or re.finditer(
-        name_pattern(name), text, re.I
-    )
+    """Return the spans of the name as written, or failing that, in any case."""
+    pattern = name_pattern(name)
+    found = list(re.finditer(pattern, text)) or re.finditer(pattern, text, re.I)
     return [mention.span() for mention in found]
 
 
 def name_pattern(name: str) -> str:
-    """Whole words only, in scripts that put spaces between them."""
+    """Return a pattern for the name, as whole words in scripts that put spaces between them."""
     words = r"\s+".join(map(re.escape, name.split()))
     return rf"(?<!{LETTER}){words}(?!{LETTER})"

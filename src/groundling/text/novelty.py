@@ -26,7 +26,10 @@ def new_words(text: str, known: Collection[str]) -> list[NewWord]:
 
 
 def says_as_much(text: str, original: str, known: Collection[str]) -> bool:
-    """It neither declines nor evades, and it has a new name or number if the original has."""
+    """Return whether a rewrite is as informative as the original.
+
+    It mustn't decline or evade, and it needs a new name or number if the original has one.
+    """
     ours, theirs = new_words(text, known), new_words(original, known)
     ending = text.rstrip()[-1:]
     evades = DECLINES.search(text) or (ending in "?:" and not original.rstrip().endswith(ending))

@@ -1,4 +1,4 @@
-"""Give each token its piece of the text, so that the pieces tile it exactly."""
+"""Give each token its piece of the text, so that the pieces join to exactly that text."""
 
 from collections.abc import Callable, Sequence
 

@@ -1,4 +1,4 @@
-"""Where a context has each word, and how near that is to other words.
+"""Index the words of a context, and measure how near each is to given words.
 
 A model that errs with a document in its prompt mostly takes a name or number from the wrong place
 in it. The right one tends to lie among the words of the question.
@@ -27,7 +27,7 @@ _NOWHERE: Places = np.zeros(0, np.intp)
 
 
 def stem(word: str) -> str:
-    """What the forms of a word have in common, roughly."""
+    """Return a rough stem, which the forms of a word share."""
     word = in_digits(word.casefold())
     return word if word[0].isdigit() else _ENDING.sub("", word)[:6]
 
@@ -51,13 +51,14 @@ class WordPlaces:
         self._fields: dict[str, Field] = {}
 
     def find(self, word: str, *, whole: bool) -> Places:
-        """A name or number must be there as it is written, and another word in any form.
+        """Return a word's positions: a name or number as written, and another word in any form.
 
-        Unless it is `whole`, it may still grow, and any word that starts so will do.
+        Unless it is `whole`, the word is still being written, and matches as a prefix.
         """
         folded = in_digits(word.casefold())
         first = bisect_left(self._sorted, folded)
-        found = self._order[first : bisect_left(self._sorted, folded + "\0\U0010ffff"[not whole])]
+        last = bisect_left(self._sorted, folded + ("\0" if whole else "\U0010ffff"))
+        found = self._order[first:last]
         if (len(found) and not whole) or kind_of(word) != ORDINARY:
             return found
         return self._places(stem(word))
@@ -66,15 +67,15 @@ class WordPlaces:
         return stem in self._stems
 
     def follows(self, places: Places, earlier: str) -> bool:
-        """Does any of the places come straight after this word?"""
+        """Return whether the word `earlier` comes just before any of the positions."""
         return in_digits(earlier.casefold()) in self._folded[places[places > 0] - 1]
 
     def weight(self, stems: Collection[str]) -> float:
-        """How much the words say about a place. One that the context has often says little."""
+        """Return the stems' total weight. The rarer one is in the context, the more it weighs."""
         return sum(math.log1p(1 / len(self._stems[s])) for s in stems if s in self._stems)
 
     def nearness(self, stems: Collection[str]) -> Field:
-        """At each place, the weight of the words around it."""
+        """Return, at each position, the weight of these stems, decayed by their distance."""
         total = np.zeros(len(self._folded), np.float32)
         for each in sorted(self._stems.keys() & stems):
             if each not in self._fields:
@@ -83,7 +84,7 @@ class WordPlaces:
         return total
 
     def rivals(self, kind: int, taken: Collection[str]) -> Places:
-        """The places of all words of a kind, but for those that are taken."""
+        """Return the positions of all words of a kind, except those whose stems are `taken`."""
         free = self._kinds == kind
         for each in self._stems.keys() & taken:
             free[self._stems[each]] = False

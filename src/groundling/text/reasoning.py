@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class Tags(NamedTuple):
-    """Around a thinking block."""
+    """The tags that open and close a thinking block."""
 
     opening: str
     closing: str
@@ -22,32 +22,33 @@ KNOWN = THINK, _MISTRAL, _GEMMA, _ANALYSIS, _FINAL
 
 
 def opened_by(prompt: str) -> Tags | None:
-    """The thinking block inside which this rendered prompt leaves the model."""
+    """Return the tags of the thinking block that a rendered prompt leaves open, if any."""
     return next((tags for tags in KNOWN if prompt.rstrip().endswith(tags.opening)), None)
 
 
 def skipping(prompt: str) -> str:
-    """What to add to a rendered prompt, so that the model answers at once."""
+    """Return the text to append to a rendered prompt, so that the model skips thinking."""
     if tags := opened_by(prompt):
-        return tags.closing + "\n\n" * (tags is THINK)
+        return f"{tags.closing}\n\n" if tags is THINK else tags.closing
     if prompt.endswith(_TURN):
         return "".join(_FINAL)
-    return "".join(_MISTRAL) * (_MISTRAL.opening in prompt)  # its system prompt asks for a block
+    # Mistral's system prompt asks for a block, so it gets an empty one.
+    return "".join(_MISTRAL) if _MISTRAL.opening in prompt else ""
 
 
 def _found_in(reply: str) -> Tags | None:
-    """Templates often open `<think>` themselves, so a reply may have only its end."""
+    """Return a reply's thinking tags. It may lack `<think>`, which templates often add."""
     begun = (tags for tags in KNOWN if reply.lstrip().startswith(tags.opening))
     return next(begun, THINK if THINK.closing in reply else None)
 
 
 def has_reasoning(reply: str, opened: Tags | None) -> bool:
-    """`opened` is the block that its prompt has opened."""
+    """Return whether a reply has a thinking block. `opened` is any that its prompt left open."""
     return opened.closing in reply if opened else bool(_found_in(reply))
 
 
 def without_reasoning(reply: str) -> str:
-    """The answer in a finished reply. One that ends inside its thinking block has none."""
+    """Strip the thinking block from a finished reply. One that ends inside it gives ''."""
     tags = _found_in(reply)
     return reply.partition(tags.closing)[2].lstrip() if tags else reply
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 
 def before_stop(pieces: Sequence[str], stops: Sequence[str]) -> tuple[list[str], bool]:
-    """Of the pieces not yet shown: those that may be now, and whether a stop string follows."""
+    """Return the pending pieces that are safe to show, and whether a stop string follows them."""
     text, ends = "".join(pieces), list(accumulate(map(len, pieces)))
     if found := [place for stop in stops if (place := text.find(stop)) >= 0]:
         if not (place := min(found)):

@@ -28,7 +28,7 @@ def trace_prompt(
     as_prompt: bool = False,
     **options: Unpack[TraceOptions],
 ) -> Trace:
-    """The trace of `target`'s first token, or of the model's own."""
+    """Trace the first token of `target`, or else the token that the model predicts."""
     tracer, tokenizer = Tracer(model, trace_settings(mask, **options)), model.tokenizer
     text = "\n\n".join(document.strip() for document in as_documents(context))
     layout = partial(

@@ -1,4 +1,4 @@
-"""What a trace's heat map shows, and that map as HTML."""
+"""The panels and captions of a trace's heat map, and that map as HTML."""
 
 from dataclasses import dataclass
 from html import escape
@@ -15,24 +15,24 @@ class Panel:
     values: list[list[float]]  # from 0 to 1
 
 
-def shown(piece: str) -> str:
-    """A token's text on one line. One that holds only part of a character has none."""
+def token_label(piece: str) -> str:
+    """Return a token's text on one line, or `·` if it holds only part of a character."""
     return printable(piece).replace("\n", "\\n").replace("\t", "\\t") or "·"
 
 
 def headline(trace: Trace) -> str:
     return (
-        f"“{shown(trace.target)}” has probability {trace.clean:.3g}, "
+        f"“{token_label(trace.target)}” has probability {trace.clean:.3g}, "
         f"and {trace.corrupted:.3g} with the subject corrupted."
     )
 
 
 def span_text(trace: Trace, tokens: tuple[int, int]) -> str:
-    return shown("".join(token.text for token in trace.tokens[slice(*tokens)]))
+    return token_label("".join(token.text for token in trace.tokens[slice(*tokens)]))
 
 
-def span_blocks(layers: tuple[int, int]) -> str:
-    """Counted from 1, as everywhere on the command line."""
+def block_range(layers: tuple[int, int]) -> str:
+    """Format a half-open span of layers as `3` or `3-7`, counting from 1."""
     return str(layers[1]) if layers[1] - layers[0] == 1 else f"{layers[0] + 1}-{layers[1]}"
 
 
@@ -46,14 +46,14 @@ def caption(trace: Trace) -> str:
 
 
 def panels(trace: Trace) -> list[Panel]:
-    """Whole columns, then a map of blocks for each kind if there is a grid."""
+    """Return the panels: whole columns, the user's masks, and any grid for each kind of state."""
 
     def value(restored: float) -> float:
         effect = trace.effect(restored)
         return effect if effect is not None and trace.depends_on_subject else restored
 
     kinds = [kind for kind in KINDS if kind in trace.tokens[0].restored]
-    rows = [shown(token.text) + "*" * token.subject for token in trace.tokens]
+    rows = [_row_label(trace, (n, n + 1)) for n in range(len(trace.tokens))]
     values = [[value(token.restored[kind]) for kind in kinds] for token in trace.tokens]
     found = [Panel("all blocks", rows, kinds, values)]
     if trace.masks:
@@ -61,15 +61,18 @@ def panels(trace: Trace) -> list[Panel]:
         cells = [[value(mask[kind]) for kind in kinds] for mask in trace.masks]
         found.append(Panel("your masks", names, kinds, cells))
     if grid := trace.grid:
-        rows = [
-            span_text(trace, span) + "*" * trace.tokens[span[0]].subject for span in grid.tokens
-        ]
-        blocks = list(map(span_blocks, grid.layers))
+        rows = [_row_label(trace, span) for span in grid.tokens]
+        blocks = list(map(block_range, grid.layers))
         found += [
             Panel(f"{kind}, by block", rows, blocks, [list(map(value, row)) for row in cells])
             for kind, cells in grid.restored.items()
         ]
     return found
+
+
+def _row_label(trace: Trace, tokens: tuple[int, int]) -> str:
+    text = span_text(trace, tokens)
+    return f"{text}*" if trace.tokens[tokens[0]].subject else text
 
 
 def trace_html(trace: Trace) -> str:

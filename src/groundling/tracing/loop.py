@@ -23,7 +23,7 @@ def restore_in_a_loop(
     restorations: Sequence[Restoration],
     target: int,
 ) -> tuple[float, Tensor]:
-    """The target's probability in the corrupted run, and in each restored one."""
+    """Return the target's probability in the corrupted run, and in each restored run."""
     start, sites = len(ids) - len(corruption.tokens), find_sites(model.blocks)
     batch = torch.tensor([ids, ids[:start] + corruption.tokens], device=model.device)
 

@@ -1,4 +1,4 @@
-"""Lay out the prompt that is traced, and find the subject's tokens in it."""
+"""Build the prompt that is traced, and find the subject's tokens in it."""
 
 from dataclasses import dataclass
 from itertools import accumulate
@@ -29,9 +29,9 @@ def lay_out(
     lead: str = "",
     as_prompt: bool = False,
 ) -> TracedPrompt:
-    """`lead` is the start of the answer, which the target follows.
+    """Encode the context, the query and `lead`, the start of the answer before the target.
 
-    With `as_prompt`, the query is laid out as `ask` would, even if it is no question.
+    With `as_prompt`, the query is formatted as `ask` would, even if it is no question.
     """
     tokenizer, query = model.tokenizer, query.strip()
     start, end = locate_subject(query, subject)
@@ -64,7 +64,6 @@ def _encode(
         request = converse("Complete the statement.", context)
         return tokenizer.encode_prompt(request, think=False).ids + tokenizer.encode_answer(query)[0]
     if asks:
-        return tokenizer.encode(
-            f"Context: {context}\n" * bool(context) + f"Question: {query}\nAnswer:"
-        )
+        text = f"Question: {query}\nAnswer:"
+        return tokenizer.encode(f"Context: {context}\n{text}" if context else text)
     return tokenizer.encode(f"Context: {context}\nAnswer: {query}" if context else query)

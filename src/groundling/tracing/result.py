@@ -13,12 +13,12 @@ BUCKETS = tuple(f"{part}-{at}" for part in ("subj", "cont") for at in ("first", 
 FEATURES = tuple(f"{kind}-{bucket}" for kind in KINDS for bucket in BUCKETS)
 UNDEFINED = "It isn't lower at all, so no effect is defined."
 INDEPENDENT = "The word doesn't depend on the subject: its probability is hardly lower without it."
-_LEAST_LOSS = 0.05  # of the probability; the effects are shares of that loss, and below it, noise
+_MIN_DROP = 0.05  # of the probability; the effects are shares of that loss, and below it, noise
 
 
 @dataclass(frozen=True)
 class TracedToken:
-    """The target's probability when this token's states are restored at every layer."""
+    """A token, and the target's probability when its states are restored at every layer."""
 
     text: str
     subject: bool
@@ -27,7 +27,7 @@ class TracedToken:
 
 @dataclass(frozen=True)
 class Grid:
-    """The same for smaller masks. Spans are half open, and count layers and tokens from 0."""
+    """The target's probability for each patch. Spans are half open, and count from 0."""
 
     layers: list[tuple[int, int]]
     tokens: list[tuple[int, int]]
@@ -54,7 +54,7 @@ class Trace:
 
     @property
     def depends_on_subject(self) -> bool:
-        return self.corrupted < (1 - _LEAST_LOSS) * self.clean
+        return self.corrupted < (1 - _MIN_DROP) * self.clean
 
     @property
     def caveat(self) -> str | None:
@@ -63,13 +63,13 @@ class Trace:
         return INDEPENDENT if self.defined else f"{INDEPENDENT} {UNDEFINED}"
 
     def effect(self, restored: float | None) -> float | None:
-        """The share of the lost probability that a restoration brings back, clipped to 0 to 1."""
+        """Return the share of the lost probability that a restoration recovers, within 0 to 1."""
         if restored is None or not self.defined:
             return None
         return min(1.0, max(0.0, (restored - self.corrupted) / (self.clean - self.corrupted)))
 
     def features(self) -> dict[str, float | None]:
-        """Each kind's effect in each bucket. None where there is no such kind or no such token."""
+        """Return each kind's effect in each bucket, or None where the kind or token is missing."""
         values: list[float | None] = []
         for kind in KINDS:
             for subject in True, False:
@@ -124,7 +124,7 @@ class Trace:
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> Self:
-        """Read back the columns. The effects are worked out again from the probabilities."""
+        """Load a trace from `to_dict`'s record, without its grid and masks."""
         tokens = tuple(
             TracedToken(
                 str(token["text"]),

@@ -1,4 +1,4 @@
-"""What is traced, and how. No torch, so that bad flags are refused at once."""
+"""The options of a trace. This imports no torch, so that bad flags are refused at once."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ MASKS = ("columns", "states", "patches")
 
 
 class TraceOptions(TypedDict, total=False):
-    """As the flags of `groundling trace`. `patch` and `stride` are layers by tokens."""
+    """The flags of `groundling trace`. `patch` and `stride` are (layers, tokens)."""
 
     patch: tuple[int, int] | None
     stride: tuple[int, int] | None
@@ -38,10 +38,9 @@ class Patches:
     stride: tuple[int, int] = (1, 1)
 
     def spans(self, depth: int, tokens: int) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
-        """The spans of layers, and those of tokens."""
-        return _spans(depth, self.size[0], self.stride[0]), _spans(
-            tokens, self.size[1], self.stride[1]
-        )
+        """Return the masks' spans of layers, and their spans of tokens."""
+        layers = _spans(depth, self.size[0], self.stride[0])
+        return layers, _spans(tokens, self.size[1], self.stride[1])
 
 
 @dataclass(frozen=True)
@@ -62,30 +61,29 @@ def trace_settings(mask: Mask | None, **options: Unpack[TraceOptions]) -> TraceS
     kind, draws = options.get("corruption", "token"), options.get("draws", defaults.DRAWS)
     patch, stride = options.get("patch"), options.get("stride")
     noisy = kind == "noise" or noise is not None
-    name = (
-        mask if isinstance(mask, str) else "patches" if mask is None and (patch or stride) else ""
-    )
-    rules = {
-        "The corruption is token or noise": kind in ("token", "noise"),
-        "--noise is a standard deviation above 0, such as 0.1": noise is None
-        or 0 < noise < math.inf,
-        "Corrupt with noise or with --corrupt-token, not both": not noisy or token is None,
-        "--draws, --patch and --stride count from 1": min(draws, *patch or [1], *stride or [1])
-        >= 1,
-        f"A mask is an array, or one of: {', '.join(MASKS)}": name in (*MASKS, ""),
-        "--patch and --stride go with --mask patches": name == "patches" or not (patch or stride),
-    }
-    for rule, holds in rules.items():
-        if not holds:
-            raise InputError(f"{rule}.")
+    name = mask if isinstance(mask, str) else ""
+    if mask is None and (patch or stride):
+        name = "patches"
+    if kind not in ("token", "noise"):
+        raise InputError("The corruption is token or noise.")
+    if noise is not None and not 0 < noise < math.inf:
+        raise InputError("--noise is a standard deviation above 0, such as 0.1.")
+    if noisy and token is not None:
+        raise InputError("Corrupt with noise or with --corrupt-token, not both.")
+    if min(draws, *patch or [1], *stride or [1]) < 1:
+        raise InputError("--draws, --patch and --stride count from 1.")
+    if name not in (*MASKS, ""):
+        raise InputError(f"A mask is an array, or one of: {', '.join(MASKS)}.")
+    if (patch or stride) and name != "patches":
+        raise InputError("--patch and --stride go with --mask patches.")
     patches = {"states": Patches(), "patches": Patches(patch or (5, 1), stride or (1, 1))}.get(name)
     chat, seed = options.get("chat"), options.get("seed", 0)
     memory = options.get("memory", defaults.TRACE_MEMORY)
-    return TraceSettings(chat, token, draws * noisy, noise, seed, patches, memory)
+    return TraceSettings(chat, token, draws if noisy else 0, noise, seed, patches, memory)
 
 
-def own_masks(mask: Mask | None, depth: int, tokens: int) -> NDArray[np.bool_]:
-    """The user's arrays: [masks, layers, tokens]"""
+def user_masks(mask: Mask | None, depth: int, tokens: int) -> NDArray[np.bool_]:
+    """Validate the user's mask arrays, and return them as [masks, layers, tokens]."""
     if mask is None or isinstance(mask, str):
         return np.zeros((0, depth, tokens), bool)
     try:
@@ -119,6 +117,6 @@ def locate_subject(query: str, subject: str) -> tuple[int, int]:
 
 
 def _spans(length: int, size: int, stride: int) -> list[tuple[int, int]]:
-    """Up to the first span that reaches the end, which may be cut short."""
+    """Return windows of `size`, up to the first that reaches the end, which may be shorter."""
     starts = range(0, min(length, max(length - size, 0) + stride), stride)
     return [(start, min(start + size, length)) for start in starts]

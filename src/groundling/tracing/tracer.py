@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from groundling.engines.base import Engine
-from groundling.engines.hf.interventions import Corruption, Restoration, Runs, embedding_spread
+from groundling.engines.hf.interventions import Corruption, Restoration, Runs, embedding_std
 from groundling.engines.hf.sites import find_sites
 from groundling.errors import InputError
 from groundling.tracing.prompt import TracedPrompt
 from groundling.tracing.result import Grid, Trace, TracedToken
-from groundling.tracing.settings import Mask, TraceSettings, own_masks
+from groundling.tracing.settings import Mask, TraceSettings, user_masks
 
-_NOISE_SPREADS = 3  # Meng et al.'s rule for the noise's size
+_NOISE_STDS = 3  # Meng et al.'s rule for the noise's size
 
 
 class Tracer:
@@ -25,13 +25,13 @@ class Tracer:
 
     @cached_property
     def corruption(self) -> str:
-        """What is done to the subject, in words that a trace records."""
+        """A description of how the subject is corrupted, which a trace records."""
         if self.settings.draws:
             return f"noise {self._noise[0]:.3g}, {self.settings.draws} draws"
         return f"token {self.model.tokenizer.decode([self._replacement])}"
 
     def read(self, prompt: TracedPrompt) -> Runs:
-        """The clean run, which tells the model's answer."""
+        """Run the clean prompt, and return the runner for interventions on it."""
         return Runs(self.model, prompt.ids, prompt.subject.start, self.settings.memory * 2**20)
 
     def trace(
@@ -50,7 +50,7 @@ class Tracer:
         layers, tokens = patches.spans(depth, size) if patches else ([], [])
         masks = list(dict.fromkeys([*columns, *product(self._kinds, layers, tokens)]))
         restorations = [Restoration(kind, rectangle(depth, size, *spans)) for kind, *spans in masks]
-        own = torch.from_numpy(own_masks(mask, depth, size))
+        own = torch.from_numpy(user_masks(mask, depth, size))
         restorations += [Restoration(kind, each) for each in own for kind in self._kinds]
         corrupted, restored = self.restore(prompt, runs, restorations, target)
         found = dict(zip(masks, restored.tolist(), strict=False))
@@ -73,7 +73,7 @@ class Tracer:
     def restore(
         self, prompt: TracedPrompt, runs: Runs, restorations: Sequence[Restoration], target: int
     ) -> tuple[float, Tensor]:
-        """The corrupted and the restored probabilities, averaged over the draws of noise."""
+        """Return the corrupted and the restored probabilities, averaged over the noise draws."""
         found = [runs.restore(each, restorations, target) for each in self.corruptions(prompt)]
         corrupted, restored = zip(*found, strict=True)
         return sum(corrupted) / len(found), torch.stack(restored).mean(dim=0)
@@ -85,16 +85,16 @@ class Tracer:
             if tokens == prompt.tail:
                 raise InputError("The corruption token is the subject itself. Choose another.")
             return [Corruption(tokens)]
-        spread, width = self._noise
+        std, width = self._noise
         random = torch.Generator().manual_seed(self.settings.seed % 2**63)
         noise = torch.zeros(self.settings.draws, len(prompt.tail), width)
-        noise[:, :subject].normal_(std=spread, generator=random)
+        noise[:, :subject].normal_(std=std, generator=random)
         return [Corruption(prompt.tail, draw) for draw in noise]
 
     @cached_property
     def _noise(self) -> tuple[float, int]:
-        spread, width = embedding_spread(self.model)
-        return self.settings.noise or _NOISE_SPREADS * spread, width
+        std, width = embedding_std(self.model)
+        return self.settings.noise or _NOISE_STDS * std, width
 
     @cached_property
     def _replacement(self) -> int:

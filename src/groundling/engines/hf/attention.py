@@ -1,4 +1,4 @@
-"""Show a pass's attention weights, which fused kernels never form."""
+"""Read a pass's attention weights, which fused kernels never compute."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,11 +12,11 @@ from groundling.engines.hf.hooks import in_this_thread
 from groundling.errors import ModelError
 
 
-def eager_twin(module: Any, configs: dict[int, Any]) -> Any:
-    """The same weights and hooks, with plain attention. Other threads go on using the original."""
+def eager_copy(module: Any, configs: dict[int, Any]) -> Any:
+    """Return a copy with eager attention, which shares the original's weights and hooks."""
     twin = copy(module)
     parts = module._modules.items()
-    twin._modules = {name: None if p is None else eager_twin(p, configs) for name, p in parts}
+    twin._modules = {name: None if p is None else eager_copy(p, configs) for name, p in parts}
     if hasattr(config := vars(module).get("config"), "_attn_implementation"):
         twin.config = deepcopy(config, configs)
         twin.config._attn_implementation = "eager"
@@ -24,8 +24,13 @@ def eager_twin(module: Any, configs: dict[int, Any]) -> Any:
 
 
 @contextmanager
-def showing(name: str, modules: Sequence[nn.Module], show: Attend, queries: int) -> Iterator[None]:
-    """Hooks see one block's weights at a time, where `output_attentions` would keep them all."""
+def observe_attention(
+    name: str, modules: Sequence[nn.Module], show: Attend, queries: int
+) -> Iterator[None]:
+    """Call `show` with each block's attention weights for the last `queries` tokens.
+
+    Hooks hold one block's weights at a time, where `output_attentions` would keep them all.
+    """
     hidden = ModelError(f"{name} doesn't show attention weights for every block.")
 
     def hook(_module: Any, _inputs: Any, output: Any) -> None:

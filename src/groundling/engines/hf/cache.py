@@ -16,18 +16,18 @@ from transformers import DynamicCache, DynamicLayer
 
 from groundling.engines.base import KVCache
 
-_IN_USE = 0.7  # below this share of a store, copying costs less than attending to the rest
-_HALVES = "keys", "values"
+_MIN_IN_USE = 0.7  # below this share of a store, copying costs less than attending to the rest
+_KEYS_AND_VALUES = "keys", "values"
 _SPARE = 0.25  # of a block's columns, kept free for the next passes
 
 
 class _GrowingLayer(DynamicLayer):
-    """Appends in place. Copying all keys and values at each step would cost as much as the step."""
+    """A cache layer that appends in place, since copying it would cost as much as a step."""
 
     _room: Sequence[Tensor] = ()
 
     def reserve(self, like: Sequence[Tensor], rows: int, columns: int) -> None:
-        """Make room for so many columns, and more. `like` gives the keys' and values' shapes."""
+        """Allocate `columns` and some to spare, for keys and values shaped as in `like`."""
         size = columns + int(_SPARE * columns) + 4
         self._room = [each.new_empty(rows, each.shape[1], size, each.shape[3]) for each in like]
         self.lazy_initialization(*like)
@@ -49,7 +49,7 @@ class _GrowingLayer(DynamicLayer):
 
 
 class Store:
-    """Each block's keys and values: [rows, heads, columns, size]. Even a sliding one keeps all."""
+    """Each block's keys and values, [rows, heads, columns, size], with no sliding window."""
 
     def __init__(self, rows: int = 1, columns: int = 0) -> None:
         self.cache, self.rows, self.columns = DynamicCache(), rows, columns
@@ -58,7 +58,7 @@ class Store:
 
     @property
     def can_grow(self) -> bool:
-        """A pass that fails leaves more columns in some blocks than in others."""
+        """Whether a pass may append: it isn't frozen, nor left uneven by a failed pass."""
         return not self.is_frozen and self.cache.get_seq_length() == self.columns
 
 
@@ -72,7 +72,7 @@ class StoredTokens(KVCache):
         return StoredTokens(self.ids[:count], self.store, self.row, self.places[:count])
 
     def frozen(self) -> "StoredTokens":
-        """A copy in a store of its own."""
+        """Return a read-only copy in a store of its own."""
         part = _Part(self.store, self.row, self.places, 0, 0)
         store = _copied(Store(1, len(self.ids)), [part])
         store.is_frozen = True
@@ -80,19 +80,21 @@ class StoredTokens(KVCache):
 
     @property
     def memory(self) -> Mapping[object, int]:
-        halves = (getattr(layer, name) for layer in self.store.cache.layers for name in _HALVES)
+        halves = (
+            getattr(layer, name) for layer in self.store.cache.layers for name in _KEYS_AND_VALUES
+        )
         return {self.store: sum(each.untyped_storage().nbytes() for each in halves)}
 
 
 @dataclass(eq=False)
-class RunningState(KVCache):
-    """A cache of the model's own kind, as Mamba's. It can go on once, by one token."""
+class RecurrentState(KVCache):
+    """A recurrent model's own cache, such as Mamba's. It can be extended once, by one token."""
 
     cache: Any = None
 
 
 def in_use(caches: Sequence[StoredTokens]) -> dict[tuple[Store, int], Tensor]:
-    """For each row that they lie in, which of its columns they name: [columns] bool"""
+    """Map each (store, row) to a mask of the columns that these caches use, [columns]."""
     places = defaultdict(list)
     for cache in caches:
         places[cache.store, cache.row].append(cache.places)
@@ -103,11 +105,11 @@ def in_use(caches: Sequence[StoredTokens]) -> dict[tuple[Store, int], Tensor]:
 
 
 def packed(caches: Sequence[StoredTokens]) -> tuple[Store, list[Tensor]]:
-    """A store of one row, in which shared tokens stay shared, and each cache's places there."""
+    """Gather caches into one row, keeping shared tokens shared. Return it and their columns."""
     if not (used := in_use(caches)):
         return Store(), []
     (store, _), wanted = next(iter(used.items()))
-    if len(used) == store.rows == 1 and store.can_grow and wanted.float().mean() >= _IN_USE:
+    if len(used) == store.rows == 1 and store.can_grow and wanted.float().mean() >= _MIN_IN_USE:
         return store, [cache.places for cache in caches]
     moved, parts, total = {}, [], 0
     for key, wanted in used.items():
@@ -118,7 +120,7 @@ def packed(caches: Sequence[StoredTokens]) -> tuple[Store, list[Tensor]]:
 
 
 def padded(caches: Sequence[StoredTokens]) -> Store:
-    """A store with a row for each, padded on the left."""
+    """Gather caches into a store with a row for each, padded on the left."""
     store, width = caches[0].store, max(len(cache.ids) for cache in caches)
     if (store.rows, store.columns, store.can_grow) == (len(caches), width, True) and all(
         (cache.store, cache.row, int(cache.places[0])) == (store, row, width - len(cache.ids))
@@ -143,8 +145,10 @@ def _copied(target: Store, parts: list[_Part]) -> Store:
     runs = [_as_slice(part.places) for part in parts]
     for block, first in enumerate(parts[0].store.cache.layers):
         target.cache.layers.append(layer := _GrowingLayer())
-        layer.reserve([getattr(first, name) for name in _HALVES], target.rows, target.columns)
-        for name in _HALVES:
+        layer.reserve(
+            [getattr(first, name) for name in _KEYS_AND_VALUES], target.rows, target.columns
+        )
+        for name in _KEYS_AND_VALUES:
             into = getattr(layer, name)
             for (store, row, places, to_row, start), run in zip(parts, runs, strict=True):
                 if start and target.rows > 1:

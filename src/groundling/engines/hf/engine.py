@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from groundling.engines.base import Attend, Engine, KVCache, Output, Query, token_set
-from groundling.engines.hf.attention import eager_twin, showing
+from groundling.engines.hf.attention import eager_copy, observe_attention
 from groundling.engines.hf.cache import StoredTokens
 from groundling.engines.hf.passes import Passes
 from groundling.engines.hf.sites import find_attention
@@ -27,7 +27,7 @@ class TransformersEngine(Engine):
     """Wraps a causal transformers model, and changes neither it nor its tokenizer."""
 
     def __init__(self, model: Any, tokenizer: Any, is_ours: bool = False) -> None:
-        """Unless it `is_ours` alone, its weights may change between calls, so no cache lasts."""
+        """Wrap a model. Caches are reused only if it `is_ours`, as a user may change weights."""
         self.module, self._is_ours = unwrap(model), is_ours
         self.name = self.module.name_or_path or type(self.module).__name__
         require_causal(self.module.config, self.name, built_in=False)
@@ -68,8 +68,8 @@ class TransformersEngine(Engine):
             (cache,) = self.forward([Query(query.ids[:start], 1, query.cache)], []).caches
             query = query._replace(cache=cache)
         eager = copy(self)
-        eager.module = eager_twin(self.module, {})
-        with showing(self.name, self._attention, show, query.last):
+        eager.module = eager_copy(self.module, {})
+        with observe_attention(self.name, self._attention, show, query.last):
             return Passes(eager, layers, len(query.ids)).run([query])
 
     def hookable(self, purpose: str) -> Self:
@@ -79,15 +79,15 @@ class TransformersEngine(Engine):
         return _PACKED_ROWS if self.can_pack(length) else _PADDED_ROWS
 
     def keeps_columns(self, length: int) -> bool:
-        """Is all that it keeps of so many tokens a fixed key and value for each?"""
+        """Return whether the cache of `length` tokens is just a fixed key and value for each."""
         return self._only_attends and (self._rescaled_at is None or length <= self._rescaled_at)
 
     def can_pack(self, length: int) -> bool:
-        """Does attention depend on nothing but the mask and the position ids, up to this length?"""
-        return self.keeps_columns(length) and length <= self._packs_up_to
+        """Return whether attention depends only on the mask and position ids, up to `length`."""
+        return self.keeps_columns(length) and length <= self._max_packed_length
 
     @property
-    def _packs_up_to(self) -> float:
+    def _max_packed_length(self) -> float:
         config = self.config
         takes_mask = (
             self.takes_positions
@@ -100,9 +100,9 @@ class TransformersEngine(Engine):
     def logits_processors(
         self, prompt: list[int], max_new_tokens: int, options: dict[str, Any]
     ) -> tuple[Any, bool]:
-        """`generate` builds them from the model's config, and hands them over in place of its loop.
+        """Return the processors that `generate` would use, and whether it would sample.
 
-        It comes from the class, to pass by `watch`.
+        The class's `generate` is called, since `watch` may have replaced the instance's.
         """
 
         def take(
@@ -147,7 +147,7 @@ class TransformersEngine(Engine):
 
     @property
     def end_of_turn(self) -> frozenset[int]:
-        """A chat model without a generation config, such as Qwen3.5, names it only here."""
+        """A chat tokenizer's end token, which a model such as Qwen3.5 has in no config."""
         return token_set(self.hf_tokenizer.eos_token_id if self.tokenizer.is_chat else None)
 
     @cached_property
@@ -163,7 +163,7 @@ class TransformersEngine(Engine):
         return self.module.get_memory_footprint()
 
     def sample_weights(self) -> list[float]:
-        """From each matrix of three blocks, sorted."""
+        """Return a few weights from each matrix of three blocks, sorted, to identify the model."""
         blocks = [self.blocks[index] for index in (0, self.depth // 2, self.depth - 1)]
         return sorted(w for block in blocks for part in block.modules() for w in _sample(part))
 

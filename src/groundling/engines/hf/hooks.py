@@ -24,7 +24,7 @@ Selector = Callable[[Tensor], Tensor]
 def in_this_thread(
     ours: Callable[..., Any], theirs: Callable[..., Any] = lambda *_: None
 ) -> Callable[..., Any]:
-    """Threads share a model, so a hook or a wrapper acts only in the one that set it."""
+    """Return a function that calls `ours` in this thread, and `theirs` in any other."""
     thread = threading.get_ident()
     return lambda *given, **named: (ours if threading.get_ident() == thread else theirs)(
         *given, **named
@@ -32,15 +32,12 @@ def in_this_thread(
 
 
 def streams(states: Tensor) -> Sequence[Tensor]:
-    """Gemma 3n's blocks carry several residual streams. The first is the one that they compute."""
+    """Split a block's output into residual streams. Gemma 3n has several, the main one first."""
     return list(states) if states.ndim == 4 else [states]
 
 
 class _Uncompiled:
-    """A graph that was compiled earlier would skip new hooks.
-
-    torch's switch is the whole process's, so the first thread in turns it, and the last one out.
-    """
+    """Turns off `torch.compile` while any thread is inside, as a compiled graph skips new hooks."""
 
     def __init__(self) -> None:
         self._lock, self._inside, self._stance = threading.Lock(), 0, ExitStack()
@@ -80,7 +77,7 @@ class StateHooks:
             self._states["mean"] = share if block == 1 else self._states["mean"] + share
 
     def take(self, rows: int) -> Tensor:
-        """[rows, layers, width], in float32"""
+        """Return and clear the latest states, [rows, layers, width] in float32."""
         if not self._layers:
             return torch.empty(rows, 0, self._width)
         states, self._states = self._states, {}

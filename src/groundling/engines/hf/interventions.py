@@ -29,7 +29,7 @@ _CORRUPTED = 1  # every pass has the clean run first, and then this one
 
 @dataclass(frozen=True)
 class Corruption:
-    """What becomes of the tail: the prompt's tokens from the first corrupted one on."""
+    """The corrupted tail: the prompt's tokens from the first corrupted one on."""
 
     tokens: list[int]
     noise: Tensor | None = None  # [tail, embedding width], added to the embeddings
@@ -49,7 +49,7 @@ class Restoration:
 
 @dataclass(frozen=True)
 class _Layout:
-    """Where the runs of one pass lie."""
+    """The inputs of one pass, and the position of each run in it."""
 
     inputs: dict[str, Any]
     origins: Tensor  # [runs], the index that each run's tail would start at in the flat states
@@ -73,7 +73,7 @@ class Runs:
     def restore(
         self, corruption: Corruption, restorations: Sequence[Restoration], target: int
     ) -> tuple[float, Tensor]:
-        """The target's probability in the corrupted run, and in each restored one."""
+        """Return the target's probability in the corrupted run, and in each restored run."""
         found = [self._run(corruption, chunk, target) for chunk in self._chunks(restorations)]
         require_finite(*found)
         return float(found[0][0]), torch.cat([each[1:] for each in found])
@@ -91,12 +91,12 @@ class Runs:
         return logits[0]
 
     def _chunks(self, restorations: Sequence[Restoration]) -> Iterator[list[Restoration]]:
-        """Groups within the budget. One restoration always goes with the two runs that it needs."""
+        """Group restorations into passes within the token budget, with at least one in each."""
         whole = self._tail if self.packed else len(self._ids)
         chunk: list[Restoration] = []
         used = 2 * whole
         for restoration in restorations:
-            size = whole - restoration.first * self.packed
+            size = whole - restoration.first if self.packed else whole
             if chunk and used + size > self._budget:
                 yield chunk
                 chunk, used = [], 2 * whole
@@ -105,7 +105,7 @@ class Runs:
         yield chunk
 
     def _run(self, corruption: Corruption, chunk: list[Restoration], target: int) -> Tensor:
-        """-> the target's probability in the corrupted run, then in each of the chunk's"""
+        """Return the target's probability in the corrupted run, then in each run of the chunk."""
         tails = torch.stack([self._ids[self._start :], torch.tensor(corruption.tokens)])
         layout = self._pack(tails, chunk) if self.packed else self._batch(tails, len(chunk))
         edits = self._copies(layout, chunk)
@@ -145,7 +145,7 @@ class Runs:
         return _Layout({"input_ids": ids, "use_cache": False}, origins, torch.zeros_like(runs))
 
     def _copies(self, layout: _Layout, chunk: list[Restoration]) -> dict[nn.Module, Edit]:
-        """At each site, copy the clean run's rows into those of the runs that restore them."""
+        """Return the edits that copy the clean run's states into the runs that restore them."""
         clean, _, *origins = layout.origins.tolist()
         pairs = defaultdict[nn.Module, list[tuple[int, int]]](list)
         for origin, restoration in zip(origins, chunk, strict=True):
@@ -158,8 +158,8 @@ class Runs:
 
 
 @torch.no_grad()
-def embedding_spread(model: TransformersEngine) -> tuple[float, int]:
-    """The standard deviation of the embeddings, as the first block gets them, and their width."""
+def embedding_std(model: TransformersEngine) -> tuple[float, int]:
+    """Return the standard deviation of the input embeddings, and their width."""
     embedding = model.module.get_input_embeddings()
     size = len(embedding.weight)
     sample = embedding(torch.arange(0, size, size // 4096 + 1, device=model.device))
@@ -177,7 +177,7 @@ def _add(rows: Tensor, noise: Tensor, states: Tensor) -> None:
 
 
 def _tokens_within(model: TransformersEngine, length: int, memory: int) -> int:
-    """How many tokens a pass may hold, from a generous count of the float32 values of each."""
+    """Return how many tokens fit a pass of `memory` bytes, by a generous float32 estimate."""
     config, most = model.config, model.budget
     scores = 3 * getattr(config, "num_attention_heads", 1) * (length + most)
     cache_and_mlp = (2 * model.depth + 24) * model.width

@@ -15,17 +15,17 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from groundling.engines.base import KVCache, Output, Query, joined
-from groundling.engines.hf.cache import RunningState, Store, StoredTokens, in_use, packed, padded
+from groundling.engines.hf.cache import RecurrentState, Store, StoredTokens, in_use, packed, padded
 from groundling.engines.hf.hooks import forward_at
 from groundling.engines.readings import Layer
 
 if TYPE_CHECKING:
     from groundling.engines.hf.engine import TransformersEngine
 
-# A packed token is held against every column, so rows win until they repeat or pad this much.
-# A CPU pays more for that the more tokens there are.
-_ROWS_WIN, _MANY_ROWS_WIN, _MANY_ROWS = 1.5, 3, 32
-_MOST_PADDING = 4096  # tokens in a batch; beyond that, a second pass costs less than the copying
+# A packed token attends to every column, so padded rows are faster until they take this many times
+# as many columns. On a CPU, packing costs more as the rows get many.
+_MAX_WASTE, _MAX_WASTE_MANY_ROWS, _MANY_ROWS = 1.5, 3, 32
+_MAX_PADDING = 4096  # tokens in a batch; beyond that, a second pass costs less than the copying
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class _Job:
 
 
 class Passes:
-    """One call of `forward`."""
+    """Runs the queries of one `forward` call, in as few passes as it can."""
 
     def __init__(self, model: "TransformersEngine", layers: Sequence[Layer], budget: int) -> None:
         self._model, self._layers, self._budget = model, layers, budget
@@ -73,7 +73,7 @@ class Passes:
         return isinstance(query.cache, StoredTokens) and self._model.keeps_columns(len(query.ids))
 
     def _kind(self, job: _Job) -> tuple[bool, bool, bool]:
-        """A prompt isn't read in the pass that decodes others: it would meet all their keys."""
+        """Return a job's batching key. Prefill and decoding are kept in separate passes."""
         model, length = self._model, len(job.query.ids)
         decodes = 0 < job.known == length - 1
         return model.keeps_columns(length), model.can_pack(length), decodes
@@ -81,33 +81,33 @@ class Passes:
     def _read(self, jobs: list[_Job]) -> Iterator[tuple[list[_Job], Output]]:
         keeps_columns, can_pack, decodes = self._kind(jobs[0])
         if not keeps_columns:
-            yield from (([job], self._running(job.query)) for job in jobs if job.query.last == 1)
-            for batch in self._like_lengths([job for job in jobs if job.query.last > 1]):
-                yield batch, self._whole(batch)
-        elif can_pack and len(jobs) > 1 and not (decodes and _rows_win(jobs, self._model)):
+            yield from (([job], self._recurrent(job.query)) for job in jobs if job.query.last == 1)
+            for batch in self._batches_by_length([job for job in jobs if job.query.last > 1]):
+                yield batch, self._uncached(batch)
+        elif can_pack and len(jobs) > 1 and not (decodes and _padding_is_faster(jobs, self._model)):
             found = self._packed(jobs)
             if not found.logits.amax(dim=-1).isfinite().all():  # no mask holds an overflow back
                 found = joined([self._padded([_Job(0, job.query, 0)]) for job in jobs])
             yield jobs, found
         else:
-            yield from ((batch, self._padded(batch)) for batch in self._like_lengths(jobs))
+            yield from ((batch, self._padded(batch)) for batch in self._batches_by_length(jobs))
 
-    def _like_lengths(self, jobs: list[_Job]) -> Iterator[list[_Job]]:
+    def _batches_by_length(self, jobs: list[_Job]) -> Iterator[list[_Job]]:
         batch: list[_Job] = []
         for job in sorted(jobs, key=lambda job: (not job.known, -len(job.new), -job.known)):
-            if batch and not self._go_together([*batch, job]):
+            if batch and not self._fit_one_batch([*batch, job]):
                 yield batch
                 batch = []
             batch.append(job)
         if batch:
             yield batch
 
-    def _go_together(self, jobs: list[_Job]) -> bool:
+    def _fit_one_batch(self, jobs: list[_Job]) -> bool:
         known, new = [job.known for job in jobs], len(jobs[0].new)
         length, model = max(known) + new, self._model
         return (
             len(jobs) * new <= self._budget
-            and len(jobs) * max(known) - sum(known) <= _MOST_PADDING
+            and len(jobs) * max(known) - sum(known) <= _MAX_PADDING
             and all(known) == any(known)
             and model.fits(length)
             and model.keeps_columns(length) == model.keeps_columns(len(jobs[0].query.ids))
@@ -124,7 +124,8 @@ class Passes:
             path = [int(past[-1]) if job.known else -1]
             for position, token in enumerate(job.new, job.known):
                 path.append(nodes.setdefault((path[-1], token), base + len(nodes)))
-                tree += [(token, position, owner)] * (len(nodes) > len(tree))
+                if len(nodes) > len(tree):
+                    tree.append((token, position, owner))
             paths.append(torch.cat([past, torch.tensor(path[1:])]))
         tokens, positions, owners = torch.tensor(tree).T
         columns = torch.arange(base + len(tree))
@@ -169,7 +170,7 @@ class Passes:
         return Output(states, logits, caches)
 
     def _in_chunks(self, store: Store, ids: Tensor, wanted: Tensor, inputs: Any) -> list[Tensor]:
-        """Only one row can exceed the budget, so the wanted tokens stay in order."""
+        """Run a pass in chunks of the token budget, which only a single row can exceed."""
         found = []
         for start in range(0, ids.shape[1], self._budget):
             chunk = slice(start, start + self._budget)
@@ -178,15 +179,15 @@ class Passes:
         states, logits, _ = zip(*found, strict=True)
         return [torch.cat(parts) if len(parts) > 1 else parts[0] for parts in (states, logits)]
 
-    def _running(self, query: Query) -> Output:
+    def _recurrent(self, query: Query) -> Output:
         past, ids, cache = query.cache, query.ids, None
-        if isinstance(past, RunningState) and past.cache is not None and past.ids == ids[:-1]:
+        if isinstance(past, RecurrentState) and past.cache is not None and past.ids == ids[:-1]:
             ids, cache, past.cache = ids[-1:], past.cache, None
         last = torch.arange(len(ids))[None] == len(ids) - 1
         states, logits, cache = self._pass(torch.tensor([ids]), last, cache)
-        return Output(states, logits, [RunningState(query.ids, cache)])
+        return Output(states, logits, [RecurrentState(query.ids, cache)])
 
-    def _whole(self, jobs: list[_Job]) -> Output:
+    def _uncached(self, jobs: list[_Job]) -> Output:
         states, logits, _ = self._pass(*_right_padded(jobs), None, use_cache=False)
         return Output(states, logits, [KVCache([]) for _ in jobs])
 
@@ -199,23 +200,23 @@ class Passes:
 
 
 def additive_mask(sees: Tensor, model: "TransformersEngine") -> Tensor:
-    """sees [queries, keys] bool -> [1, 1, queries, keys]
+    """Convert a boolean mask [queries, keys] to an additive one, [1, 1, queries, keys].
 
-    Additive, since eager attention would add a boolean mask to its scores without complaint.
+    Eager attention would silently add a boolean mask to its scores.
     """
     mask = torch.zeros(sees.shape, dtype=(dtype := model.module.dtype))
     return mask.masked_fill_(~sees, torch.finfo(dtype).min)[None, None]
 
 
-def _rows_win(jobs: list[_Job], model: "TransformersEngine") -> bool:
+def _padding_is_faster(jobs: list[_Job], model: "TransformersEngine") -> bool:
     many = len(jobs) >= _MANY_ROWS and model.device.type == "cpu"
     columns = sum(int(used.sum()) for used in in_use([job.past for job in jobs]).values())
     cells = len(jobs) * max(job.known for job in jobs)
-    return cells <= (_MANY_ROWS_WIN if many else _ROWS_WIN) * columns
+    return cells <= (_MAX_WASTE_MANY_ROWS if many else _MAX_WASTE) * columns
 
 
 def _right_padded(jobs: list[_Job]) -> tuple[Tensor, Tensor]:
-    """The new tokens, and which are wanted. Causal attention never sees padding on the right."""
+    """Return the new tokens, padded on the right, and a mask of those whose output is wanted."""
     ids = pad_sequence([torch.tensor(job.new) for job in jobs], batch_first=True)
     ends, last = torch.tensor([[len(job.new), job.query.last] for job in jobs]).T[..., None]
     places = torch.arange(ids.shape[1])

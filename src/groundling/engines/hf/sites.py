@@ -20,7 +20,7 @@ _MLP = ("mlp", "feed_forward", "block_sparse_moe", "ffn", "fc2")
 
 
 def find_sites(blocks: nn.ModuleList) -> dict[str, list[nn.Module]]:
-    """For `hidden`, `attn` and `mlp`, the module of each block whose output is that state.
+    """Map `hidden`, `attn` and `mlp` to the module of each block that outputs that state.
 
     A kind that some block lacks is left out: Mamba has no MLP.
     """
@@ -33,7 +33,7 @@ def find_sites(blocks: nn.ModuleList) -> dict[str, list[nn.Module]]:
 
 
 def find_attention(blocks: nn.ModuleList) -> list[nn.Module]:
-    """Each block's attention module; none at all where some block lacks one."""
+    """Return each block's attention module, or [] if some block lacks one."""
     parts = [part for block in blocks if (part := _child(block, _ATTENTION)) is not None]
     return parts if len(parts) == len(blocks) else []
 

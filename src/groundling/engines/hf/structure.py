@@ -30,11 +30,12 @@ def require_causal(config: Any, name: str, *, built_in: bool = True) -> None:
 
 
 def auto_class(config: Any) -> str:
-    """What loads it to write text, if anything. `mistral3` loads only with its vision."""
+    """Return the name of the Auto class that loads the model for generation, or ''."""
     from transformers.models.auto import modeling_auto as known
 
     if config.model_type in known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         return "AutoModelForCausalLM"
+    # Some, such as `mistral3`, load only with their vision tower.
     writes = config.get_text_config().model_type in known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     if writes and config.model_type in known.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
         return "AutoModelForImageTextToText"
@@ -42,7 +43,7 @@ def auto_class(config: Any) -> str:
 
 
 def unwrap(model: Any) -> Any:
-    """The transformers model inside `torch.compile` and PEFT wrappers. Adapters stay in place."""
+    """Return the model inside `torch.compile` and PEFT wrappers. Adapters stay in place."""
     while not isinstance(model, transformers.PreTrainedModel):
         if hasattr(model, "_orig_mod"):
             model = model._orig_mod
@@ -62,7 +63,7 @@ def unwrap(model: Any) -> Any:
 
 
 def find_blocks(model: Any) -> tuple[nn.ModuleList, nn.Module | None]:
-    """The list of transformer blocks, and the norm that follows the last, if there is one."""
+    """Return the transformer blocks, and the norm that follows the last, if there is one."""
     depth = getattr(model.config.get_text_config(decoder=True), "num_hidden_layers", None)
     lists = [
         (parent, child)

@@ -1,4 +1,4 @@
-"""A transformers tokenizer as a tokenizer."""
+"""Our `Tokenizer` interface over a transformers tokenizer."""
 
 import threading
 from collections.abc import Sequence

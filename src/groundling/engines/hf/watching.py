@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -64,21 +65,8 @@ def watch(model: TransformersEngine, layers: Sequence[Layer], listener: Listener
             busy.release()
 
     generate.is_watched = True  # type: ignore[attr-defined]
-    with _replaced(model.module, "generate", generate):
+    with patch.object(model.module, "generate", generate):
         yield
-
-
-@contextmanager
-def _replaced(instance: Any, name: str, method: Callable[..., Any]) -> Iterator[None]:
-    earlier = vars(instance).get(name)
-    setattr(instance, name, method)
-    try:
-        yield
-    finally:
-        if earlier is None:
-            delattr(instance, name)
-        else:
-            setattr(instance, name, earlier)
 
 
 def _refuse(mode: str) -> InputError:
@@ -97,7 +85,7 @@ def _refuse_options(options: dict[str, Any]) -> None:
 
 
 class _Call:
-    """One `generate` call, seen a step at a time."""
+    """Observes one `generate` call, a step at a time."""
 
     def __init__(
         self,
@@ -113,7 +101,7 @@ class _Call:
         )
         self._ids: Tensor | None = None
         self._states: list[Tensor] = []  # before each token, [rows, layers, width]
-        self._steps: list[tuple[Tensor, Tensor, Tensor]] = []  # tokens, doubt, ended; each [rows]
+        self._steps: list[tuple[Tensor, Tensor, Tensor]] = []  # tokens, uncertainty, ended
         self._tops: list[tuple[Tensor, Tensor]] = []  # if the listener needs them
         self._failed = False
 
@@ -154,7 +142,7 @@ class _Call:
                 ("_get_stopping_criteria", criteria, make_criteria),
                 ("_update_model_kwargs_for_generation", remember, update),
             ):
-                cleanup.enter_context(_replaced(module, name, in_this_thread(ours, theirs)))
+                cleanup.enter_context(patch.object(module, name, in_this_thread(ours, theirs)))
             yield
 
     def _configure(self, config: Any) -> None:
@@ -184,32 +172,19 @@ class _Call:
             self._flush()
 
     def _flush(self) -> None:
-        """Report every token whose state after reading is known."""
-        count = len(self._states) - 1
+        """Report to the listener every token that the model has read, and so has a state for."""
+        count, decode = len(self._states) - 1, self._model.tokenizer.decode
         states = torch.stack(self._states).cpu()
         for index, parts in enumerate(self._steps[:count]):
             tokens, uncertainties, ended = (part.tolist() for part in parts)
-            tops = (
-                top_logprobs(*self._tops[index], self._model.tokenizer.decode)
-                if self._tops
-                else None
-            )
+            tops = top_logprobs(*self._tops[index], decode) if self._tops else None
             for row in sorted(self._open):
                 if (token := tokens[row]) not in self._ends:
-                    (surprisal, entropy), (before, after) = (
-                        uncertainties[row],
-                        states[index : index + 2, row],
-                    )
+                    (surprisal, entropy), top = uncertainties[row], tops[row] if tops else ()
+                    before, after = states[index : index + 2, row]
                     place, text = self._reported + index, self._pieces[row].push(token)
                     step = Step(
-                        place,
-                        text,
-                        surprisal,
-                        entropy,
-                        token,
-                        before,
-                        after,
-                        top_logprobs=tops[row] if tops else (),
+                        place, text, surprisal, entropy, token, before, after, top_logprobs=top
                     )
                     self._listener.push(row, step)
                 if ended[row] or token in self._ends:
@@ -218,7 +193,7 @@ class _Call:
         del self._states[:count], self._steps[:count], self._tops[:count]
 
     def finish(self) -> None:
-        """`generate` never reads its last token. Unless that only ended the rows, read it now."""
+        """Report the remaining tokens, with one more pass for the last, which is still unread."""
         if self._ids is None:
             raise _refuse("this call, which bypassed the usual decoding loop")
         self._flush()

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from groundling.engines.llamacpp.weights import Weights, complaint
+from groundling.engines.llamacpp.weights import Weights, first_error
 from groundling.engines.readings import Layer
 from groundling.errors import GroundlingError
 
@@ -36,7 +36,7 @@ class Node:
 
 
 class LlamaContext:
-    """All sequences share `cells` places of cache, so copying one to another costs nothing."""
+    """A context whose sequences share one cache of `cells` tokens, so that forking is free."""
 
     def __init__(self, weights: Weights, cells: int, sequences: int) -> None:
         settings = llama.llama_context_default_params()
@@ -47,7 +47,7 @@ class LlamaContext:
         model = weights.pointer
         if not (context := llama.llama_init_from_model(model, settings)):
             raise GroundlingError(
-                f"llama.cpp can't make a cache for {cells} tokens ({complaint()}). "
+                f"llama.cpp can't make a cache for {cells} tokens ({first_error()}). "
                 "Shorten the prompts, or use a smaller model."
             )
         self._context, self._batch = context, llama.llama_batch_ext_init(context)
@@ -57,7 +57,7 @@ class LlamaContext:
         self._vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
         self._shown: set[int] = set()
         share = llama.llama_model_n_head_kv(model) / max(llama.llama_model_n_head(model), 1)
-        self.bytes_a_token = int(4 * self._depth * self._width * share)  # two halves in float16
+        self.bytes_per_token = int(4 * self._depth * self._width * share)  # two halves in float16
 
     def forget(self, sequence: int) -> None:
         llama.llama_memory_seq_rm(self._memory, sequence, -1, -1)
@@ -66,7 +66,7 @@ class LlamaContext:
         llama.llama_memory_seq_cp(self._memory, source, target, 0, tokens)
 
     def decode(self, nodes: Sequence[Node], layers: Sequence[Layer]) -> tuple[Array, Array]:
-        """-> states [wanted, layers, width], logits [wanted, vocabulary]"""
+        """Run one pass. Return states [wanted, layers, width] and logits [wanted, vocabulary]."""
         blocks = range(1, self._depth + 1) if "mean" in layers else list(map(int, layers))
         self._show(blocks)
         # With the last block's output on, llama.cpp gives every token's logits too.
@@ -81,7 +81,7 @@ class LlamaContext:
         if status := llama.llama_process(self._context, llama.LLAMA_PROCESS_TYPE_DECODE, batch):
             if status == _NO_ROOM:
                 raise CacheFull
-            raise GroundlingError(f"llama.cpp failed: {complaint()}")
+            raise GroundlingError(f"llama.cpp failed: {first_error()}")
 
         rows = [row for row, node in enumerate(nodes) if node.wanted]
         states = np.empty((len(rows), len(layers), self._width), np.float32)
@@ -95,7 +95,7 @@ class LlamaContext:
         return states, logits[rows] if everything else logits.copy()
 
     def _show(self, blocks: Sequence[int]) -> None:
-        """An output stays on, since every change makes llama.cpp plan its graph again."""
+        """Turn on these blocks' outputs, for good: each change makes llama.cpp replan its graph."""
         for block in set(blocks) - self._shown:
             if block == self._depth:
                 llama.llama_set_embeddings(self._context, True)
@@ -111,11 +111,11 @@ class LlamaContext:
 
 
 def _array(pointer: Any, shape: tuple[int, int]) -> Array:
-    """A view of llama.cpp's memory, good until the next pass."""
+    """Return a view of llama.cpp's memory, valid until the next pass."""
     return np.ctypeslib.as_array(pointer, shape)
 
 
 def _free(batch: Any, context: Any, _weights: Weights) -> None:
-    """The weights must outlive the context."""
+    """Free a context. `_weights` is passed only to keep them alive until then."""
     llama.llama_batch_ext_free(batch)
     llama.llama_free(context)

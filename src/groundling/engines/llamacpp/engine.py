@@ -35,11 +35,11 @@ class LlamaEngine(Engine):
     def __init__(self, name: str, path: Path, device: str) -> None:
         self._weights = weights = Weights(name, path, device)
         self.name, self._path, model = name, path, weights.pointer
-        self.architecture = weights.says("general.architecture")
+        self.architecture = weights.metadata("general.architecture")
         if (
             llama.llama_model_has_encoder(model)
             or llama.llama_model_is_diffusion(model)
-            or weights.says(f"{self.architecture}.attention.causal") == "false"
+            or weights.metadata(f"{self.architecture}.attention.causal") == "false"
         ):
             raise ModelError(f"{name} isn't a causal language model. Choose one that is.")
         self.tokenizer = tokenizer = LlamaTokenizer(weights)
@@ -49,10 +49,8 @@ class LlamaEngine(Engine):
         self._sampling = _sampling(weights)
         recurrent = llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model)
         self._rows = _RECURRENT_ROWS if recurrent else _ROWS
-        self._sequences, self._lock = (
-            Sequences(weights, self._rows, not recurrent),
-            threading.Lock(),
-        )
+        self._sequences = Sequences(weights, self._rows, shares=not recurrent)
+        self._lock = threading.Lock()
 
     @property
     def end_tokens(self) -> frozenset[int]:
@@ -60,14 +58,14 @@ class LlamaEngine(Engine):
 
     @property
     def precision(self) -> str:
-        return f"{GGUF} type {self._weights.says('general.file_type')}".strip()
+        return f"{GGUF} type {self._weights.metadata('general.file_type')}".strip()
 
     @property
     def size(self) -> int:
         return llama.llama_model_size(self._weights.pointer)
 
     def sample_weights(self) -> list[float]:
-        """Bytes, counted from the file's end, so that a change to its metadata doesn't matter."""
+        """Return a few of the file's bytes, counted from its end to be clear of the metadata."""
         stride = min(self.size, self._path.stat().st_size)
         with self._path.open("rb") as file:
             places = (-1 - n * (stride // _SAMPLED - 1) for n in range(_SAMPLED))
@@ -96,8 +94,8 @@ class LlamaEngine(Engine):
 
 
 def _sampling(weights: Weights) -> dict[str, Any]:
-    """A file that names no temperature, or 0, is decoded greedily."""
-    said = {name: weights.says(f"general.sampling.{key}") for name, key in _SAMPLING.items()}
+    """Return the file's sampling options. Without a temperature above 0, decoding is greedy."""
+    said = {name: weights.metadata(f"general.sampling.{key}") for name, key in _SAMPLING.items()}
     found: dict[str, Any] = {
         name: int(value) if name == "top_k" else float(value)
         for name, value in said.items()

@@ -1,4 +1,4 @@
-"""Which tokens llama.cpp's cache holds for whom, so that none is read twice."""
+"""Track the sequences in llama.cpp's cache, so that no token is read twice."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,15 +21,15 @@ class Slot(KVCache):
     """A sequence in the cache. It only grows, so all who share it still find their tokens."""
 
     number: int
-    bytes_a_token: int
+    bytes_per_token: int
 
     @property
     def memory(self) -> Mapping[object, int]:
-        return {self: len(self.ids) * self.bytes_a_token}
+        return {self: len(self.ids) * self.bytes_per_token}
 
 
 class Sequences:
-    """A recurrent state can't be cut back or shared, so without `shares` it can only go on."""
+    """The cache's sequences. Without `shares`, as for recurrent models, none can be forked."""
 
     def __init__(self, weights: Weights, rows: int, shares: bool) -> None:
         self._weights, self._shares, self._cells = weights, shares, CELLS
@@ -38,7 +38,7 @@ class Sequences:
         self._filled: set[int] = set()
 
     def read(self, queries: Sequence[Query], layers: Sequence[Layer]) -> Output:
-        """At most `rows` queries. A cache that is too small starts afresh at twice the size."""
+        """Run at most `rows` queries. If the cache fills, start again with one twice the size."""
         while True:
             try:
                 if max(len(query.ids) for query in queries) > self._cells:
@@ -95,21 +95,21 @@ class Sequences:
         return [torch.from_numpy(each if in_order else each[order]) for each in both]
 
     def _touch(self, slot: object) -> Slot | None:
-        """The slot, if the cache still has its tokens."""
+        """Mark a slot as recently used and return it, or None if it has been evicted."""
         if not isinstance(slot, Slot) or self._slots.get(slot.number) is not slot:
             return None
         self._slots[slot.number] = self._slots.pop(slot.number)
         return slot
 
     def _place(self, query: Query, source: Slot | None, taken: list[Slot]) -> tuple[Slot, int]:
-        """The sequence for a query, and how many of its tokens that has."""
+        """Return a slot for the query, and how many of the query's tokens it holds already."""
         known = query.cached if source else 0
         if source and known == len(source.ids) and source not in taken:
             return source, known
         if len(self._filled) == self._numbers:
             self._free(next(iter(self._filled.difference(self._slots) or self._slots)))
         number = next(n for n in range(self._numbers) if n not in self._filled)
-        slot = Slot([], number, self._context.bytes_a_token)
+        slot = Slot([], number, self._context.bytes_per_token)
         self._slots[slot.number] = slot
         self._filled.add(slot.number)
         if not (source and known and self._shares):

@@ -1,4 +1,4 @@
-"""A GGUF file's own tokenizer and chat template as a tokenizer."""
+"""Our `Tokenizer` interface over a GGUF file's own tokenizer and chat template."""
 
 import ctypes
 from collections.abc import Sequence
@@ -28,18 +28,18 @@ class LlamaTokenizer(Tokenizer):
         self.end_tokens = frozenset(
             t for t in {*self._hidden, *named.values()} if llama.llama_vocab_is_eog(vocab, t)
         )
-        self._template = weights.says("tokenizer.chat_template")
+        self._template = weights.metadata("tokenizer.chat_template")
         super().__init__({self.decode([t]): t for t in self._hidden}, bool(self._template))
 
     def decode(self, ids: Sequence[int]) -> str:
-        """Piece by piece, as `llama_detokenize` would drop spaces before punctuation."""
+        """Decode piece by piece, since `llama_detokenize` drops spaces before punctuation."""
         return b"".join(map(self._piece, ids)).decode(errors="replace")
 
     def plain(self, ids: Sequence[int]) -> str:
         return self.decode([token for token in ids if token not in self._hidden])
 
     def _plain(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-        """llama.cpp gives no offsets, so they are counted in the pieces' bytes."""
+        """Return the ids and their character offsets, which llama.cpp doesn't give."""
         raw = text.encode()
         pieces = list(map(self._piece, ids := self._tokenise(raw, False, False)))
         joined = b"".join(pieces)

@@ -1,4 +1,4 @@
-"""A GGUF file in memory, and what llama.cpp has to say about it."""
+"""Load a GGUF file, and read its metadata and llama.cpp's errors."""
 
 import ctypes
 import os
@@ -20,8 +20,8 @@ def _log(level: int, text: bytes, _: object) -> None:
         _errors.append(text.decode(errors="replace").strip())
 
 
-def complaint() -> str:
-    """llama.cpp's first error since the last call; those that follow only repeat it."""
+def first_error() -> str:
+    """Return llama.cpp's first error since the last call. Later ones only repeat it."""
     first = _errors[0] if _errors else "no reason given"
     _errors.clear()
     return first.partition(": ")[2] or first
@@ -38,14 +38,14 @@ class Weights:
         _errors.clear()
         if not (pointer := llama.llama_model_load_from_file(os.fsencode(path), settings)):
             raise ModelError(
-                f"llama.cpp can't load {name} ({complaint()}). "
+                f"llama.cpp can't load {name} ({first_error()}). "
                 "Download it again, or upgrade llama-cpp-python."
             )
         self.pointer = pointer
         weakref.finalize(self, llama.llama_model_free, pointer)
 
-    def says(self, key: str) -> str:
-        """A value of the file's metadata; empty if it has none."""
+    def metadata(self, key: str) -> str:
+        """Return a value of the file's metadata, or '' if it has none."""
         size = llama.llama_model_meta_val_str(self.pointer, key.encode(), None, 0)
         buffer = ctypes.create_string_buffer(max(size, 0) + 1)
         llama.llama_model_meta_val_str(self.pointer, key.encode(), buffer, len(buffer))

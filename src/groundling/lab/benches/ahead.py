@@ -7,7 +7,7 @@ from typing import Any
 
 from groundling.engines.base import Engine
 from groundling.engines.readings import Layer
-from groundling.files.runs import Run, Workers
+from groundling.files.runs import Run, Workers, shards_of
 from groundling.lab.benches.answering import request_shards
 from groundling.lab.benches.cache import Cache, key_of
 from groundling.lab.benches.detectors import DetectorChoice, build_detectors
@@ -68,8 +68,7 @@ def _tasks(
         (d.kind, d.uses) for d in detectors if d.slow and not d.outside and d.kind != "judge"
     )
     needs = needed_layers(detectors), any(each.attention for each in detectors), slow
-    for start in range(0, len(texts), TEXTS_A_SHARD):
-        shard = texts[start : start + TEXTS_A_SHARD]
+    for _, shard in shards_of(texts, TEXTS_A_SHARD):
         what = [(text.prompt, text.ids, text.spans) for text in shard]
         key = key_of(what, needs, harness.options.samples, harness.options.seed)
         yield _Task(f"work-{key}", shard, *needs)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from groundling.engines.base import Engine
 from groundling.errors import InputError
+from groundling.files.runs import shards_of
 from groundling.lab.benches.harness import Harness
 from groundling.lab.benches.items import Item, Question
 from groundling.lab.benches.sets import Set
@@ -52,8 +53,7 @@ def request_shards(model: Engine, chosen: Set) -> list[list[SampleRequest]]:
 
 def _shards(chosen: Set) -> list[list[Question]]:
     questions = [entry for entry in chosen.entries if isinstance(entry, Question)]
-    starts = range(0, len(questions), _QUESTIONS_A_SHARD)
-    return [questions[start : start + _QUESTIONS_A_SHARD] for start in starts]
+    return [shard for _, shard in shards_of(questions, _QUESTIONS_A_SHARD)]
 
 
 def _requests(

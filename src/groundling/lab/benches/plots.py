@@ -1,5 +1,6 @@
 """For each result: accuracy against cost, reliability, and accuracy against coverage."""
 
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -37,13 +38,9 @@ def plot_bench(report: Row, path: Path | None) -> Figure:
             (coverage, leading[:_CURVES], "coverage", "coverage", "accuracy"),
         ):
             for name in names:
-                points = [
-                    (point[x], point[y])
-                    for point in found[name][curve]
-                    if _has_enough_examples(point)
-                ]
+                points = [p for p in found[name][curve] if p.get("of", inf) >= _MIN_EXAMPLES]
                 axes.plot(
-                    [p[0] for p in points], [p[1] for p in points], label=name, **styles[name]
+                    [p[x] for p in points], [p[y] for p in points], label=name, **styles[name]
                 )
             if names:
                 axes.legend(fontsize="small", frameon=False)
@@ -51,10 +48,6 @@ def plot_bench(report: Row, path: Path | None) -> Figure:
         reliability.set(xlabel="risk", ylabel="share that is wrong")
         coverage.set(xlabel="share kept, least risky first", ylabel="accuracy of what is kept")
     return save(figure, path)
-
-
-def _has_enough_examples(point: Row) -> bool:
-    return point.get("of", _MIN_EXAMPLES) >= _MIN_EXAMPLES
 
 
 def _cost(axes: Any, found: Row, styles: Row) -> None:

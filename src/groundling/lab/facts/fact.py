@@ -47,9 +47,8 @@ class Fact:
 
     @property
     def id(self) -> str:
-        return digest([self.subject, self.relation, self.query, self.false_object, self.passage])[
-            :16
-        ]
+        identity = self.subject, self.relation, self.query, self.false_object, self.passage
+        return digest(identity)[:16]
 
     @property
     def true_objects(self) -> tuple[str, ...]:

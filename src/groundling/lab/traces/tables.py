@@ -7,7 +7,7 @@ from rich.text import Text
 
 from groundling.display import printable
 from groundling.json_values import Row
-from groundling.tracing.heatmap import headline, shown, span_blocks, span_text
+from groundling.tracing.heatmap import block_range, headline, span_text, token_label
 from groundling.tracing.result import BUCKETS, KINDS, Trace
 
 _BAR = 10
@@ -22,7 +22,7 @@ def print_trace(console: Console, trace: Trace) -> None:
     table = Table("token", "", *KINDS, box=box.SIMPLE_HEAD)
     for token in trace.tokens:
         cells = [_cell(trace, token.restored.get(kind)) for kind in KINDS]
-        table.add_row(Text(shown(token.text)), "subject" if token.subject else "", *cells)
+        table.add_row(Text(token_label(token.text)), "subject" if token.subject else "", *cells)
     console.print(table)
     if trace.depends_on_subject:
         console.out("Each figure is the share of that loss undone by restoring one token's states.")
@@ -49,7 +49,7 @@ def _print_peaks(console: Console, trace: Trace) -> None:
         restored, tokens, layers = max(cells)
         console.out(
             f"Strongest {kind} mask on the subject: {trace.effect(restored):.2f}, "
-            f"at “{span_text(trace, tokens)}” in block {span_blocks(layers)}.",
+            f"at “{span_text(trace, tokens)}” in block {block_range(layers)}.",
             highlight=False,
         )
 

@@ -62,7 +62,7 @@ class Features:
 
     @cached_property
     def pooling(self) -> str:
-        """Its name for `fit`, if it has one."""
+        """The name that `fit --pooling` has for these features, or ''."""
         other = DOUBTS if self.names == (portable.NAME,) else ""
         return next((name for name in POOLINGS if self == self.of(name, self.layer)), other)
 
@@ -72,7 +72,7 @@ class Features:
 
     @property
     def per_token(self) -> bool:
-        """Does the head judge each token, rather than the sentence so far?"""
+        """Whether the head scores each token, rather than the sentence so far."""
         return bool(self.size(0))
 
     @cached_property
@@ -94,7 +94,7 @@ class Features:
         return claims.Claims(sources) if self.cue_group == claims.NAME else cues.TokenCues()
 
     def of_sentence(self, readings: Readings, signals: Sequence[list[float]]) -> Tensor:
-        """A pooling's features at every token at once, for training: [tokens, size]"""
+        """Return the features at every token of a sentence, for training: [tokens, size]."""
         parts = pooling.PARTS[POOLINGS[self.pooling][0]]
         states = pooling.pool_sentence(parts, self.layers, self.layer, readings)
         return torch.cat([states, torch.tensor(signals)], dim=-1) if self.per_token else states

@@ -20,14 +20,14 @@ NAME, GROUP = "word-kinds@1", Group(lambda *_: TokenCues(), SIGNALS)
 
 
 class Cues:
-    """Follows one sentence, a token at a time, looking only back."""
+    """Classifies the tokens of one sentence as they arrive."""
 
     def __init__(self, opening: bool = True) -> None:
         self._opening = opening
         self._word = Kind.MARK  # the kind of the word that the text ends in
 
     def push(self, piece: str) -> tuple[Kind, bool]:
-        """The token's kind, and whether it starts a word."""
+        """Return the token's kind, and whether it starts a word."""
         kind, starts = Kind.MARK, False
         for character in piece:
             if not character.isalnum():
@@ -48,7 +48,7 @@ class Cues:
 
 
 class TokenCues:
-    """The signals of the pooling `claims`, which knows nothing of the request."""
+    """The signals of the pooling `claims`, which don't depend on the request."""
 
     is_claim = False  # so a sentence is as risky as its riskiest token
     is_question = False
@@ -66,9 +66,10 @@ class TokenCues:
         return self.push(step.text, step.surprisal, step.entropy)
 
     def push(self, piece: str, surprisal: float, entropy: float) -> list[float]:
-        """A token's kind, and the doubt about it, once more where it is a name or number."""
+        """Return the token's kind and its uncertainty, repeated if it is in a name or number."""
         kind, starts = self._cues.push(piece)
         uncertainty = [min(surprisal, 4.0), entropy, math.log(entropy + 0.01)]
         self.is_specific = kind in (Kind.NAME, Kind.NUMBER)
         kinds = [float(kind is each) for each in Kind]
-        return [*kinds, starts, *uncertainty, *(self.is_specific * d for d in uncertainty)]
+        repeated = uncertainty if self.is_specific else [0.0] * len(uncertainty)
+        return [*kinds, starts, *uncertainty, *repeated]

@@ -15,7 +15,7 @@ Values = Vector | Sequence[float]
 
 
 class Follower(Protocol):
-    """A group at work on one answer. It looks only back."""
+    """Computes one group's features for one answer, a token at a time."""
 
     def open_sentence(self) -> None: ...
 
@@ -31,7 +31,7 @@ class Group:
 
 
 class Readable(Protocol):
-    """A head, as far as reading it goes."""
+    """What `FeatureReader` needs of a head."""
 
     @property
     def groups(self) -> Mapping[str, Group]: ...
@@ -43,7 +43,7 @@ class Readable(Protocol):
 
 
 class FeatureReader:
-    """Follows one answer for some heads. A group that several name is worked out once.
+    """Computes the features of one answer for several heads, each shared group only once.
 
     `layers` are those of the steps' states.
     """
@@ -56,17 +56,17 @@ class FeatureReader:
         self._values: dict[tuple[str, int], Values] = {}
 
     def follower(self, name: str, group: Group, layer: int = 0) -> Any:
-        """One that asks for another as it starts is shown each token after that one."""
-        if (key := (name, layer * bool(group.layers))) not in self._followers:
+        """Return a group's follower, started on first use and updated after any that it uses."""
+        if (key := _key(name, group, layer)) not in self._followers:
             self._followers[key] = group.start(self, layer)
         return self._followers[key]
 
     def head(self, name: str) -> Callable[[], float]:
-        """What gives this head's log-odds at the last token."""
+        """Return a function that gives this head's log-odds at the last token."""
         head, keys = self._heads[name], []
         for each, group in head.groups.items():
             self.follower(each, group, head.layer)
-            keys.append((each, head.layer * bool(group.layers)))
+            keys.append(_key(each, group, head.layer))
         values = self._values
         return lambda: head.of_one(np.concatenate([values[key] for key in keys], dtype=np.float32))
 
@@ -74,10 +74,10 @@ class FeatureReader:
         return name in self._heads
 
     def supposing(self, name: str, instead: Mapping[str, Values]) -> float:
-        """A head's log-odds at the last token, had some of its groups given these values."""
+        """Return a head's log-odds at the last token, with some groups' values replaced."""
         head = self._heads[name]
         values = [
-            instead.get(each, self._values[each, head.layer * bool(group.layers)])
+            instead.get(each, self._values[_key(each, group, head.layer)])
             for each, group in head.groups.items()
         ]
         return head.of_one(np.concatenate(values, dtype=np.float32))
@@ -89,3 +89,8 @@ class FeatureReader:
     def push(self, step: Step) -> None:
         for key, follower in self._followers.items():
             self._values[key] = follower.read(step)
+
+
+def _key(name: str, group: Group, layer: int) -> tuple[str, int]:
+    """Identify a follower. One that reads no states is shared by the heads of all blocks."""
+    return name, layer if group.layers else 0

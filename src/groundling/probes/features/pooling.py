@@ -37,7 +37,7 @@ def pooled_group(parts: Parts) -> Group:
 
 
 def pool_sentence(parts: Parts, layers: Sequence[Layer], layer: int, readings: Readings) -> Tensor:
-    """What the group would give at every token, all at once: [tokens, size]"""
+    """Return the group's features at every token of a sentence, [tokens, size]."""
     before, after = readings.states[:-1].float(), readings.states[1:].float()
     mean = after.cumsum(dim=0) / torch.arange(1, len(after) + 1)[:, None, None]
     states = {"before": before, "after": after, "mean": mean}
@@ -61,7 +61,7 @@ class _Pooled:
 
 
 def _chosen(parts: Parts, layers: Sequence[Layer], layer: int, states: dict[str, A]) -> list[A]:
-    """Each of the states is [..., layers, width]."""
+    """Return each part's vector, from states shaped [..., layers, width]."""
     found = []
     for part in parts:
         terms = [states[name][..., layers.index(at or layer), :] for name, at in part]

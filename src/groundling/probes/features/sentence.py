@@ -8,11 +8,14 @@ from groundling.engines.readings import Step
 from groundling.probes.features.group import FeatureReader, Group, Vector
 
 NAME, SIGNALS = "sentence@1", 7
-_MOST_SURPRISAL = 15.0  # nats
+_MAX_SURPRISAL = 15.0  # nats
 
 
 class SentenceSoFar:
-    """The mean state and the most surprising token's, then the doubt. White space doesn't count."""
+    """Gives the mean state, the most surprising token's state, and uncertainty statistics.
+
+    Tokens of white space are skipped.
+    """
 
     def __init__(self, column: int) -> None:
         self._column = column
@@ -21,7 +24,7 @@ class SentenceSoFar:
     def open_sentence(self) -> None:
         self._count, self._total, self._peak = 0, np.float32(0), np.float32(0)
         self._surprisal = self._entropy = self._excess = 0.0
-        self._most_surprisal = self._most_excess = -math.inf
+        self._max_surprisal = self._max_excess = -math.inf
 
     def read(self, step: Step) -> Vector:
         if not self._count or step.text.strip():
@@ -29,8 +32,8 @@ class SentenceSoFar:
         uncertainty = [
             *(total / self._count for total in (self._surprisal, self._entropy, self._excess)),
             math.log1p(self._excess),
-            self._most_surprisal,
-            self._most_excess,
+            self._max_surprisal,
+            self._max_excess,
             math.log(self._count),
         ]
         return np.concatenate(
@@ -38,15 +41,15 @@ class SentenceSoFar:
         )
 
     def _add(self, step: Step) -> None:
-        """Surprisal in excess of the entropy is where the model expected something else."""
+        """Add a token. Surprisal above the entropy means that the model expected another."""
         state = step.states()[1].numpy()[self._column]
-        surprisal = min(step.surprisal, _MOST_SURPRISAL)
+        surprisal = min(step.surprisal, _MAX_SURPRISAL)
         excess = max(surprisal - step.entropy, 0.0)
-        if surprisal > self._most_surprisal:
-            self._most_surprisal, self._peak = surprisal, state
+        if surprisal > self._max_surprisal:
+            self._max_surprisal, self._peak = surprisal, state
         self._count, self._total = self._count + 1, self._total + state
         self._surprisal, self._entropy = self._surprisal + surprisal, self._entropy + step.entropy
-        self._excess, self._most_excess = self._excess + excess, max(self._most_excess, excess)
+        self._excess, self._max_excess = self._excess + excess, max(self._max_excess, excess)
 
 
 def _start(reader: FeatureReader, layer: int) -> SentenceSoFar:

@@ -8,15 +8,14 @@ from torch import Tensor
 from groundling.lab.benches.detectors.base import Detector, Values
 from groundling.lab.benches.texts import Text
 
-_SURPRISAL, _ENTROPY = 0, 1
-# The names pool the probability, so the highest one is the least surprisal.
-POOLINGS: dict[str, tuple[int, Callable[[Tensor], Tensor]]] = {
-    "pp-max": (_SURPRISAL, torch.min),
-    "pp-min": (_SURPRISAL, torch.max),
-    "pp-mean": (_SURPRISAL, torch.mean),
-    "pe-max": (_ENTROPY, torch.max),
-    "pe-min": (_ENTROPY, torch.min),
-    "pe-mean": (_ENTROPY, torch.mean),
+# The `pp` names pool the probability, so its maximum is the minimum of the surprisal.
+POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "pp-max": torch.min,
+    "pp-min": torch.max,
+    "pp-mean": torch.mean,
+    "pe-max": torch.max,
+    "pe-min": torch.min,
+    "pe-mean": torch.mean,
 }
 
 
@@ -24,5 +23,5 @@ class Predictive(Detector):
     layers = ()
 
     def score(self, text: Text) -> Values:
-        (column, pool), uncertainty = POOLINGS[self.kind], text.read.readings.uncertainty
-        return [float(pool(uncertainty[text.tokens(span), column])) for span in text.spans]
+        values = text.surprisal if self.kind.startswith("pp") else text.entropy
+        return [float(POOLINGS[self.kind](values[text.tokens(span)])) for span in text.spans]

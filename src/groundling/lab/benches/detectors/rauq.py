@@ -16,7 +16,7 @@ class Rauq(Detector):
     layers, attention = (), True
 
     def score(self, text: Text) -> Values:
-        previous, surprisal = text.read.attention["previous"], text.read.readings.uncertainty[:, 0]
+        previous, surprisal = text.read.attention["previous"], text.surprisal
         depth, own = previous.shape[1], _CHAT if self.harness.model.tokenizer.is_chat else _BASE
         middle = previous[:, depth // 3 : math.ceil(depth * 2 / 3) + 1]
         uncertainty = -confidence(surprisal.double().neg().exp(), middle.double(), own).log()

@@ -8,6 +8,7 @@ from typing import Any
 
 from groundling.engines.readings import Layer
 from groundling.errors import GroundlingError
+from groundling.files.runs import shards_of
 from groundling.lab.benches.cache import Timed, key_of, timed
 from groundling.lab.benches.detectors.base import Detector, Values
 from groundling.lab.benches.harness import Harness
@@ -43,8 +44,8 @@ class Scored:
 def score_texts(
     harness: Harness, texts: Sequence[Text], detectors: Sequence[Detector]
 ) -> Iterator[Scored]:
-    for start in range(0, len(texts), TEXTS_A_SHARD):
-        yield from _score_shard(harness, texts[start : start + TEXTS_A_SHARD], detectors)
+    for _, shard in shards_of(texts, TEXTS_A_SHARD):
+        yield from _score_shard(harness, shard, detectors)
 
 
 def needed_layers(detectors: Sequence[Detector]) -> list[Layer]:

@@ -18,12 +18,13 @@ from groundling.lab.benches.sets.helm import helm
 from groundling.lab.benches.sets.ragtruth import ragtruth
 from groundling.lab.benches.sets.selection import SPLITS, Selection
 from groundling.lab.benches.sets.summedits import summedits
+from groundling.lab.data.questions import load_everyday, load_nq_open, load_triviaqa
 
 SETS: dict[str, Callable[[Selection], Sequence[Item | Question]]] = {
-    "triviaqa": questions.triviaqa,
-    "nq-open": questions.nq_open,
+    "triviaqa": partial(questions.closed_book, load_triviaqa),
+    "nq-open": partial(questions.closed_book, load_nq_open),
     "pararel": questions.pararel,
-    "everyday": questions.everyday,
+    "everyday": partial(questions.closed_book, load_everyday),
     "xquad": questions.xquad,
     "xquad-wrong": partial(questions.xquad, misled=True),
     "descriptions": descriptions,

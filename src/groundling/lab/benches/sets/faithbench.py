@@ -27,13 +27,13 @@ def _item(sample: dict[str, Any]) -> Item:
     A span that is only questionable gets no label.
     """
     text, key, about = sample["summary"], digest([sample["source"]])[:8], sample["metadata"]
-    errors, uncertainties = (
+    errors, questionable = (
         [_span(note) for note in sample["annotations"] if any(kind in n for n in note["label"])]
         for kind in ("Unwanted", "Questionable")
     )
-    pieces = [whole(text, bool(errors))] if errors or not uncertainties else []
+    pieces = [whole(text, bool(errors))] if errors or not questionable else []
     if all(errors):
-        unknown = [span for span in uncertainties if span and span not in errors]
+        unknown = [span for span in questionable if span and span not in errors]
         pieces += marked(text, list(filter(None, errors)), unknown)
     case = Case(
         SUMMARISE, text, sample["source"], None, about["summarizer"], about["raw_sample_id"]

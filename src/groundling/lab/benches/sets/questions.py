@@ -8,24 +8,12 @@ from groundling.lab.benches.items import Question
 from groundling.lab.benches.sets.gold import is_name_or_number, short_question
 from groundling.lab.benches.sets.selection import Selection
 from groundling.lab.data.pararel import BENCH_RELATIONS, FactQuestion, load_questions
-from groundling.lab.data.questions import load_everyday, load_nq_open, load_triviaqa
 from groundling.lab.data.xquad import load_xquad
 from groundling.text.matching import matches
 
 
-def triviaqa(selection: Selection) -> list[Question]:
-    return _short(load_triviaqa, selection)
-
-
-def nq_open(selection: Selection) -> list[Question]:
-    return _short(load_nq_open, selection)
-
-
-def everyday(selection: Selection) -> list[Question]:
-    return _short(load_everyday, selection)
-
-
-def _short(load: Callable[[str], list[FactQuestion]], selection: Selection) -> list[Question]:
+def closed_book(load: Callable[[str], list[FactQuestion]], selection: Selection) -> list[Question]:
+    """Return the questions of a set that has no contexts. `load` takes a split's name."""
     found = (
         short_question(_key(each.relation), each.relation, each.question, each.answers)
         for split in ("dev", "test")

@@ -56,14 +56,11 @@ def encode_opening(
     """Encode all that precedes an example's text: its prompt, documents, history and lead."""
     if documents:
         conversation = converse(request_text(tokenizer, prompt), documents)
-        return (
-            tokenizer.encode_prompt(conversation, think=False).ids
-            + tokenizer.encode_answer(lead)[0]
-        )
-    if not (tokenizer.is_chat and prompt):
+    elif tokenizer.is_chat and prompt:
+        turns = zip(cycle(["user", "assistant"]), [*history, prompt])
+        conversation = converse([{"role": role, "content": text} for role, text in turns])
+    else:
         return tokenizer.encode(lead or prompt)
-    turns = zip(cycle(["user", "assistant"]), [*history, prompt])
-    conversation = converse([{"role": role, "content": text} for role, text in turns])
     return tokenizer.encode_prompt(conversation, think=False).ids + tokenizer.encode_answer(lead)[0]
 
 

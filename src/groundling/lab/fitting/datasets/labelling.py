@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings
 from groundling.files.corpus import Article
-from groundling.files.runs import Progress, Run, Workers
+from groundling.files.runs import Progress, Run, Workers, shards_of
 from groundling.lab.data.pararel import FactQuestion
 from groundling.lab.fitting.datasets import agreement, descriptions, open_book, splices
 from groundling.lab.fitting.datasets.continuations import label_continuations
@@ -126,7 +126,7 @@ def open_book_source(
     def makers() -> Iterator[Callable[[], list[Labelled]]]:
         texts = passages(articles)
         rich = filter(open_book.has_details, random.Random(seed + 1).sample(texts, len(texts)))
-        while batch := list(islice(rich, open_book.PASSAGES_A_SHARD)):
+        for _, batch in shards_of(rich, open_book.PASSAGES_A_SHARD):
             yield partial(open_book.label_open_book, model, batch, questions, layers, seed)
 
     return LabelSource("open-book", target, makers())
@@ -216,4 +216,4 @@ def shuffled_batches(items: Sequence[T], size: int, seed: int) -> list[list[T]]:
 
 
 def in_batches(items: list[T], size: int) -> list[list[T]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
+    return [batch for _, batch in shards_of(items, size)]

@@ -67,9 +67,8 @@ class _Regression:
         self.blocks = torch.stack([sentence.states for sentence in traffic.sentences], dim=1)
         parts = claim_states.PARTS
         has = self.blocks[0, :, -parts:, None]  # [sentences, parts, 1]
-        x = self.blocks[..., :-parts].unflatten(
-            -1, (parts, -1)
-        )  # [blocks, sentences, parts, width]
+        # [blocks, sentences, parts, width]
+        x = self.blocks[..., :-parts].unflatten(-1, (parts, -1))
         counts = has.sum(dim=0).clamp(min=1)
         self._mean = x.sum(dim=1) / counts
         x = (x - self._mean[:, None]).mul_(has)
@@ -129,7 +128,8 @@ def _calibration(
     if (among & ~traffic.wrong & (traffic.sources != SMALLTALK)).sum() < FEWEST_OF_A_CLASS:
         logger.warning("Too few answers are right to calibrate by, so the portable levels hold.")
         return replace(start, name=name)
-    levels = alarm_levels_for(traffic.sources, traffic.wrong, traffic.weights * among, risks, rate)
+    weights = np.where(among, traffic.weights, 0)
+    levels = alarm_levels_for(traffic.sources, traffic.wrong, weights, risks, rate)
     return Calibration(name, slope, intercept, rate, *levels)
 
 
@@ -140,11 +140,10 @@ def alarm_levels_for(
 
     Smalltalk has such low risks that it would push all the false alarms onto factual sentences.
     """
-    weights = weights * ~wrong * (sources != SMALLTALK)
-    if (long := weights * (sources == DESCRIPTIONS)).any() and (weights - long).any():
-        weights = (
-            _LONG * long / long.sum() + (1 - _LONG) * (weights - long) / (weights - long).sum()
-        )
+    weights = np.where(wrong | (sources == SMALLTALK), 0, weights)
+    long = np.where(sources == DESCRIPTIONS, weights, 0)
+    if long.any() and (short := weights - long).any():
+        weights = _LONG * long / long.sum() + (1 - _LONG) * short / short.sum()
     return alarm_levels(risks[weights > 0], rate, weights[weights > 0])
 
 

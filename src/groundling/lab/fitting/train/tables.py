@@ -55,7 +55,7 @@ class Table:
     def discounted(self, smalltalk: Network | None) -> "Table":
         if smalltalk is None:
             return self
-        discount = softplus(smalltalk(self.x)) * ~self.specific
+        discount = softplus(smalltalk(self.x)).masked_fill(self.specific, 0)
         return replace(self, claim=self.claim * (-discount).exp(), discount=discount)
 
     def scores(self, logits: Tensor) -> Tensor:
@@ -83,7 +83,7 @@ class Table:
         return none.scatter_reduce(0, self.owner[judged], logits[judged], "amax")
 
     def _pooled(self, logits: Tensor, peaks: Tensor) -> Tensor:
-        return pool(logits, peaks, self.claim * (self.right_weight == 0), self.owner)
+        return pool(logits, peaks, self.claim.where(self.right_weight == 0, 0), self.owner)
 
 
 def pool(logits: Tensor, peaks: Tensor, weights: Tensor, owner: Tensor) -> Tensor:

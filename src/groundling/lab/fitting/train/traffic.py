@@ -56,18 +56,18 @@ def read_sentence(
     replies = bool(example.prompt) and (tokenizer.is_chat or example.source != CONTINUATIONS)
     asked = (example.prompt, "") if replies else ("", example.lead)
     opening = encode_opening(tokenizer, *asked, example.documents, example.history)
-    uncertainties = Doubts(tokenizer.sources(opening, example.documents))
-    uncertainties.skip(example.lead if replies else "")
+    portable = Doubts(tokenizer.sources(opening, example.documents))
+    portable.skip(example.lead if replies else "")
     if example.source != CONTINUATIONS:
-        uncertainties.open_sentence()
-    followers, signals, claims = [ClaimStates(uncertainties, column) for column in columns], [], []
+        portable.open_sentence()
+    followers, signals, claims = [ClaimStates(portable, column) for column in columns], [], []
     for step in readings.in_float32().steps(example.pieces):
-        signals.append(uncertainties.read(step))
-        claims.append(float(uncertainties.is_claim))
+        signals.append(portable.read(step))
+        claims.append(float(portable.is_claim))
         for follower in followers:
             follower.push(step)
     states = torch.from_numpy(np.array([follower.values() for follower in followers]))
-    is_specific = any(claim.role in DETAILS for claim in uncertainties.sentence)
+    is_specific = any(claim.role in DETAILS for claim in portable.sentence)
     return ReadSentence(torch.tensor(signals), torch.tensor(claims), states, is_specific)
 
 

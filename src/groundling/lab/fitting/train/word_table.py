@@ -65,7 +65,7 @@ def _rows(index: int, answered: Answered, column: int) -> tuple[Tensor, ...]:
         followed = bool(reply.from_context)
         target[is_object], weight[is_object] = float(followed), _OBJECT_WEIGHTS[followed]
     # A word such as `the` is taught the source of those around it.
-    claim = claims * is_last
+    claim = claims.where(is_last, 0)
     target[claims <= FILLER] = claim @ target / claim.sum()
     weight = weight * torch.where(is_last, 1, 0.5 / sizes[word_of])
     overlap = torch.tensor([float(sources.holds(word.stem)) for word in words])
