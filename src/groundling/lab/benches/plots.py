@@ -10,7 +10,7 @@ from groundling.lab.plots import Figure, matplotlib, plain_text, save
 
 _MIN_COST = 1e-4  # a log scale has no place for less
 _CURVES = 5
-_MIN_EXAMPLES = 5  # examples in a bin; with fewer, its error rate is noise
+_MIN_EXAMPLES = 5  # in a bin; with fewer, its error rate is noise
 
 
 @plain_text()

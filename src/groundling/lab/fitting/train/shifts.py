@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 # Prior variances: of what all states together add, and of a change in the portable head's weight.
 _STATES, _SLOPE = 4.0, 0.1
-_MIN_PER_CLASS = 20  # of each class, to calibrate on
+_MIN_PER_CLASS = 20  # examples, to calibrate on
 _LONG = 0.5  # the weight of long answers among the right sentences that set the alarm level
 
 

@@ -1,7 +1,7 @@
 """Train the head that detects unsupported sentences from states, and join it to the verifier."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -67,9 +67,7 @@ def fit_support(
 
 def _features(labelled: Labelled, column: int) -> np.ndarray:
     (example, readings), follower = labelled, sentence.SentenceSoFar(column)
-    *_, last = map(
-        follower.read, replace(readings, states=readings.states.float()).steps(example.pieces)
-    )
+    *_, last = map(follower.read, readings.in_float32().steps(example.pieces))
     return last
 
 
@@ -78,9 +76,8 @@ def _weights(examples: Sequence[Example], known: Tensor) -> Tensor:
 
     Only the `known` examples, which have the verifier's log-odds, share that weight.
     """
-    sources, wrong = (
-        np.array([getattr(e, name) for e in examples]) for name in ("source", "wrong")
-    )
+    sources = np.array([example.source for example in examples])
+    wrong = np.array([example.wrong for example in examples])
     weights = torch.zeros(len(examples))
     for source in (sources == name for name in np.unique(sources)):
         for rows in source & wrong, source & ~wrong:

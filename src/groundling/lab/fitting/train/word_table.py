@@ -1,7 +1,7 @@
 """The grounding head's training table: a row for each token of a word, with its target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -42,10 +42,9 @@ def tabulate(answered: Sequence[Answered], column: int) -> WordTable:
 
 def _rows(index: int, answered: Answered, column: int) -> tuple[Tensor, ...]:
     reply, readings = answered
-    readings = replace(readings, states=readings.states.float())
     sources = Sources(reply.documents, reply.prompt)
     reader, vectors, logits, places, numbers = WordReader(sources), [], [], [], []
-    for step in readings.steps(reply.pieces, reply.without):
+    for step in readings.in_float32().steps(reply.pieces, reply.without):
         if reader.push(step):
             vectors.append(reader.vector(column))
             logits.append(reader.contrast())

@@ -26,7 +26,7 @@ class Attribute:
 
 
 @dataclass(frozen=True)
-class Made:
+class SyntheticAnswer:
     case: Case  # its last sentence is the labelled one
     verdict: str
     blamed: str  # words of it
@@ -94,7 +94,7 @@ def fill(way: str, subject: str, value: str = "") -> str:
     return text[0].upper() + text[1:]
 
 
-def made(count: int, seed: int = 0) -> Iterator[Made]:
+def made(count: int, seed: int = 0) -> Iterator[SyntheticAnswer]:
     draw = Random(seed)
     while count > 0:
         answers = list(draw.choices([_about_things, _roles, _sums], [10, 1, 2])[0](draw))
@@ -102,7 +102,7 @@ def made(count: int, seed: int = 0) -> Iterator[Made]:
         yield from answers
 
 
-def _about_things(draw: Random) -> Iterator[Made]:
+def _about_things(draw: Random) -> Iterator[SyntheticAnswer]:
     nouns, attributes = draw.choice(list(KINDS.items()))
     *told, untold = draw.sample(attributes, draw.randint(2, 6))
     article = draw.choice(["", "the "])
@@ -154,7 +154,7 @@ def _about_things(draw: Random) -> Iterator[Made]:
                 answer,
             )
         blamed = "" if verdict == SUPPORTED else blamed
-        yield Made(Case(question, answer, context), verdict, blamed, asked.key)
+        yield SyntheticAnswer(Case(question, answer, context), verdict, blamed, asked.key)
 
 
 _COMMON = {
@@ -172,7 +172,7 @@ _COMMON = {
 }
 
 
-def _roles(draw: Random) -> Iterator[Made]:
+def _roles(draw: Random) -> Iterator[SyntheticAnswer]:
     names, ways = [invent_name(draw) for _ in "AB"], draw.choice(_PAIRS)
 
     def told(way: str, pair: list[str]) -> str:
@@ -181,10 +181,12 @@ def _roles(draw: Random) -> Iterator[Made]:
     context = told(draw.choice(ways), names)
     for pair, verdict in (names, SUPPORTED), (names[::-1], CONTRADICTED):
         case = Case("What do we know?", told(draw.choice(ways), pair), context)
-        yield Made(case, verdict, "" if verdict == SUPPORTED else " ".join(names), ways[0])
+        yield SyntheticAnswer(
+            case, verdict, "" if verdict == SUPPORTED else " ".join(names), ways[0]
+        )
 
 
-def _sums(draw: Random) -> Iterator[Made]:
+def _sums(draw: Random) -> Iterator[SyntheticAnswer]:
     (context, question, answer, combine), name = draw.choice(_SUMS), invent_name(draw)
     a, b = draw.randint(20, 140), draw.randint(2, 19)
     wrong = draw.choice([combine(a, b) + draw.choice([-1, 1, 10]), a])
@@ -192,7 +194,9 @@ def _sums(draw: Random) -> Iterator[Made]:
         texts = (
             fill(each, name) for each in (question, answer.format(number), context.format(a=a, b=b))
         )
-        yield Made(Case(*texts), verdict, "" if verdict == SUPPORTED else str(number), question)
+        yield SyntheticAnswer(
+            Case(*texts), verdict, "" if verdict == SUPPORTED else str(number), question
+        )
 
 
 def _prose(draw: Random, facts: Facts, told: list[Attribute]) -> list[str]:

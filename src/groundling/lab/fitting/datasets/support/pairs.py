@@ -15,7 +15,7 @@ from groundling.lab.data.ragtruth import SUMMARISE, TASKS, load_ragtruth
 from groundling.lab.data.splits import split_of
 from groundling.lab.data.summedits import DOMAINS, load_summedits
 from groundling.lab.fitting.datasets.support.edited import edited
-from groundling.lab.fitting.datasets.support.made import Made, made
+from groundling.lab.fitting.datasets.support.made import SyntheticAnswer, made
 from groundling.lab.fitting.datasets.support.written import written
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import fold
@@ -68,7 +68,7 @@ def from_summedits() -> Iterator[Pair]:
     return iter(found.values())
 
 
-def _own(answers: Iterator[Made], part: str) -> Iterator[Pair]:
+def _own(answers: Iterator[SyntheticAnswer], part: str) -> Iterator[Pair]:
     for each in answers:
         span = sentence_spans(each.case.text)[-1]
         yield Pair(each.case, span, each.verdict, each.blamed, each.group, part)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from groundling.answer import CONTRADICTED, NOT_STATED, SUPPORTED
 from groundling.files.cases import Case
-from groundling.lab.fitting.datasets.support.made import Made
+from groundling.lab.fitting.datasets.support.made import SyntheticAnswer
 
 _VERDICTS = {"+": SUPPORTED, "-": CONTRADICTED, "~": NOT_STATED}
 
 
-def written() -> Iterator[Made]:
+def written() -> Iterator[SyntheticAnswer]:
     for entry in Path(__file__).with_suffix(".txt").read_text("utf-8").split("\n=== ")[1:]:
         name, _, rest = entry.partition("\n")
         (context, lines), question = rest.split("\n---\n"), ""
@@ -20,4 +20,6 @@ def written() -> Iterator[Made]:
                 question = line[2:]
                 continue
             case = Case(question, re.sub("[{}]", "", line[2:]), context)
-            yield Made(case, _VERDICTS[line[0]], " ".join(re.findall("{(.*?)}", line)), name)
+            yield SyntheticAnswer(
+                case, _VERDICTS[line[0]], " ".join(re.findall("{(.*?)}", line)), name
+            )
