@@ -11,7 +11,7 @@ from groundling.conversation import converse
 from groundling.engines.readings import Step
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.probes.features.claims import Role
-from groundling.probes.features.portable import Doubts
+from groundling.probes.features.portable import PortableSignals
 from groundling.text.words import Sources
 
 PROMPT, TEXT = "Where is the firm?", " It is in Porto. He said so in 1984."
@@ -62,7 +62,7 @@ def test_doubt_between_claims_counts_for_more_than_doubt_about_wording(anyone):
     ],
 )
 def test_a_words_role(prompt, word, role):
-    uncertainties = Doubts(Sources([], prompt))
+    uncertainties = PortableSignals(Sources([], prompt))
     for index, text in enumerate(["Surely", word]):
         uncertainties.read(Step(index, text, 0.0, 0.0))
     assert uncertainties.role is role

@@ -13,14 +13,14 @@ _OPENS_JSON = re.compile(r'\s*(?:```json\s*)?(?=\{\s*"|\[\s*["{])')
 _MAY_OPEN_JSON = re.compile(r"\s*(?:`{0,3}|```(?:j|js|jso)|(?:```json\s*)?(?:[{\[]\s*)?)")
 _AFTER_JSON = re.compile(r"[\s`]*")
 _PLAIN_KEY = re.compile(r"[^\W\d]\w*")
-_A_SENTENCE = 6  # words; so long a value speaks for itself
-_DEEPEST = 32  # levels that a path names
+_SENTENCE_WORDS = 6  # a value with so many is checked as a sentence, without its key
+_MAX_PATH_DEPTH = 32
 _LONGEST_OPENING = 1024  # characters, within which JSON or a call shows that it has begun
 
 
 @dataclass
 class JsonValue:
-    """A text without its quotes, a number, or true or false."""
+    """A string, number or boolean in an answer's JSON, and its span without any quotes."""
 
     path: str
     key: str  # the nearest that it stands under
@@ -30,10 +30,10 @@ class JsonValue:
     end: int = -1  # while it is open
 
     def claim(self, text: str) -> str:
-        """What it says, in words. `text` is as the answer has it."""
+        """Return the value as a sentence for the verifier. `text` is its span of the answer."""
         text = _unescaped(text).strip()
         key = " ".join(re.findall(r"[A-Z]?[^\W_A-Z]+|[A-Z]+(?![a-z])", self.key)).lower()
-        if not key or len(text.split()) >= _A_SENTENCE:
+        if not key or len(text.split()) >= _SENTENCE_WORDS:
             return text
         told = {"true": f"{key}: yes", "false": f"{key}: no"}.get(text, f"the {key} is {text}")
         return f"{self.subject}: {told}." if self.subject else f"{told[0].upper()}{told[1:]}."
@@ -62,7 +62,7 @@ class _Level:
 
 @dataclass
 class _JsonReader:
-    """Takes a character at a time, and forgives what isn't valid: the model may never close it."""
+    """An incremental JSON reader, which tolerates invalid and unfinished JSON."""
 
     values: list[JsonValue]
     prefix: str = ""
@@ -94,7 +94,7 @@ class _JsonReader:
             self.values.pop()
         else:
             self.values[-1].end = place
-            if self._is_quoted and level.is_object and len(text.split()) < _A_SENTENCE:
+            if self._is_quoted and level.is_object and len(text.split()) < _SENTENCE_WORDS:
                 level.subject = level.subject or _unescaped(text)
 
     def _structure(self, sign: str, place: int) -> None:
@@ -115,14 +115,14 @@ class _JsonReader:
                 self.values.append(self._opened(place + self._is_quoted))
 
     def _opened(self, start: int) -> JsonValue:
-        levels = self._levels[:_DEEPEST]
+        levels = self._levels[:_MAX_PATH_DEPTH]
         path = (self.prefix + "".join(level.step for level in levels)).removeprefix(".")
         inner = next((level for level in levels[::-1] if level.is_object), _Level(True))
         return JsonValue(path, inner.key, inner.subject, bool(self.prefix), start)
 
 
 class AnswerSplitter:
-    """Like `SentenceSplitter`. In data, a new sentence begins where a value ends.
+    """Splits a streamed answer as `SentenceSplitter` does, but JSON and tool calls by value.
 
     An answer is JSON if it opens as such. With `calls`, all from the first call on is data.
     """
@@ -151,7 +151,7 @@ class AnswerSplitter:
         return bool(self._edges and bisect_right(self._edges, place) % 2)
 
     def value_before(self, end: int) -> JsonValue | None:
-        """The last that begins before this place."""
+        """Return the last value that begins before `end`, if any."""
         index = bisect_right(self._values, end - 1, key=lambda value: value.start)
         return self._values[index - 1] if index else None
 

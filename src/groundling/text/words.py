@@ -18,7 +18,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _CLAUSE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
 _LIST_NUMBER = re.compile(r"(?:\A|\n)[ \t]*\d{1,2}[.)]\Z")
 _VERDICT = re.compile(r"\W*(yes|no)\b", re.I)
-_EMPTY = """
+_FUNCTION_WORD_LIST = """
 a about above according after all also although an and answer any are as at based be because been
 before being below between both but by called can context could did do does document during each
 for from given had has have he her here him his how however i if in include included includes
@@ -28,7 +28,7 @@ states such t text than that the their them then there therefore these they this
 under until up us very was we well were what when where whether which while who whom whose why will
 with within would you your
 """
-_FUNCTION_WORDS = frozenset(_EMPTY.split())
+_FUNCTION_WORDS = frozenset(_FUNCTION_WORD_LIST.split())
 _COUNTS = """two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
 sixteen seventeen eighteen nineteen twenty"""
 _DIGITS = {word: str(number) for number, word in enumerate(_COUNTS.split(), 2)}
@@ -42,7 +42,7 @@ _SAID_BEFORE = 0.25  # a factor
 
 
 def fold(text: str) -> str:
-    """The words alone, in lower case, each between spaces."""
+    """Return the text's words in lower case, with a space before and after each."""
     return f" {' '.join(split_words(text)).casefold()} "
 
 
@@ -60,7 +60,7 @@ def is_number(word: str) -> bool:
 
 
 def in_digits(folded: str) -> str:
-    """`four` becomes `4`. `one` stays, as it is seldom a number."""
+    """Convert a number word such as `four` to `4`. `one` stays, as it is seldom a number."""
     return _DIGITS.get(folded, folded)
 
 
@@ -69,7 +69,7 @@ def content_words(text: str) -> set[str]:
 
 
 def yes_or_no(reply: str) -> bool | None:
-    """What a reply opens with; None if it is neither."""
+    """Return True if a reply opens with yes, False if with no, and otherwise None."""
     found = _VERDICT.match(reply)
     return found[1].lower() == "yes" if found else None
 
@@ -79,7 +79,7 @@ def word_spans(text: str, start: int, end: int) -> list[tuple[int, int]]:
 
 
 class Sources:
-    """A prompt's documents, and the rest of it: the request, which holds any earlier `replies`."""
+    """A prompt, split into its documents and the request, and indexed for finding phrases."""
 
     def __init__(self, documents: Sequence[str], prompt: str, replies: Sequence[str] = ()) -> None:
         self.documents, rest = documents, fold(prompt)
@@ -106,7 +106,7 @@ class Sources:
         self._relevance = [count / (shared[0][0] or 1) for count, _ in shared]
 
     def relevance(self, phrase: str) -> float | None:
-        """How like the request, from 0 to 1, the best sentence with this phrase is; or None."""
+        """Return how like the request the best sentence with this phrase is, 0 to 1, or None."""
         place = self._context.find(phrase)
         return None if place < 0 else self._relevance[bisect_right(self._ends, place)]
 
@@ -116,7 +116,7 @@ class Sources:
 
 @dataclass
 class Word:
-    """It grows while its tokens come."""
+    """A word of the answer, which grows as its tokens arrive."""
 
     text: str  # as written
     tokens: list[int] = field(default_factory=list)  # places in the answer
@@ -129,7 +129,7 @@ class Word:
 
     @property
     def stem(self) -> str:
-        """A phrase that also finds other forms of the word. Names and numbers have none."""
+        """A search phrase that also finds the word's other forms, unless it is a name or number."""
         if self.is_name_or_number or len(self.text) < 4:
             return f" {self.folded} "
         return f" {self.folded[: max(4, len(self.text) - 3)]}"
@@ -143,7 +143,7 @@ class Word:
         return self.numbering or is_function_word(self.text)
 
     def claim(self, sources: Sources) -> float:
-        """Its weight in its sentence. What only repeats the request claims nothing new."""
+        """Return the word's weight in its sentence: low if it only repeats the request."""
         if self.is_function_word:
             return FILLER
         if self.stem in sources.request:
@@ -153,7 +153,7 @@ class Word:
 
 
 class Words:
-    """Follows an answer, a token at a time, looking only back."""
+    """Splits an answer into words, a token at a time."""
 
     def __init__(self) -> None:
         self.words: list[Word] = []
@@ -161,7 +161,7 @@ class Words:
         self._tail, self._count = "", 0
 
     def push(self, piece: str) -> Word | None:
-        """The last word that the token is part of; None for punctuation and white space."""
+        """Read a token. Return the last word that it is part of, or None if there is none."""
         word, text = None, self._tail[-1:] + piece
         for found in _WORD.finditer(text):
             if found.start() >= len(text) - len(piece):
@@ -180,5 +180,5 @@ class Words:
 
 
 def token_words(pieces: Sequence[str]) -> list[Word | None]:
-    """For each token of a finished answer, its whole word."""
+    """Return the whole word of each token of a finished answer."""
     return list(map(Words().push, pieces))

@@ -21,7 +21,7 @@ from groundling.lab.fitting.datasets.examples import Example, reread
 from groundling.lab.fitting.train.shifts import fit_shifts
 from groundling.lab.fitting.train.traffic import Traffic
 from groundling.probes.features.claims import Role
-from groundling.probes.features.portable import Doubts
+from groundling.probes.features.portable import PortableSignals
 from groundling.probes.file import save_probe
 from groundling.probes.finding import open_probe
 from groundling.probes.likeness import sample_states
@@ -78,7 +78,7 @@ def test_states_that_add_nothing_are_left_out(model, caplog):
 def test_a_name_from_an_earlier_reply_is_no_echo(model):
     def role(*history):
         ids = questions.encode_opening(model.tokenizer, "Say it again.", "", (), history)
-        uncertainties = Doubts(model.tokenizer.sources(ids))
+        uncertainties = PortableSignals(model.tokenizer.sources(ids))
         for piece in "It", " is", " Zorblax":
             uncertainties.push(piece, 0.1, 0.1)
         return uncertainties.role

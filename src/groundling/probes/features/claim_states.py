@@ -1,4 +1,4 @@
-"""The model's states where a sentence so far commits itself, for the heads that shift its risk."""
+"""The states at a sentence's claims, which the heads that shift the portable risk read."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ NAME, PARTS = "claim-states@1", 5
 
 
 @dataclass
-class _Seen:
+class _StateSum:
     """Some tokens' states: the one before the first, and the sum of those after each."""
 
     before: Vector
@@ -26,21 +26,23 @@ class _Seen:
 
 
 class ClaimStates:
-    """Five states, and for each whether the sentence has it yet; if not, it is zero.
+    """Gives five states, zero if the sentence lacks them so far, and a flag for each.
 
     They are the state before the sentence, and its mean; the one before its first new name or
     number, and the mean of those words (or else of all new words); and the one at its full stop.
     """
 
-    def __init__(self, uncertainties: portable.Doubts, column: int) -> None:
-        self._doubts, self._column = uncertainties, column
-        self._new = RunningFold[ClaimWord, _Seen | None](ClaimWord.is_new, self._plus, None)
-        self._details = RunningFold[ClaimWord, _Seen | None](ClaimWord.is_detail, self._plus, None)
+    def __init__(self, claims: portable.PortableSignals, column: int) -> None:
+        self._claims, self._column = claims, column
+        self._new = RunningFold[ClaimWord, _StateSum | None](ClaimWord.is_new, self._plus, None)
+        self._details = RunningFold[ClaimWord, _StateSum | None](
+            ClaimWord.is_detail, self._plus, None
+        )
         self.open_sentence()
 
     def open_sentence(self) -> None:
-        self._sentence: _Seen | None = None
-        self._words: dict[ClaimWord, _Seen] = {}
+        self._sentence: _StateSum | None = None
+        self._words: dict[ClaimWord, _StateSum] = {}
         self._stop: Vector | None = None
 
     def read(self, step: Step) -> Vector:
@@ -52,20 +54,20 @@ class ClaimStates:
         if self._sentence:
             self._sentence.add(after)
         else:
-            self._sentence = _Seen(before, after)
-        if self._doubts.role is Role.STOP:
+            self._sentence = _StateSum(before, after)
+        if self._claims.role is Role.STOP:
             self._stop = after
-        elif claim := self._doubts.claim:
+        elif claim := self._claims.claim:
             self._stop = None
             if claim in self._words:
                 self._words[claim].add(after)
             else:
-                self._words[claim] = _Seen(before, after)
+                self._words[claim] = _StateSum(before, after)
 
     def values(self) -> Vector:
         assert self._sentence
-        chosen = self._details(self._doubts.sentence) or self._new(self._doubts.sentence)
-        parts = [*_ends(self._sentence), *_ends(chosen), self._stop]
+        chosen = self._details(self._claims.sentence) or self._new(self._claims.sentence)
+        parts = [*_first_and_mean(self._sentence), *_first_and_mean(chosen), self._stop]
         width = len(self._sentence.total)
         found = np.zeros(PARTS * width + PARTS, np.float32)
         for at, part in enumerate(parts):
@@ -73,14 +75,16 @@ class ClaimStates:
                 found[at * width : (at + 1) * width], found[at - PARTS] = part, 1
         return found
 
-    def _plus(self, seen: _Seen | None, claim: ClaimWord) -> _Seen:
+    def _plus(self, seen: _StateSum | None, claim: ClaimWord) -> _StateSum:
         word = self._words[claim]
         return (
-            _Seen(seen.before, seen.total + word.total, seen.count + word.count) if seen else word
+            _StateSum(seen.before, seen.total + word.total, seen.count + word.count)
+            if seen
+            else word
         )
 
 
-def _ends(seen: _Seen | None) -> tuple[Vector | None, Vector | None]:
+def _first_and_mean(seen: _StateSum | None) -> tuple[Vector | None, Vector | None]:
     return (seen.before, seen.total / np.float32(seen.count)) if seen else (None, None)
 
 

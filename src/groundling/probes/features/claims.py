@@ -1,7 +1,7 @@
-"""What each word of an answer claims, and how much the model doubted it.
+"""Classify each word of an answer by its role, and give the model's uncertainty about it.
 
-Doubt at `was`, or at a word of the question, is about wording. Only at a new word, and most of all
-at a new name or number, does it tell right from wrong.
+Uncertainty at `was`, or at a word of the question, is only about wording. At a new word, and most
+of all at a new name or number, it helps to tell right from wrong.
 """
 
 import math
@@ -13,8 +13,8 @@ from groundling.probes.features.group import Group
 from groundling.probes.features.running import RunningFold, Tally
 from groundling.text.words import STOPS, Sources, Word, Words, is_number
 
-_MOST_SURPRISAL = 5.0  # nats; beyond it, greedy training text has nothing to teach
-_WORDING, _OPENING_DOUBT = 4.0, 1.0  # nats
+_MAX_SURPRISAL = 5.0  # nats; beyond it, greedy training text has nothing to teach
+_WORDING_MARGIN, _MAX_OPENING_ENTROPY = 4.0, 1.0  # nats
 _QUESTION_MARKS = frozenset("?？")
 
 
@@ -37,7 +37,7 @@ NAME, GROUP = "claims@1", Group(lambda reader, _: Claims(reader.sources), SIGNAL
 
 @dataclass(eq=False)
 class ClaimWord:
-    """A word, with the doubt over its tokens so far."""
+    """A word, with the uncertainty of its tokens so far."""
 
     word: Word
     role: Role = Role.FILLER
@@ -52,12 +52,12 @@ class ClaimWord:
 
 
 class Claims:
-    """Follows one answer, a token at a time, looking only back."""
+    """Computes the signals of `claims@1` for one answer, a token at a time."""
 
     def __init__(self, sources: Sources) -> None:
         self._request, self._words = sources.request, Words()
-        # With a context, doubt at the first word is mostly about which of its names to take.
-        self._opening_doubt = math.inf if sources.documents else _OPENING_DOUBT
+        # With a context, the first word's entropy is mostly about which of its names to take.
+        self._max_opening_entropy = math.inf if sources.documents else _MAX_OPENING_ENTROPY
         self.sentence: list[ClaimWord] = []
         self.answers = sources.asks  # is this the sentence that answers a question?
         self.is_question = False  # it has ended as one, and holds no new name or number
@@ -71,7 +71,7 @@ class Claims:
             self.sentence, self.answers, self.is_question = [], False, False
 
     def skip(self, lead: str) -> None:
-        """The answer began with this text, which the model was given."""
+        """Read the start of the answer that the model was given, without making signals."""
         for part in lead.split():
             if word := self._words.push(f" {part}"):
                 self.sentence, self.answers = [ClaimWord(word)], False
@@ -92,16 +92,16 @@ class Claims:
         self.is_question = False
         self.role = claim.role = self._role(word)
         if len(word.tokens) == 1 and self.role not in DETAILS:
-            surprisal, entropy = self._without_wording(surprisal, entropy)
-        claim.surprisal = min(claim.surprisal + surprisal, _MOST_SURPRISAL)
+            surprisal, entropy = self._discount_wording(surprisal, entropy)
+        claim.surprisal = min(claim.surprisal + surprisal, _MAX_SURPRISAL)
         claim.entropy = max(claim.entropy, entropy)
         return self._signals(_uncertainty(claim.surprisal, claim.entropy))
 
     def if_unexpected(self) -> list[float]:
-        """The last signals, had the word been as surprising as any."""
+        """Return the last token's signals, as if its word had the maximum surprisal."""
         assert self.claim
-        surprisal, self.claim.surprisal = self.claim.surprisal, _MOST_SURPRISAL
-        signals = self._signals(_uncertainty(_MOST_SURPRISAL, self.claim.entropy))
+        surprisal, self.claim.surprisal = self.claim.surprisal, _MAX_SURPRISAL
+        signals = self._signals(_uncertainty(_MAX_SURPRISAL, self.claim.entropy))
         self.claim.surprisal = surprisal
         return signals
 
@@ -111,18 +111,18 @@ class Claims:
 
     @property
     def is_specific(self) -> bool:
-        """Is the last token in a name or number, or the end of a sentence that has one?"""
+        """Whether the last token is in a name or number, or ends a sentence that has one."""
         if self.role is Role.STOP:
             return self._details(self.sentence).size > 0
         return self.role in DETAILS
 
     @property
     def is_first(self) -> bool:
-        """Is it in the sentence's first name or number? That is mostly the sentence's point."""
+        """Whether the last token is in the sentence's first name or number, often its point."""
         return self.role in DETAILS and self._details(self.sentence).size == 1
 
     def _stops(self, piece: str) -> bool:
-        """After an initial or the number of an item, a full stop ends nothing."""
+        """Return whether a piece ends the sentence. A stop after an initial or `1` doesn't."""
         if not self.sentence or STOPS.isdisjoint(piece):
             return False
         word = self.sentence[-1].word
@@ -139,24 +139,25 @@ class Claims:
             return Role.OPENING
         return Role.NAME if word.is_name_or_number else Role.WORD
 
-    def _without_wording(self, surprisal: float, entropy: float) -> tuple[float, float]:
-        """A word's first token may be unlikely only because the same can be said in other ways.
+    def _discount_wording(self, surprisal: float, entropy: float) -> tuple[float, float]:
+        """Return a first token's surprisal and entropy, less what is due to a choice of wording.
 
-        So surprisal counts up to the entropy, which the likeliest token's never exceeds, and for an
-        ordinary word again where it is gross. How to open a sentence is always in doubt.
+        Surprisal is capped at the entropy, which the likeliest token's never exceeds. For an
+        ordinary word, any large excess is added back. A sentence's opening is always uncertain, so
+        its entropy is capped too.
         """
-        entropy = min(entropy, self._opening_doubt) if self.role is Role.OPENING else entropy
-        gross = max(surprisal - entropy - _WORDING, 0) if self.role is Role.WORD else 0
+        entropy = min(entropy, self._max_opening_entropy) if self.role is Role.OPENING else entropy
+        gross = max(surprisal - entropy - _WORDING_MARGIN, 0) if self.role is Role.WORD else 0
         return min(surprisal, entropy) + gross, entropy
 
     def _signals(self, uncertainty: list[float]) -> list[float]:
-        """The role, then the word's doubt and the sentence's, in columns of their own by role."""
+        """Return the role, then the word's and the sentence's uncertainty, in columns by role."""
         role, first = self.role, self.is_first
         new = details = Tally()
         if self.is_claim:
             new, details = self._new(self.sentence), self._details(self.sentence)
         is_word, is_detail = role in (Role.WORD, Role.OPENING), role in DETAILS
-        so_far = _mean_doubt(new) + _mean_doubt(details if details.size else new)
+        so_far = _mean_uncertainty(new) + _mean_uncertainty(details if details.size else new)
         evades = role is Role.STOP and self.answers and not new.size  # it only repeats the question
         return [
             *ONE_HOT[role],
@@ -168,7 +169,7 @@ class Claims:
 
 
 def by_role(values: list[float], *roles: bool) -> list[float]:
-    """The values once for each role: as they are where it holds, and else as zeros."""
+    """Concatenate a copy of `values` for each role, with zeros for the roles that are false."""
     zeros, joined = [0.0] * len(values), []
     for holds in roles:
         joined += values if holds else zeros
@@ -183,5 +184,5 @@ def _plus_word(words: Tally, claim: ClaimWord) -> Tally:
     return words.plus((claim.surprisal, claim.entropy))
 
 
-def _mean_doubt(words: Tally) -> list[float]:
+def _mean_uncertainty(words: Tally) -> list[float]:
     return _uncertainty(*words.mean) if words.size else _uncertainty(0, 0)

@@ -1,10 +1,11 @@
-"""Did a word come from the context? The head's inputs, and the contrast that teaches it."""
+"""Features that tell whether a word came from the context, and the contrast that labels them."""
 
 import math
 
 import numpy as np
 
 from groundling.engines.readings import Step
+from groundling.probes.features.claims import by_role
 from groundling.probes.features.group import FeatureReader, Group, Values, Vector
 from groundling.text.words import ECHO, Sources, Word, Words
 
@@ -18,10 +19,10 @@ _AGREED = 0.5  # the same, for the log-odds of giving the word both with and wit
 
 
 def contrast(surprisal: float, without: float, in_context: bool) -> float:
-    """The log-odds that a word came from the context, by its surprisal with it and without.
+    """Return the log-odds that a word came from the context, by its two surprisals.
 
-    The gain is in the word's own log-odds, which still move where the model knew it already. If
-    it is likely either way, they can't, and a word that the context holds counts as from there.
+    The gain is in the word's own log-odds, which still move where the model knew it already. If it
+    is likely either way, they can't, and a word that the context holds counts as from there.
     """
     gain = _log_odds(surprisal) - _log_odds(without)
     if not in_context:
@@ -34,7 +35,7 @@ def _log_odds(surprisal: float) -> float:
 
 
 class WordReader:
-    """Follows one answer. Training and live scoring share it."""
+    """Computes each word's features as an answer arrives, in training and in live scoring."""
 
     def __init__(self, sources: Sources) -> None:
         self.sources, self._words = sources, Words()
@@ -48,7 +49,7 @@ class WordReader:
         return self._words.words
 
     def push(self, step: Step) -> Word | None:
-        """The word that the token is part of, which the other methods then describe."""
+        """Read a token, and return its word, which the other methods then describe."""
         word = self._words.push(step.text)
         if word and word is not self._word:
             if self._word and self._word.claim(self.sources) > ECHO:
@@ -68,7 +69,7 @@ class WordReader:
         return contrast(surprisal, without, self.sources.holds(word.stem))
 
     def vector(self, column: int) -> Vector:
-        """The state that chose the word, the one after its last token so far, and the signals."""
+        """Return the states before the word and after its last token so far, and the signals."""
         first, last = self._steps[0], self._steps[-1]
         states = first.states()[0].numpy()[column], last.states()[1].numpy()[column]
         return np.concatenate([*states, np.array(self._signals(), np.float32)])
@@ -92,14 +93,14 @@ class WordReader:
         uncertainty = [surprisal, math.log(self._steps[0].entropy + 0.01)]
         claims = word.claim(sources) > ECHO
         kind = [claims, word.is_name_or_number, word.repeated, min(len(word.text), 8) / 8]
-        values = [*overlap, *(claims * each for each in overlap), *uncertainty]
-        values += [*(begun * each for each in uncertainty), *kind, self._recent, begun * kind[-1]]
+        values = [*by_role(overlap, True, claims), *by_role(uncertainty, True, begun)]
+        values += [*kind, self._recent, kind[-1] if begun else 0.0]
         values += [word.is_function_word, begun and word.is_function_word]
         return values
 
 
 class _WordFollower:
-    """It describes words, and so gives nothing at a token that is in none."""
+    """A `WordReader` as a feature group. A token outside any word gets no features."""
 
     def __init__(self, reader: FeatureReader, layer: int) -> None:
         self._words, self._column = WordReader(reader.sources), reader.layers.index(layer)

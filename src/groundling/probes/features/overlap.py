@@ -1,4 +1,4 @@
-"""How well the context bears out each word of an answer: the context head's signals."""
+"""The context head's signals: how well the context supports each word of an answer."""
 
 from functools import lru_cache
 from statistics import fmean
@@ -17,14 +17,14 @@ _stem = lru_cache(4096)(stem)
 
 
 class _Word(NamedTuple):
-    """A word that the context lacks has the first three signals, and one that it has the rest."""
+    """A word's signals: the first three if the context lacks it, and otherwise the rest."""
 
     absent: float = 0
     contradicted: float = 0  # how much of the matter the context covers, though it lacks the word
     memory: float = 0  # the closed-book head's log-odds, as far as the context doesn't cover it
     far_from_question: float = 0
     far: float = 0  # from the question and the sentence so far
-    far_in_doubt: float = 0
+    far_by_entropy: float = 0
     alone: float = 0  # like `far`, but whether or not another word lies nearer
     follows: float = 0  # the context has it after the same word
     splits: float = 0  # it goes on with a name or number in a way that the context doesn't
@@ -32,7 +32,7 @@ class _Word(NamedTuple):
 
 
 class _Sentence(NamedTuple):
-    """At the full stop, a word is known to be whole, and can be held against later ones."""
+    """A sentence's signals, computed at its full stop, when all its words are whole."""
 
     contradicted: float = 0
     lacking: float = 0  # the share of its new words that the context lacks
@@ -60,22 +60,23 @@ class _OverlapFollower:
         return self._overlap.signals(self._memory())
 
     def if_cut_short(self) -> list[float] | None:
-        """Both groups' signals if the number ends here, where the context has only longer ones.
+        """Return both groups' signals as if the number ended here, or None if that can't matter.
 
-        The model, which was copying 825, is surprised by 82 only at the next token.
+        It matters where the context has only longer numbers that start so. A model that was copying
+        825 is surprised by 82 only at the next token.
         """
         if not self._overlap.is_prefix:
             return None
-        uncertainties = self._claims.if_unexpected()
-        memory = self._reader.supposing(self._name, {closed_book.NAME: uncertainties})
-        return [*uncertainties, *self._overlap.signals(memory, whole=True)]
+        surprised = self._claims.if_unexpected()
+        memory = self._reader.supposing(self._name, {closed_book.NAME: surprised})
+        return [*surprised, *self._overlap.signals(memory, whole=True)]
 
 
 NAME, GROUP = "overlap@1", Group(_OverlapFollower, SIGNALS)
 
 
 class Overlap:
-    """Describes the last token of the answer that its `Claims` follows."""
+    """Computes the overlap signals for the last token that its `Claims` has read."""
 
     def __init__(self, sources: Sources, claims: Claims) -> None:
         self._context, self._claims = WordPlaces(sources.documents), claims
@@ -90,7 +91,7 @@ class Overlap:
         return begun > whole == 0
 
     def signals(self, memory: float, whole: bool = False) -> list[float]:
-        """What follows the closed-book signals. `memory` is the closed-book head's log-odds."""
+        """Return the last token's signals. `memory` is the closed-book head's log-odds."""
         claims, role = self._claims, self._claims.role
         if not claims.is_claim:
             return [*_NOTHING, memory]
@@ -114,13 +115,13 @@ class Overlap:
             return _Word(absent=1, contradicted=covered, memory=memory * (1 - covered))
         near = self._near_asked + context.nearness(said - self._asked)
         weight = context.weight(said | self._asked)
-        far = self._behind(claim, places, near, said | self._asked)
+        far = self._shortfall(claim, places, near, said | self._asked)
         follows = bool(earlier) and context.follows(places, earlier[-1].word.text)
         goes_on = any(c.word.is_name_or_number for c in earlier[-1:] if c.role is not Role.FILLER)
         return _Word(
-            far_from_question=self._behind(claim, places, self._near_asked, self._asked),
+            far_from_question=self._shortfall(claim, places, self._near_asked, self._asked),
             far=far,
-            far_in_doubt=far * claim.entropy,
+            far_by_entropy=far * claim.entropy,
             alone=1 - float(near[places].max()) / weight if weight else 0,
             follows=float(follows),
             splits=float(goes_on and not follows),
@@ -134,11 +135,11 @@ class Overlap:
         for claim, places in found.items():
             if len(places) and claim.role is not Role.WORD:
                 others = said - _stems(_phrase(sentence, claim))
-                far.append(self._behind(claim, places, context.nearness(others), others))
-                from_question.append(self._behind(claim, places, self._near_asked, self._asked))
+                far.append(self._shortfall(claim, places, context.nearness(others), others))
+                from_question.append(self._shortfall(claim, places, self._near_asked, self._asked))
         lacking = [claim for claim, places in found.items() if not len(places)]
         return _Sentence(
-            contradicted=self._covered() * any(claim.role in DETAILS for claim in lacking),
+            contradicted=self._covered() if any(claim.is_detail() for claim in lacking) else 0.0,
             lacking=len(lacking) / (len(found) + 1),
             farthest=max(far, default=0),
             nearest=min(far, default=0),
@@ -147,12 +148,12 @@ class Overlap:
         )
 
     def _covered(self) -> float:
-        """The share of the sentence's words so far that the context has."""
+        """Return the share of the sentence's words so far that the context has."""
         said = _stems(self._words)
         return sum(map(self._context.has, said)) / max(len(said), 1)
 
-    def _behind(self, claim: ClaimWord, places: Places, near: Field, taken: set[str]) -> float:
-        """From 0 to 1, how far it falls short of the best placed word of its kind."""
+    def _shortfall(self, claim: ClaimWord, places: Places, near: Field, taken: set[str]) -> float:
+        """Return how far a word's nearness falls short of the best of its kind, from 0 to 1."""
         best = float(near[self._context.rivals(kind_of(claim.word.text), taken)].max(initial=0))
         return max(0.0, 1 - float(near[places].max()) / best) if best else 0.0
 
@@ -162,7 +163,7 @@ def _stems(claims: list[ClaimWord]) -> set[str]:
 
 
 def _phrase(sentence: list[ClaimWord], claim: ClaimWord) -> list[ClaimWord]:
-    """The words of the name or date that it is part of, which are no evidence for each other."""
+    """Return the words of the name or date that `claim` is part of."""
     first = last = sentence.index(claim)
     while first and sentence[first - 1].role > Role.WORD:
         first -= 1

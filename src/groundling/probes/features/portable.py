@@ -1,6 +1,6 @@
-"""Doubt as any model or server shows it: each token's text, and the five likeliest in its place.
+"""Signals for any model or server, from each token's text and top log-probabilities.
 
-Doubt counts where the rivals would make another claim, and not where they only word it otherwise.
+An alternative token counts if it would make another claim, and not if it only rewords this one.
 """
 
 import math
@@ -22,11 +22,11 @@ from groundling.probes.features.group import Group
 from groundling.probes.features.running import RunningFold, Tally
 from groundling.text.words import Sources, Word, is_function_word, is_number, split_words
 
-_MOST, _USUAL = 10.0, 3.0  # nats
+_MAX_SURPRISAL, _USUAL_SURPRISAL = 10.0, 3.0  # nats
 
 
 class _Uncertainty(NamedTuple):
-    """In nats, but for the two shares."""
+    """One token's uncertainty. `unseen` and `rivals` are probabilities; the rest are in nats."""
 
     surprisal: float
     entropy: float  # with all but the likeliest taken as one token
@@ -38,12 +38,14 @@ class _Uncertainty(NamedTuple):
 
 _NONE = _Uncertainty(0, 0, 0, 0, 0, 0)
 _SIZE = 2 * len(_Uncertainty._fields)
-SHAPES = len(Role) + 9  # the first signals; all the others are doubts
+SHAPES = len(Role) + 9  # the first signals; all the others measure uncertainty
 SIGNALS = SHAPES + (4 + 7) * _SIZE
-NAME, GROUP = "portable@1", Group(lambda reader, _: Doubts(reader.sources), SIGNALS)
+NAME, GROUP = "portable@1", Group(lambda reader, _: PortableSignals(reader.sources), SIGNALS)
 
 
-class Doubts(Claims):
+class PortableSignals(Claims):
+    """Computes the signals of `portable@1` for one answer, a token at a time."""
+
     def __init__(self, sources: Sources) -> None:
         super().__init__(sources)
         self._request, self._replies = sources.asked, sources.replies
@@ -94,7 +96,7 @@ class Doubts(Claims):
         return claim.is_detail() and f" {claim.word.folded} " in self._replies
 
     def _role(self, word: Word) -> Role:
-        """A name or number echoes only as a whole, and only a script with capitals shows names."""
+        """Return a word's role. Echoes must be whole words, and names must have capitals."""
         is_opening = len(self.sentence) == 1
         if word.is_function_word and (is_opening or word.text != "May"):
             return Role.FILLER
@@ -122,9 +124,9 @@ class Doubts(Claims):
         same = max(same, math.exp(-step.surprisal), 1e-9)
         entropy = -sum(p * math.log(p) for p in [*(p for _, p in top), unseen] if p > 0)
         contested = math.log1p((rivals + unseen) / same)
-        surprisal, contested = min(step.surprisal, _MOST), min(contested, _MOST)
+        surprisal, contested = min(step.surprisal, _MAX_SURPRISAL), min(contested, _MAX_SURPRISAL)
         return _Uncertainty(
-            surprisal, entropy, contested, unseen, rivals, max(surprisal - _USUAL, 0)
+            surprisal, entropy, contested, unseen, rivals, max(surprisal - _USUAL_SURPRISAL, 0)
         )
 
     def _claims(self, text: str) -> bool:
@@ -137,7 +139,7 @@ def _content_words(text: str) -> list[Word]:
 
 
 def _is_variant(one: str, other: str) -> bool:
-    """The same word, cut elsewhere."""
+    """Return whether two tokens may begin the same word: one is a prefix of the other."""
     shorter, longer = sorted((one, other), key=len)
     return len(shorter) > 1 and shorter.isalpha() and longer.startswith(shorter)
 

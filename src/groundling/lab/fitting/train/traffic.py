@@ -21,7 +21,7 @@ from groundling.lab.fitting.train.tables import pool
 from groundling.lab.stats import Flags, Floats
 from groundling.probes.features.claim_states import ClaimStates
 from groundling.probes.features.claims import DETAILS
-from groundling.probes.features.portable import Doubts
+from groundling.probes.features.portable import PortableSignals
 from groundling.probes.heads import Network
 
 SMALLTALK, CONTINUATIONS = "smalltalk", "continuations"
@@ -56,7 +56,7 @@ def read_sentence(
     replies = bool(example.prompt) and (tokenizer.is_chat or example.source != CONTINUATIONS)
     asked = (example.prompt, "") if replies else ("", example.lead)
     opening = encode_opening(tokenizer, *asked, example.documents, example.history)
-    portable = Doubts(tokenizer.sources(opening, example.documents))
+    portable = PortableSignals(tokenizer.sources(opening, example.documents))
     portable.skip(example.lead if replies else "")
     if example.source != CONTINUATIONS:
         portable.open_sentence()
