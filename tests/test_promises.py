@@ -129,6 +129,11 @@ def test_routes_and_their_fields(monitor):
     assert all(f"# TYPE groundling_{name} " in metrics for name in METRICS.split())
 
 
+def with_stored_probe(version):
+    probe = STORED / f"probe-{version}.safetensors"
+    return Monitor(tiny.model(), tiny.tokenizer(), probe=probe, verifier="none")
+
+
 def test_a_version_1_probe_opens_and_gives_the_same_risk():
     probe = load_probe(STORED / "probe-1.safetensors")
     assert (probe.model.architecture, probe.features.pooling) == ("llama", "claims")
@@ -138,17 +143,13 @@ def test_a_version_1_probe_opens_and_gives_the_same_risk():
 
 
 def test_a_version_2_probe_opens_and_gives_the_same_grounding():
-    monitor = Monitor(
-        tiny.model(), tiny.tokenizer(), probe=STORED / "probe-2.safetensors", verifier="none"
-    )
+    monitor = with_stored_probe(2)
     answer = monitor.check("Where is the firm?", " In Porto.", context="The firm is in Porto.")
     assert answer.sentences[0].grounding == pytest.approx(0.5603, abs=1e-3)
 
 
 def test_a_version_3_probe_opens_and_each_head_gives_the_same_risk():
-    monitor = Monitor(
-        tiny.model(), tiny.tokenizer(), probe=STORED / "probe-3.safetensors", verifier="none"
-    )
+    monitor = with_stored_probe(3)
     risks = [
         monitor.check("Where is the firm?", " It is in Porto.", **options).risk
         for options in ({}, {"context": "The firm is in Porto."}, {"writer": "another/model"})
@@ -338,9 +339,7 @@ def test_the_names_of_the_python_api():
 
 
 def test_a_version_4_probe_opens_and_each_head_gives_the_same_risk():
-    monitor = Monitor(
-        tiny.model(), tiny.tokenizer(), probe=STORED / "probe-4.safetensors", verifier="none"
-    )
+    monitor = with_stored_probe(4)
     answers = [
         monitor.check("Where is the firm?", " It is in Porto.", **options)
         for options in ({}, {"context": "The firm is in Porto."}, {"writer": "another/model"})

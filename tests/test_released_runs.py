@@ -74,6 +74,7 @@ def test_a_fit_run_names_its_recipe_as_the_flag_does(tmp_path, version, stored, 
 def test_another_revision_is_another_run(cli, model, tmp_path):
     log, out = write_rows(tmp_path / "log.jsonl", towns.LOG[:2]), tmp_path / "scored.jsonl"
     command = "check", log, "--model", model, "--probe", STORED / "probe-3.safetensors"
+    command += "--verifier", "none"
     assert cli(*command, "--out", out).status == 0
     manifest = tmp_path / "scored.jsonl.run" / "manifest.json"
     manifest.write_text(manifest.read_text().replace(towns.REVISION, "0" * 40))

@@ -1,4 +1,4 @@
-"""Hashes of a probe, by which a run folder knows it again."""
+"""Hash a probe, so that a resumed run can check that it has the same one."""
 
 from dataclasses import asdict
 

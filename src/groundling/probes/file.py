@@ -1,4 +1,4 @@
-"""The one safetensors file that holds a probe."""
+"""Save a probe as one safetensors file, and load it."""
 
 import hashlib
 import json
@@ -53,6 +53,7 @@ def save_probe(probe: Probe, path: Path) -> None:
 
 
 def load_probe(path: Path) -> Probe:
+    """Read a probe file. Raise `ProbeError` if it is damaged, or from a newer release."""
     try:
         with safe_open(path, framework="pt") as file:
             if _KEY not in (file.metadata() or {}):
@@ -73,6 +74,7 @@ def load_probe(path: Path) -> Probe:
 
 
 def _assemble(description: Row, tensors: dict[str, Tensor]) -> Probe:
+    """Build the probe, and raise `ValueError` if its parts don't fit together."""
     if _checksum(tensors) != description["sha256"]:
         raise ValueError("its weights don't match their checksum")
     heads = {
@@ -96,9 +98,8 @@ def _assemble(description: Row, tensors: dict[str, Tensor]) -> Probe:
     uncalibrated = {name for name, head in heads.items() if not head.calibration}
     if RISK not in heads or uncalibrated & {RISK, WITH_CONTEXT, AS_OBSERVER}:
         raise ValueError("a head or its calibration is missing")
-    if probe.grounding not in (
-        (grounding.HEAD, grounding.CONTRAST) if GROUNDING in heads else [None]
-    ):
+    methods = (grounding.HEAD, grounding.CONTRAST) if GROUNDING in heads else (None,)
+    if probe.grounding not in methods:
         raise ValueError("its settings are out of range")
     for head in heads.values():  # so that a mismatch shows on loading, and not in mid-answer
         logit = float(head(torch.zeros(head.features.size(probe.model.width))))

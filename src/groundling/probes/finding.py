@@ -9,7 +9,7 @@ from groundling.engines.hub import download, hub_place
 from groundling.engines.identity import Identity
 from groundling.errors import ProbeError
 from groundling.probes.file import load_probe
-from groundling.probes.likeness import MOST_DRIFT, drift
+from groundling.probes.likeness import MAX_DRIFT, drift
 from groundling.probes.table import Probe
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _HUB_FILE = "probe.safetensors"
 
 
 def open_probe(name: str | Path) -> Probe:
-    """`name` is a file, a shipped probe, `OWNER/REPO` or `OWNER/REPO/FILE` on the hub."""
+    """Load a probe from a file, by its shipped name, or from `OWNER/REPO[/FILE]` on the hub."""
     path, shipped = Path(name).expanduser(), shipped_probes()
     if path.is_dir():
         path /= _HUB_FILE
@@ -41,42 +41,44 @@ def open_probe(name: str | Path) -> Probe:
 def probe_for(engine: Engine, named: Probe | None) -> Probe:
     """Check the probe that the user named against the model, or else find the shipped one."""
     model = Identity.of(engine)
-    fit = (
+    fit_advice = (
         f"`groundling fit {shlex.quote(model.name)} --out probe.safetensors`, "
         "then pass `--probe probe.safetensors`"
     )
     if named is None:
-        return _shipped_for(engine, model, fit)
+        return _shipped_for(engine, model, fit_advice)
     if named.serves_any_model:
         return named
     if not model.same_shape(named.model):
         difference = model.shape if model.shape != named.model.shape else "another tokenizer"
         raise ProbeError(
             f"This probe was fitted for {named.model.name} ({named.model.shape}), "
-            f"not {model.name} ({difference}). Run {fit}."
+            f"not {model.name} ({difference}). Run {fit_advice}."
         )
     if not (model.same_weights(named.model) or _is_copy(engine, named)):
         logger.warning(
             "This probe was fitted on other weights of the same shape (%s), so its scores may be "
             "off. For a probe of this model's own, run %s.",
             named.model.name,
-            fit,
+            fit_advice,
         )
     return named
 
 
 def shipped_probes() -> dict[str, Path]:
-    """The portable one comes last."""
+    """Return the shipped probes' paths by name, with the portable one last."""
     paths = sorted(SHIPPED.glob("*.safetensors"), key=lambda path: (path.stem == PORTABLE, path))
     return {path.stem: path for path in paths}
 
 
 def _is_copy(engine: Engine, probe: Probe) -> bool:
+    """Return whether the engine runs a copy of the probe's model, such as a quantised one."""
     shown = all(map(engine.shows, probe.layers))
-    return shown and drift(engine, probe.features.layer, probe.sample) <= MOST_DRIFT
+    return shown and drift(engine, probe.features.layer, probe.sample) <= MAX_DRIFT
 
 
-def _shipped_for(engine: Engine, model: Identity, fit: str) -> Probe:
+def _shipped_for(engine: Engine, model: Identity, fit_advice: str) -> Probe:
+    """Return the shipped probe of this model, or else the portable one."""
     hint = ""
     for name, path in shipped_probes().items():
         probe = load_probe(path)
@@ -91,7 +93,7 @@ def _shipped_for(engine: Engine, model: Identity, fit: str) -> Probe:
         "%s has no probe of its own, so the portable one scores it, from its probabilities. "
         "To read its states, run %s.%s",
         model.name,
-        fit,
+        fit_advice,
         hint,
     )
     return open_probe(PORTABLE)

@@ -1,4 +1,4 @@
-"""A head: what it reads, its network, and the map from its output to a risk and an alarm."""
+"""A probe's heads: their features, networks and calibrations."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ class Network:
 
     @classmethod
     def named(cls, tensors: Mapping[str, Tensor], name: str) -> Self:
-        """From a file's `NAME.N.weight` and `NAME.N.bias`."""
+        """Build a network from a file's tensors `NAME.N.weight` and `NAME.N.bias`."""
         layers = range(max(1, sum(key.startswith(f"{name}.") for key in tensors) // 2))
         return cls([(tensors[f"{name}.{i}.weight"], tensors[f"{name}.{i}.bias"]) for i in layers])
 
@@ -43,7 +43,7 @@ class Network:
         return linear(features, *self.layers[-1])[..., 0]
 
     def of_one(self, features: Vector) -> float:
-        """The same for one token, in NumPy, whose calls take a fraction of the time."""
+        """Return one token's log-odds. NumPy is several times faster than torch at this size."""
         for weight, bias in self._arrays[:-1]:
             features = np.maximum(weight.dot(features) + bias, 0)
         weight, bias = self._arrays[-1]
@@ -56,7 +56,7 @@ class Network:
 
 @dataclass(frozen=True)
 class Calibration:
-    """Platt scaling, and the levels above which `false_alarm_rate` of right text lies."""
+    """Platt scaling, and the thresholds that flag `false_alarm_rate` of right text."""
 
     name: str
     slope: float
@@ -69,19 +69,20 @@ class Calibration:
         return sigmoid(self.slope * logit + self.intercept)
 
     def flags_answer(self, risks: Sequence[float]) -> bool:
-        """Risk grows with length even when all is right, so the level grows with it."""
+        """Return whether an answer whose sentences have these risks is flagged."""
         if len(risks) < 2:
             return any(risk > self.threshold for risk in risks)
         return sum(map(hazard, risks)) > self.level(len(risks))
 
     def level(self, sentences: int) -> float:
+        """Return the hazard above which an answer is flagged. Longer answers get a higher one."""
         level = float(np.interp(sentences, ANSWER_LENGTHS, self.answer_hazards))
         return level * max(1, sentences / ANSWER_LENGTHS[-1])
 
 
 @dataclass(frozen=True)
 class Head:
-    """It gives log-odds. One that gives a risk has a calibration."""
+    """A network from features to log-odds. A head that gives a risk has a calibration."""
 
     features: Features
     network: Network
@@ -110,7 +111,7 @@ class Head:
 
 @dataclass(frozen=True)
 class Joint:
-    """Adds what a head makes of the states to the verifier's log-odds of an error."""
+    """Weights that combine the verifier's log-odds of an error with the support head's."""
 
     verifier: float
     states: float
@@ -118,7 +119,7 @@ class Joint:
     bound: float  # on the head's log-odds: on unfamiliar text, it can be sure and wrong
 
     def shift(self, verifier: float, states: float) -> float:
-        """What to add to the verifier's log-odds."""
+        """Return what to add to the verifier's log-odds."""
         bounded = self.bound * math.tanh(states / self.bound)
         return (self.verifier - 1) * verifier + self.states * bounded + self.intercept
 
@@ -132,10 +133,10 @@ def softplus(logit: float) -> float:
 
 
 def hazard(risk: float) -> float:
-    """-log P(right): unlike risk, it adds up over sentences and doesn't saturate."""
+    """Return -log P(right). Unlike risk, it adds up over sentences and doesn't saturate."""
     return -math.log1p(-min(risk, 1 - 1e-6))
 
 
 def answer_risk(risks: Sequence[float]) -> float:
-    """The probability that at least one sentence is wrong, taking them as independent."""
+    """Return the probability that at least one sentence is wrong, taking them as independent."""
     return 1 - math.prod(1 - risk for risk in risks)

@@ -1,4 +1,4 @@
-"""From tokens' log-odds to their sentence's, a token at a time."""
+"""Pool tokens' log-odds into their sentence's, a token at a time."""
 
 import math
 
@@ -7,7 +7,7 @@ PEAK_WEIGHT = 0.01
 
 
 class Pool:
-    """Halfway between the riskiest token and the mean of those that claim something.
+    """The average of the highest log-odds and the mean over the tokens that claim something.
 
     The peak alone would grow with a sentence's length, and the mean alone hide one wrong name.
     """
@@ -17,6 +17,7 @@ class Pool:
         self._peak, self._total, self._weight = -math.inf, 0.0, 0.0
 
     def push(self, logit: float, weight: float) -> float:
+        """Add a token, and return the log-odds of the sentence so far."""
         self._peak = max(self._peak, logit)
         self._total, self._weight = self._total + weight * logit, self._weight + weight
         mean = (self._total + PEAK_WEIGHT * self._peak) / (self._weight + PEAK_WEIGHT)

@@ -20,7 +20,7 @@ SUPPORT = "support"  # gives the log-odds that a sentence is unsupported, from t
 
 
 def shift_name(block: int) -> str:
-    """Of a head whose log-odds, for the sentence so far, are added to the risk head's."""
+    """Return the name of the head that reads this block and adds to the risk head's log-odds."""
     return f"shift_{block}"
 
 
@@ -30,10 +30,10 @@ class Probe:
     heads: Mapping[str, Head]
     training: dict[str, Any]  # how it was fitted
     validation: dict[str, Any]  # how well it did
-    grounding: str | None = None  # by default: its head, or the contrast if that fell far behind
+    grounding: str | None = None  # the default method: head, or contrast if that did much better
     support: Calibration | None = None  # of the verifier's risks, from the user's labels
     joint: Joint | None = None  # of the support head and the verifier
-    sample: Sequence[float] = ()  # of the model's states, by which a quantised copy is known
+    sample: Sequence[float] = ()  # of the model's states, to recognise a quantised copy
 
     @property
     def head(self) -> Head:
@@ -49,7 +49,7 @@ class Probe:
 
     @property
     def is_portable(self) -> bool:
-        """Does it read no states?"""
+        """Whether it reads no states, only probabilities."""
         return not self.layers
 
     @property
@@ -62,15 +62,19 @@ class Probe:
 
     @property
     def shifts(self) -> list[str]:
+        """The names of the heads that add to the risk head's log-odds."""
         return [name for name, head in self.heads.items() if claim_states.NAME in head.groups]
 
     def with_heads(self, **heads: Head) -> Self:
         return replace(self, heads={**self.heads, **heads})
 
     def risk_head(self, has_context: bool, foreign: bool = False) -> str:
-        """What scores an answer. `foreign` says that another model is known to have written it."""
-        wanted = [WITH_CONTEXT] * has_context + [AS_OBSERVER] * foreign
-        return next((name for name in wanted if name in self.heads), RISK)
+        """Return the name of the head for an answer. A `foreign` one is by another model."""
+        if has_context and WITH_CONTEXT in self.heads:
+            return WITH_CONTEXT
+        if foreign and AS_OBSERVER in self.heads:
+            return AS_OBSERVER
+        return RISK
 
     @cached_property
     def risk_layers(self) -> list[Layer]:

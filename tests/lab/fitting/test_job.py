@@ -187,6 +187,8 @@ def test_a_spacy_pipeline_finds_the_entities(cli, command, out, tmp_path):
     [
         (["--recipe", "best"], "default, entities, mind-paper, mind-code"),
         (["--pooling", "max"], "Unknown pooling"),
+        (["--pooling", "doubts", "--head", "mlp"], "The pooling `doubts` is linear"),
+        (["--pooling", "last", "--open-book", 5], "Only the poolings `doubts` and `words`"),
         (["--head", "tree"], "linear, mlp"),
         (["--layers", "9"], "from 1 to 4"),
         (["--layers", "top"], "block numbers"),

@@ -1,4 +1,4 @@
-"""`check`'s results as a file: JSON Lines, CSV or Parquet."""
+"""Write `check`'s results as JSON Lines, CSV or Parquet."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from groundling.files.sheets import csv_table
 from groundling.files.sources import suffix_of
 from groundling.json_values import Row
 
-Keep = Callable[[Row, Record], object]  # takes a result, and the row that it is of
+WriteResult = Callable[[Row, Record], object]  # takes a result, and its input row
 
 
 def require_format(out: Path | None) -> None:
@@ -25,7 +25,8 @@ def require_format(out: Path | None) -> None:
 
 
 @contextmanager
-def results_file(out: Path) -> Iterator[Keep]:
+def results_file(out: Path) -> Iterator[WriteResult]:
+    """Yield a function that writes one result, in the format that `out`'s suffix names."""
     if out.suffix.lower() == ".parquet":
         from groundling.files.parquet import scored_table
 
@@ -43,7 +44,7 @@ def _flat(row: Row, record: Record) -> Row:
     """Flatten a result to one CSV row. A user's column that has one of our names is renamed."""
     sentences = row.get("sentences", [])
     riskiest: Row = max(sentences, key=lambda sentence: sentence["risk"], default={})
-    sources = [each["grounding"] for each in sentences if each["grounding"] is not None]
+    groundings = [each["grounding"] for each in sentences if each["grounding"] is not None]
     own = {
         "id": row["id"],
         "prompt": record.fields.get("prompt"),
@@ -51,7 +52,7 @@ def _flat(row: Row, record: Record) -> Row:
         "risk": row.get("risk"),
         "flagged": row.get("flagged"),
         "riskiest_sentence": riskiest.get("text"),
-        "lowest_grounding": min(sources, default=None),
+        "lowest_grounding": min(groundings, default=None),
         "verdict": (riskiest.get("support") or {}).get("verdict"),
         "unchecked": next(filter(None, (each["unchecked"] for each in sentences)), None),
         "error": f"Line {row['line']}: {row['error']}" if "error" in row else None,

@@ -14,7 +14,7 @@ from groundling.files.records import Record
 from groundling.files.runs import digest
 from groundling.files.saving import atomic_write
 from groundling.json_values import Row
-from groundling.lab.labels.scored import Logged, draw_tickets
+from groundling.lab.labels.scored import ScoredAnswer, draw_sample
 from groundling.views.pages import body, head, read_parts
 
 
@@ -22,7 +22,7 @@ class ReviewPage:
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._count = file, 0
         self._texts: dict[str, int] = {}  # each text's number, by its hash; many rows share one
-        self._log: dict[int, Logged] = {}
+        self._log: dict[int, ScoredAnswer] = {}
 
     def add(self, result: Any, record: Record, level: float | None) -> None:
         """Write one row to the page. `result` is an answer or a failure."""
@@ -31,15 +31,15 @@ class ReviewPage:
         if isinstance(result, Answer):
             shown["tokens"] = [[t.end, t.risk, t.grounding] for t in result.tokens]
             if result.sentences:
-                self._log[self._count] = Logged.of(result)
-        self._write("row", {"result": shown, "level": level, **self._given(result, record)})
+                self._log[self._count] = ScoredAnswer.of(result)
+        self._write("row", {"result": shown, "level": level, **self._inputs(result, record)})
 
     def finish(self) -> None:
         """Write the sample that `label export` draws from these scores."""
-        tickets = draw_tickets(self._log) if self._log else []
-        self._write("sample", [[each.number, str(each)] for each in tickets])
+        sample = draw_sample(self._log) if self._log else []
+        self._write("sample", [[each.number, str(each)] for each in sample])
 
-    def _given(self, result: Any, record: Record) -> Row:
+    def _inputs(self, result: Any, record: Record) -> Row:
         """Return a row's messages, documents and answer, or its raw cells if it can't be read."""
         try:
             conversation = (case := read_case(record)).conversation()

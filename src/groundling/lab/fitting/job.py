@@ -57,12 +57,12 @@ from groundling.support.heads import load_heads
 logger = logging.getLogger(__name__)
 
 _WIKIPEDIA = "Wikipedia"
-_TOKENS_AN_EXAMPLE = 24  # generous, for the estimate of disk space
+_TOKENS_PER_EXAMPLE = 24  # generous, for the estimate of disk space
 
 
 @dataclass(frozen=True)
-class _Text:
-    """What is to be labelled: articles and questions, or another run's finished examples."""
+class _TrainingText:
+    """The text to label: articles and questions, or another run's finished examples."""
 
     name: str
     checksum: str
@@ -78,16 +78,17 @@ def fit_probe(
     progress: Progress,
     workers: Workers | None = None,
 ) -> Probe:
+    """Fit a probe, save it to `settings.out`, and return it. `load` loads the model."""
     folder = folder_beside(settings.out)
     recipe = find_recipe(settings.recipe, settings.pooling, settings.head)
     settings = with_defaults(settings, recipe)
-    earlier = _earlier(settings.risk_from, "--risk-from")
-    renewed = _earlier(settings.renew, "--renew")
-    text = _gather(settings, recipe)
+    earlier = _open_model_probe(settings.risk_from, "--risk-from")
+    renewed = _open_model_probe(settings.renew, "--renew")
+    text = _gather_text(settings, recipe)
     model = load()
     earlier, renewed = (each and probe_for(model, each) for each in (earlier, renewed))
     choices = candidates(recipe, model, settings.layers)
-    layers = _layers(folder, stored_layers(recipe, model, settings.layers))
+    layers = _layers_to_store(folder, stored_layers(recipe, model, settings.layers))
     manifest = {
         "model": describe(model),
         "recipe": recipe.name,
@@ -97,19 +98,20 @@ def fit_probe(
         "layers": layers,
     }
     with open_run(folder, "fit", manifest) as run:
-        risk = [] if earlier else _sources(model, text, layers, recipe, settings)
+        risk = [] if earlier else _risk_sources(model, text, layers, recipe, settings)
         grounding = grounding_sources(
             model, text.articles, text.questions, layers, settings.contexts or 0, settings.seed
         )
-        support = support_sources(model, layers, settings.limit * settings.support, settings.seed)
-        tokens = sum(each.target for each in [*risk, *grounding, *support]) * _TOKENS_AN_EXAMPLE
+        support_count = settings.limit if settings.support else 0
+        support = support_sources(model, layers, support_count, settings.seed)
+        tokens = sum(each.target for each in [*risk, *grounding, *support]) * _TOKENS_PER_EXAMPLE
         require_disk(folder, tokens * len(layers) * model.width * 2)
         if not workers:
             pace.announce(model, run, [*risk, *grounding[:2], *support], settings.minutes)
         _label(run, risk, [*grounding, *support], recipe, settings, progress, workers)
         probe = earlier or _risk_probe(model, run, risk, text, recipe, choices, settings, progress)
         if renewed:
-            probe = _with_the_rest(probe, renewed)
+            probe = _with_other_heads(probe, renewed)
         if settings.contexts:
             probe = _with_grounding(probe, run, grounding, settings.seed, progress)
         if settings.support:
@@ -120,15 +122,19 @@ def fit_probe(
     return probe
 
 
-def _earlier(name: str | None, flag: str) -> Probe | None:
+def _open_model_probe(name: str | None, flag: str) -> Probe | None:
+    """Open the probe that a flag names, and refuse one that serves any model."""
     probe = open_probe(name) if name else None
     if probe and probe.serves_any_model:
         raise InputError(f"{flag} takes a probe that was fitted for this model, not `{PORTABLE}`.")
     return probe
 
 
-def _with_the_rest(probe: Probe, old: Probe) -> Probe:
-    """The old context head goes on reading the risk head that it was fitted with."""
+def _with_other_heads(probe: Probe, old: Probe) -> Probe:
+    """Return `probe` with all of `old`'s heads but those for risk without a context.
+
+    `old`'s context head takes its risk head's output as a feature, so that stays, as `MEMORY`.
+    """
     kept = {name: head for name, head in old.heads.items() if name not in (RISK, *old.shifts)}
     if WITH_CONTEXT in kept:
         kept.setdefault(MEMORY, old.head)
@@ -148,6 +154,7 @@ def _label(
     progress: Progress,
     workers: Workers | None,
 ) -> None:
+    """Label every source into the run, until each has enough or the time is up."""
     contexts, conflicts, harder, *support = others
     deadline = labelling.deadline_after(settings.minutes)
     first = [*risk, contexts, conflicts, *support]
@@ -165,7 +172,7 @@ def _risk_probe(
     model: Engine,
     run: Run,
     sources: list[LabelSource],
-    text: _Text,
+    text: _TrainingText,
     recipe: Recipe,
     choices: list[Features],
     settings: FitSettings,
@@ -176,7 +183,9 @@ def _risk_probe(
     asked = "questions" if recipe.mixed else "ParaRel questions"
     others = {"questions": asked, "prompts": "your prompts", "open-book": "open-book cases"}
     name += "".join(f" and {text}" for source, text in others.items() if source in counts)
-    labelled = without_bench(_read(run, sources), text.name == _WIKIPEDIA, bool(text.questions))
+    labelled = without_bench(
+        _read_labelled(run, sources), text.name == _WIKIPEDIA, bool(text.questions)
+    )
     if not labelled:
         raise InputError("Nothing is labelled yet. Run the same command again, or raise --minutes.")
     layers, rate = run.settings["layers"], settings.false_alarm_rate
@@ -208,17 +217,17 @@ def _with_grounding(
 
 
 def _with_support(probe: Probe, run: Run, sources: Sequence[LabelSource]) -> Probe:
-    """It reads the risk head's block, so that no more are hooked."""
+    """Fit the support head on the risk head's block, so that no other block is hooked."""
     layers, block = run.settings["layers"], probe.features.layer
     if block not in layers:
         raise InputError(f"The probe reads block {block}. Add --layers {block}, and a new --out.")
-    fitted = fit_support(_read(run, sources), layers, block, load_heads().held_out)
+    fitted = fit_support(_read_labelled(run, sources), layers, block, load_heads().held_out)
     validation = {**probe.validation, "support": fitted.figures}
     probe = replace(probe, validation=validation, joint=fitted.joint, support=None)
     return probe.with_heads(support=fitted.head)
 
 
-def _read(run: Run, sources: Sequence[LabelSource]) -> list[Labelled]:
+def _read_labelled(run: Run, sources: Sequence[LabelSource]) -> list[Labelled]:
     return [pair for each in sources for shard in each.shards for pair in read_shard(run, shard)]
 
 
@@ -226,7 +235,7 @@ def _counts(sources: Sequence[LabelSource]) -> dict[str, int]:
     return {source.name: source.count for source in sources if source.count}
 
 
-def _gather(settings: FitSettings, recipe: Recipe) -> _Text:
+def _gather_text(settings: FitSettings, recipe: Recipe) -> _TrainingText:
     if settings.text_from:
         if settings.corpus:
             raise InputError("Give --corpus or --text-from, not both.")
@@ -235,7 +244,7 @@ def _gather(settings: FitSettings, recipe: Recipe) -> _Text:
             raise InputError(
                 f"{other.folder} was labelled by another recipe. Add --recipe {theirs}."
             )
-        return _Text(f"{other.settings['model']['name']}'s", other.checksum, [], [], other)
+        return _TrainingText(f"{other.settings['model']['name']}'s", other.checksum, [], [], other)
     articles = load_corpus(settings.corpus) if settings.corpus else load_wikipedia()
     try:
         questions = load_questions(FIT_RELATIONS) if settings.questions else []
@@ -244,17 +253,17 @@ def _gather(settings: FitSettings, recipe: Recipe) -> _Text:
     name = settings.corpus.resolve().name if settings.corpus else _WIKIPEDIA
     prompts = load_prompts(settings.prompts) if settings.prompts else []
     texts = [*((a.title, a.text) for a in articles), *((p.question, p.answers) for p in prompts)]
-    return _Text(name, digest(texts), articles, questions, None, prompts)
+    return _TrainingText(name, digest(texts), articles, questions, None, prompts)
 
 
-def _layers(folder: Path, needed: list[Layer]) -> list[Layer]:
-    """A run that stored more than is needed now can still be resumed."""
+def _layers_to_store(folder: Path, needed: list[Layer]) -> list[Layer]:
+    """Return the run's own layers if they include those needed, so that it can resume."""
     stored = read_run(folder, "fit").settings["layers"] if (folder / MANIFEST).exists() else []
     return stored if set(needed) <= set(stored) else needed
 
 
-def _sources(
-    model: Engine, text: _Text, layers: list[Layer], recipe: Recipe, settings: FitSettings
+def _risk_sources(
+    model: Engine, text: _TrainingText, layers: list[Layer], recipe: Recipe, settings: FitSettings
 ) -> list[LabelSource]:
     entities, questions, seed = settings.limit, settings.questions or 0, settings.seed
     smalltalk, cases = recipe.smalltalk and model.tokenizer.is_chat, settings.open_book or 0
@@ -263,7 +272,7 @@ def _sources(
             (recipe.source, entities),
             ("questions", questions),
             *((name, questions) for name in ("follow-ups", "descriptions")),
-            ("smalltalk", int(smalltalk)),
+            ("smalltalk", 1 if smalltalk else 0),
             ("open-book", cases),
         )
         return [labelling.borrowed_source(model, text.borrowed, n, layers, t) for n, t in targets]
@@ -282,14 +291,14 @@ def _sources(
 def _require_both_classes(run: Run, source: LabelSource, settings: FitSettings) -> None:
     wrong = np.array([e.wrong for shard in source.shards for e in read_examples(run, shard)], bool)
     if not has_both(wrong, FEWEST_OF_A_CLASS):
-        cure = "Give a larger corpus, with names and numbers in running text, and a new --out."
+        advice = "Give a larger corpus, with names and numbers in running text, and a new --out."
         if source.count >= source.target:
-            cure = "Raise --limit."
+            advice = "Raise --limit."
         elif settings.minutes is not None:
-            cure = "Run the same command again, or raise --minutes, to label more."
+            advice = "Run the same command again, or raise --minutes, to label more."
         raise InputError(
             f"Too little labelled text: {(~wrong).sum()} right and {wrong.sum()} wrong "
-            f"{source.name}, where at least {FEWEST_OF_A_CLASS} of each are needed. {cure}"
+            f"{source.name}, where at least {FEWEST_OF_A_CLASS} of each are needed. {advice}"
         )
     if source.count < source.target:
         logger.info("Labelled %d of the %d %s asked for.", source.count, source.target, source.name)

@@ -17,9 +17,7 @@ class Recipe:
     head: str
     eighths: tuple[int, ...] = (8,)  # the blocks to pick among, as eighths of the model's depth
     window: int | None = None  # tokens kept of a continuation; None keeps the whole sentence
-    judged: int | None = (
-        None  # the first of those, that the label is about, for all poolings but `words`
-    )
+    judged: int | None = None  # how many of those the label covers, unless the pooling is `words`
     questions: float = 0  # questions for each entity
     smalltalk: bool = False
     open_book: float = 0  # cases for each entity, for the context head
@@ -62,7 +60,7 @@ RECIPES = {
 
 
 def find_recipe(name: str, pooling: str | None = None, head: str | None = None) -> Recipe:
-    """A recipe by name, with another pooling or head if the user chose one."""
+    """Return a recipe by name, with another pooling or head if the user chose one."""
     choices = {
         "recipe": list(RECIPES),
         "pooling": [DOUBTS, *POOLINGS, "auto"],
@@ -74,7 +72,7 @@ def find_recipe(name: str, pooling: str | None = None, head: str | None = None) 
     recipe = RECIPES[name]
     if (pooling, head) == (DOUBTS, "mlp") or (pooling == DOUBTS and not recipe.mixed):
         raise InputError(
-            "The pooling `uncertainties` is linear, and goes with the default recipe only."
+            f"The pooling `{DOUBTS}` is linear, and goes with the default recipe only."
         )
     if recipe.mixed and (head == "mlp" or pooling not in (None, DOUBTS)):
         recipe = replace(recipe, pooling=WORDS, eighths=_ENTITIES.eighths)
@@ -82,7 +80,7 @@ def find_recipe(name: str, pooling: str | None = None, head: str | None = None) 
 
 
 def stored_layers(recipe: Recipe, model: Engine, chosen: Sequence[int]) -> list[Layer]:
-    """What a run keeps of each token: enough for every published pooling, and the blocks to try."""
+    """Return the layers that a run stores: those of every published pooling, and those to try."""
     tried = _blocks(_ENTITIES if recipe.mixed else recipe, model.depth)
     blocks = sorted({1, model.depth, *tried, *chosen})
     layers: list[Layer] = [*blocks, "mean"]
@@ -90,7 +88,7 @@ def stored_layers(recipe: Recipe, model: Engine, chosen: Sequence[int]) -> list[
 
 
 def candidates(recipe: Recipe, model: Engine, chosen: Sequence[int]) -> list[Features]:
-    """The features to pick among, of those that the model's engine can give."""
+    """Return the features to pick among, of those that the model's engine can give."""
     depth = model.depth
     if outside := [block for block in chosen if not 1 <= block <= depth]:
         raise InputError(f"There is no block {outside[0]}. Give --layers from 1 to {depth}.")
@@ -110,7 +108,7 @@ def candidates(recipe: Recipe, model: Engine, chosen: Sequence[int]) -> list[Fea
 
 
 def grounding_blocks(depth: int, stored: Sequence[Layer]) -> list[int]:
-    """The blocks that the grounding head picks among."""
+    """Return the blocks that the grounding head picks among."""
     return [b for b in dict.fromkeys(_blocks(_ENTITIES, depth)) if b in stored] or [depth]
 
 
@@ -119,7 +117,7 @@ def _blocks(recipe: Recipe, depth: int) -> list[int]:
 
 
 def shown_blocks(model: Engine, blocks: Iterable[int]) -> list[int]:
-    """Those that the model's engine gives, or else the last, which every engine does."""
+    """Return the blocks that the model's engine exposes, or else the last, which all do."""
     return list(filter(model.shows, blocks)) or [model.depth]
 
 

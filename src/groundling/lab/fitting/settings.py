@@ -8,7 +8,7 @@ from groundling.errors import InputError
 from groundling.lab.fitting.recipes import Recipe
 from groundling.probes.features import DOUBTS, WORDS
 
-_MOST_QUESTIONS = 2400  # unless more are asked for; the easy ones have run out by then
+_MAX_QUESTIONS = 2400  # unless more are asked for; the easy ones have run out by then
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class FitSettings:
     pooling: str | None = None
     layers: tuple[int, ...] = ()
     head: str | None = None
-    limit: int = 0  # for the recipe's own
+    limit: int = 0  # 0 takes the recipe's
     questions: int | None = None
     open_book: int | None = None
     contexts: int | None = None
@@ -40,7 +40,7 @@ def with_defaults(settings: FitSettings, recipe: Recipe) -> FitSettings:
         settings = replace(settings, limit=defaults.ENTITIES if settings.corpus else recipe.limit)
     if settings.questions is None:
         questions = round(recipe.questions * settings.limit)
-        most = _MOST_QUESTIONS if recipe.mixed else questions
+        most = _MAX_QUESTIONS if recipe.mixed else questions
         settings = replace(settings, questions=min(questions, most))
     if settings.prompts and (settings.text_from or settings.risk_from or not recipe.mixed):
         raise InputError("--prompts takes the default recipe, without --text-from or --risk-from.")
@@ -55,7 +55,7 @@ def with_defaults(settings: FitSettings, recipe: Recipe) -> FitSettings:
         settings = replace(settings, open_book=round(share * settings.limit))
     elif settings.open_book and recipe.pooling not in (DOUBTS, WORDS, "auto"):
         raise InputError(
-            "Only the poolings `uncertainties` and `words` have a head for contexts. "
+            f"Only the poolings `{DOUBTS}` and `{WORDS}` have a head for contexts. "
             "Leave out --open-book."
         )
     if settings.contexts is None:

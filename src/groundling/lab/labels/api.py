@@ -26,7 +26,7 @@ from groundling.lab.facts.fact import load_facts, rejects_beside
 from groundling.lab.facts.ratings import draw_sheet, read_ratings
 from groundling.lab.labels.reading import labelled_answers, read_labels
 from groundling.lab.labels.scored import SAMPLE, draw_answers, is_scored_file
-from groundling.lab.labels.sheet import is_ticket
+from groundling.lab.labels.sheet import is_row_id
 from groundling.lab.labels.tables import print_calibration, print_labels, print_ratings
 from groundling.lab.results import Problems, Report, logger
 from groundling.views.progress import progress_display
@@ -128,5 +128,6 @@ def _draw_passages(facts: str, limit: int, seed: int, problems: Problems) -> lis
 
 
 def _holds_answers(sheet: Path) -> bool:
+    """Return whether the sheet is of answers or sentences, rather than of passages."""
     records = islice(read_records(sheet, ("id", "correct", "passage", "label", "answer")), 20)
-    return any(is_ticket(str(record.fields.get("id")).strip()) for record in records)
+    return any(is_row_id(str(record.fields.get("id")).strip()) for record in records)

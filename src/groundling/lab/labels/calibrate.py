@@ -1,4 +1,4 @@
-"""`calibrate`: how the stored scores hold on labels, weighted back to the whole log."""
+"""Measure stored scores against labels, weighted back to the whole log, and recalibrate."""
 
 import logging
 from collections import Counter, defaultdict
@@ -16,8 +16,8 @@ from groundling.lab.benches.marks import RIGHT, WRONG
 from groundling.lab.labels.comparison import compare
 from groundling.lab.labels.reading import read_labels
 from groundling.lab.labels.recalibration import LabelledRisks, Recalibration, recalibrate
-from groundling.lab.labels.scored import Logged, read_scored, tickets
-from groundling.lab.labels.sheet import ANSWERS, Ticket, is_ticket
+from groundling.lab.labels.scored import ScoredAnswer, read_scored, row_ids
+from groundling.lab.labels.sheet import ANSWERS, RowId, is_row_id
 from groundling.lab.stats import FEWEST_OF_A_CLASS, has_both
 from groundling.probes.file import load_probe, save_probe
 from groundling.probes.finding import open_probe, shipped_probes
@@ -40,26 +40,26 @@ def calibrate_log(
 ) -> Row:
     """Write the recalibrated probe to `out`, and return a report on how it compares."""
     log = read_scored(scored)
-    probe = _probe(log, probe_name, scored)
-    labels = read_labels(sheets, complain, _identifier(log, scored))
+    probe = _scoring_probe(log, probe_name, scored)
+    labels = read_labels(sheets, complain, _id_resolver(log, scored))
     chosen = [t for t in sorted(labels.marks) if labels.agreed(t) in (RIGHT, WRONG)]
-    wrong = np.array([labels.agreed(ticket) == WRONG for ticket in chosen], dtype=bool)
+    wrong = np.array([labels.agreed(row_id) == WRONG for row_id in chosen], dtype=bool)
     if not has_both(wrong, FEWEST_OF_A_CLASS):
         raise InputError(
             f"Too few labels: {(~wrong).sum()} right and {wrong.sum()} wrong, where at least "
             f"{FEWEST_OF_A_CLASS} of each are needed. Export and label more, with another --seed."
         )
-    drawn, answers = Counter(ticket.place for ticket in chosen), [log[t.number] for t in chosen]
-    weights = np.array([ticket.place[1] / drawn[ticket.place] for ticket in chosen])
+    drawn, answers = Counter(row_id.place for row_id in chosen), [log[t.number] for t in chosen]
+    weights = np.array([row_id.place[1] / drawn[row_id.place] for row_id in chosen])
     if (covered := min(1.0, weights.sum() / len(log))) < 0.999:
         logger.warning(
             "Some bands of risk have no label: the figures cover %.0f %% of the log.", 100 * covered
         )
     labelled = LabelledRisks([each.sentences for each in answers], wrong, weights)
-    old = _verifier_calibration(probe) if all(a.judged for a in answers) else probe.calibration
+    old = _verifier_calibration(probe) if all(a.verified for a in answers) else probe.calibration
     old = replace(old, false_alarm_rate=rate or old.false_alarm_rate)
-    mark = digest([old.name, *map(str, chosen), wrong.tolist()])[:6]
-    name = f"{len(chosen)} labelled answers ({mark})"
+    checksum = digest([old.name, *map(str, chosen), wrong.tolist()])[:6]
+    name = f"{len(chosen)} labelled answers ({checksum})"
     fitted = recalibrate(old, name, labelled)
     before, after = [(each.risk, each.flagged) for each in answers], _cross_validate(old, labelled)
     report = {
@@ -81,11 +81,11 @@ def _verifier_calibration(probe: Probe) -> Calibration:
     return probe.support or load_heads().calibration
 
 
-def _recalibrated(probe: Probe, answers: Sequence[Logged], fitted: Recalibration) -> Probe:
+def _recalibrated(probe: Probe, answers: Sequence[ScoredAnswer], fitted: Recalibration) -> Probe:
     """Recalibrate what scored the labelled answers: the verifier, the probe's heads, or both."""
-    if any(each.judged for each in answers):
+    if any(each.verified for each in answers):
         probe = replace(probe, support=fitted.applied_to(_verifier_calibration(probe)))
-    if all(each.judged for each in answers):
+    if all(each.verified for each in answers):
         return probe
     heads = {
         name: replace(head, calibration=fitted.applied_to(head.calibration))
@@ -95,56 +95,60 @@ def _recalibrated(probe: Probe, answers: Sequence[Logged], fitted: Recalibration
     return probe.with_heads(**heads)
 
 
-def _changed_flags(log: dict[int, Logged], answers: Sequence[Logged], fitted: Recalibration) -> Row:
+def _changed_flags(
+    log: dict[int, ScoredAnswer], answers: Sequence[ScoredAnswer], fitted: Recalibration
+) -> Row:
     """Count the log's answers that the new probe would flag, or clear, unlike the old one."""
-    kinds = {each.judged for each in answers}
+    kinds = {each.verified for each in answers}
     changes = Counter(
         (each.flagged, fitted.score(each.sentences)[1])
         for each in log.values()
-        if each.judged in kinds
+        if each.verified in kinds
     )
     return {"newly_flagged": changes[False, True], "no_longer_flagged": changes[True, False]}
 
 
-def _probe(log: dict[int, Logged], name: str | None, scored: Path) -> Probe:
+def _scoring_probe(log: dict[int, ScoredAnswer], name: str | None, scored: Path) -> Probe:
     """Return the probe that gave the log's scores: the named one, or else a shipped one."""
-    used = {each.calibration for each in log.values() if not each.judged}
-    judged = {each.calibration for each in log.values() if each.judged}
-    if (count := max(len(used), len(judged))) > 1:
+    of_probe = {each.calibration for each in log.values() if not each.verified}
+    of_verifier = {each.calibration for each in log.values() if each.verified}
+    if (count := max(len(of_probe), len(of_verifier))) > 1:
         raise InputError(f"{scored} mixes the scores of {count} probes. Calibrate each apart.")
     models = {each.model for each in log.values()}
     for probe in [open_probe(name)] if name else map(load_probe, shipped_probes().values()):
-        may_be = name or probe.model.name in models or probe.is_portable
-        is_ours = used == {probe.calibration.name} if used else may_be
-        if is_ours and (not judged or judged == {_verifier_calibration(probe).name}):
+        if of_probe:
+            matches = probe.calibration.name in of_probe
+        else:
+            matches = bool(name) or probe.model.name in models or probe.is_portable
+        if matches and (not of_verifier or _verifier_calibration(probe).name in of_verifier):
             return probe
     raise ProbeError(
-        f"{scored} has the scores of a probe calibrated on {(used or judged).pop()}. "
+        f"{scored} has the scores of a probe calibrated on {(of_probe or of_verifier).pop()}. "
         "Name that one with --probe."
     )
 
 
-def _identifier(log: dict[int, Logged], scored: Path) -> Callable[[str], Ticket]:
-    """Return a function that finds the ticket for a label's id: a sheet's, or the log's own.
+def _id_resolver(log: dict[int, ScoredAnswer], scored: Path) -> Callable[[str], RowId]:
+    """Return a function that finds the row for a label's id: a sheet's, or the log's own.
 
     Labels with the log's own ids count as a random sample within each band.
     """
     own = defaultdict(list)
-    for number, ticket in tickets(log).items():
-        own[str(log[number].id)].append(ticket)
+    for number, row_id in row_ids(log).items():
+        own[str(log[number].id)].append(row_id)
 
-    def identify(name: str) -> Ticket:
-        if not is_ticket(name):
+    def resolve(name: str) -> RowId:
+        if not is_row_id(name):
             if len(found := own.get(name, [])) != 1:
                 raise InputError(f"{len(found)} scored rows of {scored} have the id `{name}`.")
             return found[0]
-        ticket = Ticket.parse(name)
-        answer = log.get(ticket.number)
-        if not (ticket.kind == ANSWERS and answer and ticket.is_for(answer.mark)):
+        row_id = RowId.parse(name)
+        answer = log.get(row_id.number)
+        if not (row_id.kind == ANSWERS and answer and row_id.matches(answer.fingerprint)):
             raise InputError(f"`{name}` wasn't drawn from {scored}. Give the file that it was.")
-        return ticket
+        return row_id
 
-    return identify
+    return resolve
 
 
 def _cross_validate(old: Calibration, labelled: LabelledRisks) -> list[tuple[float, bool]]:

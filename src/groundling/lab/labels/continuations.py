@@ -24,7 +24,7 @@ from groundling.lab.data.wikipedia import helm_prompts
 from groundling.lab.fitting.recipes import ENTITIES, RECIPES, stored_layers
 from groundling.lab.labels.sheet import (
     SENTENCES,
-    Ticket,
+    RowId,
     fingerprint,
     sheet_row,
     without_empty_columns,
@@ -32,37 +32,37 @@ from groundling.lab.labels.sheet import (
 from groundling.text.sentences import sentence_spans
 from groundling.writers.replay import Inspector
 
-_PROMPTS_A_SHARD = 32
+_SHARD_SIZE = 32
 
 
 def draw_continuations(
     model: Engine, out: Path, size: int, seed: int, attentions: bool, progress: Progress
 ) -> list[Row]:
-    """A row for each sentence. The run folder beside `out` keeps the passages and their states."""
+    """Return a sheet's row for each sentence. The run folder keeps the passages and states."""
     prompts = helm_prompts()
     prompts = random.Random(seed).sample(prompts, len(prompts))[:size]
     with open_run_for(out, "label", {"model": describe(model), "seed": seed}) as run:
-        texts = dict(_continue(model, run, prompts, progress))
+        texts = dict(_continue_prompts(model, run, prompts, progress))
         if not texts:
             raise InputError(
                 f"{model.name} finished no sentence. Raise --limit, or change --model."
             )
-        _store(model, run, texts, attentions, progress)
+        _store_states(model, run, texts, attentions, progress)
     rows = []
     for number, text in texts.items():
-        passage, mark = text.answer.strip(), fingerprint(text.answer)
+        passage = text.answer.strip()
         for span in sentence_spans(passage):
-            ticket = Ticket.issue(SENTENCES, number, span, mark)
-            rows.append(sheet_row(ticket, text.item.case, passage[slice(*span)]))
+            row_id = RowId.create(SENTENCES, number, span, fingerprint(text.answer))
+            rows.append(sheet_row(row_id, text.item.case, passage[slice(*span)]))
     return without_empty_columns(rows)
 
 
-def _continue(
+def _continue_prompts(
     model: Engine, run: Run, prompts: list[str], progress: Progress
 ) -> Iterator[tuple[int, Text]]:
     cache = Cache(run)
-    for start in range(0, len(prompts), _PROMPTS_A_SHARD):
-        shard = prompts[start : start + _PROMPTS_A_SHARD]
+    for start in range(0, len(prompts), _SHARD_SIZE):
+        shard = prompts[start : start + _SHARD_SIZE]
         openings = [encode_prompt(model, Item(Case(prompt, ""))) for prompt in shard]
         written = write(model, cache, [SampleRequest(ids, MAX_TOKENS, False) for ids in openings])
         for number, (prompt, each) in enumerate(zip(shard, written, strict=True), start + 1):
@@ -71,7 +71,7 @@ def _continue(
         progress("continuations", start + len(shard), len(prompts))
 
 
-def _store(
+def _store_states(
     model: Engine, run: Run, texts: dict[int, Text], attentions: bool, progress: Progress
 ) -> None:
     layers, inspector = stored_layers(RECIPES[ENTITIES], model, ()), Inspector(model)

@@ -15,24 +15,24 @@ from groundling.files.sheets import as_written
 from groundling.json_values import Row
 from groundling.lab.benches.items import Span, overlaps
 from groundling.lab.benches.marks import RIGHT, UNVERIFIABLE, WRONG, Marks, label_name, read_marks
-from groundling.lab.labels.sheet import CUT, SENTENCES, Ticket, fingerprint
+from groundling.lab.labels.sheet import CUT, SENTENCES, RowId, fingerprint
 from groundling.lab.stats import agreement
 from groundling.text.sentences import sentence_spans
 
-_CASE = ("model", "system", "prompt", "context", "answer")
+_CASE_COLUMNS = ("model", "system", "prompt", "context", "answer")
 DISPUTED = "disputed"
 
 
 @dataclass(frozen=True)
 class Labels:
-    marks: dict[Ticket, dict[str, Marks]]  # by labeller; spans index the whole answer
-    cells: dict[Ticket, Row]
+    marks: dict[RowId, dict[str, Marks]]  # by labeller; spans index the whole answer
+    cells: dict[RowId, Row]
     blank: int
     bad: int
 
-    def agreed(self, ticket: Ticket) -> str:
-        """Only what all its labellers said counts."""
-        said = {label_name(marks.wrong) for marks in self.marks[ticket].values()}
+    def agreed(self, row_id: RowId) -> str:
+        """Return the label that all of a row's labellers gave, or `disputed`."""
+        said = {label_name(marks.wrong) for marks in self.marks[row_id].values()}
         return said.pop() if len(said) == 1 else DISPUTED
 
     def summary(self) -> Row:
@@ -58,40 +58,40 @@ class Labels:
 
 
 def read_labels(
-    sheets: Sequence[Path], complain: Complain, identify: Callable[[str], Ticket] = Ticket.parse
+    sheets: Sequence[Path], complain: Complain, resolve: Callable[[str], RowId] = RowId.parse
 ) -> Labels:
-    """Each sheet is one labeller's, unless it has a `rater` column."""
-    marks, cells = defaultdict[Ticket, dict[str, Marks]](dict), {}
+    """Read the sheets. Each is one labeller's, unless it has a `rater` column."""
+    marks, cells = defaultdict[RowId, dict[str, Marks]](dict), {}
     bad, blank = BadRows(), 0
     for sheet in sheets:
         for record in read_records(sheet, ("id", "label", "spans", "answer", "rater")):
             with bad.noting(sheet, record):
                 row = {name: as_written(cell) for name, cell in record.valid_fields().items()}
-                ticket = identify(text_field(row, "id", required=True))
+                row_id = resolve(text_field(row, "id", required=True))
                 rater = text_field(row, "rater") or str(sheet.resolve())
-                if (found := _marks(ticket, row)) is None:
+                if (found := _marks(row_id, row)) is None:
                     blank += 1
-                elif rater in marks[ticket]:
+                elif rater in marks[row_id]:
                     raise InputError("The same labeller has labelled this already.")
                 else:
-                    marks[ticket][rater], cells[ticket] = found, row
+                    marks[row_id][rater], cells[row_id] = found, row
     empty = "Nothing is labelled. Write right, wrong or unverifiable in the column `label`."
     bad.report(marks, complain, empty)
     return Labels(dict(marks), cells, blank, len(bad))
 
 
-def _marks(ticket: Ticket, row: Row) -> Marks | None:
-    start, end = _span(ticket, answer := str(row.get("answer") or ""))
+def _marks(row_id: RowId, row: Row) -> Marks | None:
+    start, end = _span(row_id, answer := str(row.get("answer") or ""))
     found = read_marks(row if answer else row | {"spans": None}, answer[start:end])
     return found and found.shifted(start)
 
 
-def _span(ticket: Ticket, answer: str) -> Span:
-    """What the row is about."""
-    if ticket.kind != SENTENCES:
+def _span(row_id: RowId, answer: str) -> Span:
+    """Return the part of the answer that the row is about."""
+    if row_id.kind != SENTENCES:
         return 0, len(answer)
     lead = len(answer) - len(answer.lstrip())
-    return lead + ticket.place[0], lead + ticket.place[1]
+    return lead + row_id.place[0], lead + row_id.place[1]
 
 
 def _dice(first: Sequence[Span], second: Sequence[Span]) -> float:
@@ -100,35 +100,37 @@ def _dice(first: Sequence[Span], second: Sequence[Span]) -> float:
 
 
 def labelled_answers(labels: Labels, complain: Complain) -> Iterator[Row]:
-    """The rows of a file for `bench`."""
-    for _, group in groupby(sorted(labels.marks), lambda ticket: (ticket.kind, ticket.number)):
-        tickets = list(group)
-        cells = labels.cells[tickets[0]]
-        case = {name: cells[name] for name in _CASE if cells.get(name)}
+    """Yield each answer with its agreed label and spans, as `bench` reads them."""
+    for _, group in groupby(sorted(labels.marks), lambda row_id: (row_id.kind, row_id.number)):
+        ids = list(group)
+        cells = labels.cells[ids[0]]
+        case = {name: cells[name] for name in _CASE_COLUMNS if cells.get(name)}
         answer = str(case.get("answer", ""))
-        if not tickets[0].is_for(fingerprint(answer)):  # some programs take accents apart
+        if not ids[0].matches(fingerprint(answer)):  # some programs take accents apart
             answer = case["answer"] = unicodedata.normalize("NFC", answer)
         if "prompt" not in case or any(str(cell).endswith(CUT) for cell in case.values()):
-            complain(
-                f"{tickets[0]} is left out: the sheet doesn't hold its whole prompt and answer."
-            )
-        elif not all(ticket.is_for(fingerprint(answer)) for ticket in tickets):
-            complain(f"{tickets[0]} is left out: its answer has changed since the export.")
+            complain(f"{ids[0]} is left out: the sheet doesn't hold its whole prompt and answer.")
+        elif not all(row_id.matches(fingerprint(answer)) for row_id in ids):
+            complain(f"{ids[0]} is left out: its answer has changed since the export.")
         else:
-            yield {"id": tickets[0].number, **case, **_verdict(labels, tickets, answer)}
+            yield {"id": ids[0].number, **case, **_answer_label(labels, ids, answer)}
 
 
-def _verdict(labels: Labels, tickets: list[Ticket], answer: str) -> Row:
-    """An answer is wrong if any part is, and right only if every part is."""
+def _answer_label(labels: Labels, ids: list[RowId], answer: str) -> Row:
+    """Return an answer's label and spans. It is wrong if any part is, and right if all are."""
     errors, settled, wrong = set[Span](), [], False
-    for ticket in tickets:
-        if (agreed := labels.agreed(ticket)) in (RIGHT, WRONG):
-            settled.append(span := _span(ticket, answer))
+    for row_id in ids:
+        if (agreed := labels.agreed(row_id)) in (RIGHT, WRONG):
+            settled.append(span := _span(row_id, answer))
         if agreed == WRONG:
-            marked = [error for each in labels.marks[ticket].values() for error in each.errors]
-            errors.update(marked or [span] * (ticket.kind == SENTENCES))
+            marked = [error for each in labels.marks[row_id].values() for error in each.errors]
+            errors.update(marked)
+            if not marked and row_id.kind == SENTENCES:
+                errors.add(span)
             wrong = True
     unknown = [s for s in sentence_spans(answer) if not any(overlaps(s, each) for each in settled)]
     spans: list[Row] = [{"start": start, "end": end} for start, end in sorted(errors)]
     spans += [{"start": start, "end": end, "label": UNVERIFIABLE} for start, end in unknown]
-    return {"label": WRONG if wrong else UNVERIFIABLE if unknown else RIGHT, "spans": spans}
+    if wrong:
+        return {"label": WRONG, "spans": spans}
+    return {"label": UNVERIFIABLE if unknown else RIGHT, "spans": spans}

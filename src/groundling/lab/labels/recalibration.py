@@ -11,13 +11,13 @@ from torch.nn.functional import softplus
 
 from groundling.answer import DIGITS
 from groundling.lab.fitting.train.calibration import alarm_levels, soft_targets
-from groundling.lab.labels.scored import LEAST_RISK
+from groundling.lab.labels.scored import MIN_RISK
 from groundling.lab.stats import Flags, Floats
 from groundling.probes.heads import Calibration, answer_risk, hazard, sigmoid
 
-_PULL = 0.1  # towards no change, in labels' worth; it settles a line that the labels leave open
-_FEWEST_LONG = 10  # right answers of several sentences, to set their level by
-_LOWEST_LEVEL = 0.01  # a sentence that is 99 % likely to be right is never flagged
+_PENALTY = 0.1  # L2 on the change, in labels' worth; it decides where the labels don't
+_MIN_LONG_ANSWERS = 10  # right answers of several sentences, to set their level by
+_MIN_THRESHOLD = 0.01  # a sentence that is 99 % likely to be right is never flagged
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def recalibrate(old: Calibration, name: str, labelled: LabelledRisks) -> Recalib
     new = replace(line.applied_to(old), name=name, threshold=threshold, answer_hazards=levels)
     new = _fitted_to_long(new, answers, right.weights)
     peaks = np.array([line.risk(max(each)) for each in wrong.sentences])
-    level = max(_between_classes(threshold, risks, peaks), _LOWEST_LEVEL)
+    level = max(_between_classes(threshold, risks, peaks), _MIN_THRESHOLD)
     return replace(line, calibration=_raised_to(new, level))
 
 
@@ -89,7 +89,7 @@ def _fit_line(labelled: LabelledRisks) -> tuple[float, float]:
         hazards = torch.zeros_like(weights).index_add(0, owner, each) + 1e-12
         log_wrong = (-(-hazards).expm1()).log()
         losses = (1 - targets) * hazards - targets * log_wrong
-        (loss := weights @ losses + _PULL * line @ line).backward()
+        (loss := weights @ losses + _PENALTY * line @ line).backward()
         return loss.detach()
 
     optimiser.step(objective)
@@ -100,7 +100,7 @@ def _fit_line(labelled: LabelledRisks) -> tuple[float, float]:
 def _fitted_to_long(new: Calibration, answers: list[list[float]], weights: Floats) -> Calibration:
     """Scale the levels for answers to real right answers, whose sentences aren't independent."""
     long = [row for row, risks in enumerate(answers) if len(risks) > 1]
-    if len(long) < _FEWEST_LONG or not all(new.answer_hazards):
+    if len(long) < _MIN_LONG_ANSWERS or not all(new.answer_hazards):
         return new
     ratios = [sum(map(hazard, answers[row])) / new.level(len(answers[row])) for row in long]
     share = 1 - new.false_alarm_rate
@@ -126,5 +126,5 @@ def _raised_to(calibration: Calibration, threshold: float) -> Calibration:
 
 
 def _log_odds(risk: float) -> float:
-    risk = min(risk, 1 - LEAST_RISK)  # a stored 1 was rounded
+    risk = min(risk, 1 - MIN_RISK)  # a stored 1 was rounded
     return math.log(risk / (1 - risk))

@@ -1,4 +1,4 @@
-"""A file that `check` wrote, and a sample of it across the range of risk."""
+"""Read a file that `check` wrote, and sample it across the range of risk."""
 
 import random
 from collections import defaultdict
@@ -18,32 +18,32 @@ from groundling.files.sources import suffix_of
 from groundling.json_values import Row
 from groundling.lab.labels.sheet import (
     ANSWERS,
-    Ticket,
+    RowId,
     fingerprint,
     sheet_row,
     without_empty_columns,
 )
 
 SAMPLE = 200
-LEAST_RISK = 10**-DIGITS / 2  # stands for a risk that was rounded to 0
-_STEPS = (0.2, 0.4, 0.6, 0.8)
+MIN_RISK = 10**-DIGITS / 2  # stands for a risk that was rounded to 0
+_FIFTHS = (0.2, 0.4, 0.6, 0.8)
 
 
 @dataclass(frozen=True)
-class Logged:
+class ScoredAnswer:
     """What is kept in memory of a scored answer."""
 
     id: str | int | None
     risk: float
     flagged: bool
     sentences: list[float]  # their risks; 0 only where nothing is claimed
-    mark: str  # the text's fingerprint
+    fingerprint: str  # of the text
     calibration: str
     model: str
-    judged: bool  # by a verifier
+    verified: bool  # whether the verifier scored it
 
     @classmethod
-    def of(cls, answer: Answer) -> "Logged":
+    def of(cls, answer: Answer) -> "ScoredAnswer":
         return cls(
             answer.id,
             answer.risk,
@@ -59,7 +59,7 @@ class Logged:
 def _sentence_risk(sentence: Sentence) -> float:
     if sentence.support and sentence.support.verdict == NO_CLAIM:
         return 0.0
-    return max(sentence.risk, LEAST_RISK)
+    return max(sentence.risk, MIN_RISK)
 
 
 def is_scored_file(path: Path) -> bool:
@@ -81,7 +81,7 @@ def scored_answers(path: Path) -> Iterator[Answer | None]:
         try:
             row = record.valid_fields()
             answer = None if "error" in row else Answer.from_dict(row)
-            if answer and not _is_whole(answer):
+            if answer and not _is_valid(answer):
                 raise ValueError
         except (KeyError, TypeError, ValueError):
             raise InputError(
@@ -91,53 +91,53 @@ def scored_answers(path: Path) -> Iterator[Answer | None]:
         yield answer
 
 
-def _is_whole(answer: Answer) -> bool:
+def _is_valid(answer: Answer) -> bool:
     risks = [answer.risk, *(each.risk for each in answer.sentences + answer.tokens)]
     texts = answer.text, answer.calibration
     are_risks = all(type(risk) in (int, float) and 0 <= risk <= 1 for risk in risks)
     return are_risks and all(isinstance(text, str) for text in texts)
 
 
-def read_scored(path: Path) -> dict[int, Logged]:
+def read_scored(path: Path) -> dict[int, ScoredAnswer]:
     """Return the scored answers that have sentences, by row number from 1."""
     rows = enumerate(scored_answers(path), 1)
-    log = {number: Logged.of(each) for number, each in rows if each and each.sentences}
+    log = {number: ScoredAnswer.of(each) for number, each in rows if each and each.sentences}
     if not log:
         raise InputError(f"{path} holds no scored answer. Run `groundling check --out` first.")
     return log
 
 
-def tickets(log: dict[int, Logged]) -> dict[int, Ticket]:
-    """Return each answer's ticket, which names its band of risk.
+def row_ids(log: dict[int, ScoredAnswer]) -> dict[int, RowId]:
+    """Return each answer's row id, which names its band of risk.
 
     Bands are cut at fifths of the scale, and at fifths of the log, which may crowd at one end.
     """
     risks = [each.risk for each in log.values()]
-    edges = sorted({*_STEPS, *np.quantile(risks, _STEPS).tolist()})
+    edges = sorted({*_FIFTHS, *np.quantile(risks, _FIFTHS).tolist()})
     bands = np.searchsorted(edges, risks).tolist()
     names = [int(digest([edges, band])[:5], 16) for band in range(len(edges) + 1)]
     sizes = np.bincount(bands).tolist()
     return {
-        number: Ticket.issue(ANSWERS, number, (names[band], sizes[band]), each.mark)
+        number: RowId.create(ANSWERS, number, (names[band], sizes[band]), each.fingerprint)
         for (number, each), band in zip(log.items(), bands, strict=True)
     }
 
 
-def draw_tickets(log: dict[int, Logged], size: int = SAMPLE, seed: int = 0) -> list[Ticket]:
+def draw_sample(log: dict[int, ScoredAnswer], size: int = SAMPLE, seed: int = 0) -> list[RowId]:
     """Draw equally from each band, as far as it has answers, and shuffle the result."""
-    draw, bands = random.Random(seed), defaultdict(list)
-    for ticket in tickets(log).values():
-        bands[ticket.place].append(ticket)
-    piles = (draw.sample(band, min(size, len(band))) for band in bands.values())
-    chosen = list(islice(filter(None, chain(*zip_longest(*piles))), size))
-    draw.shuffle(chosen)
+    rng, bands = random.Random(seed), defaultdict(list)
+    for row_id in row_ids(log).values():
+        bands[row_id.place].append(row_id)
+    samples = (rng.sample(band, min(size, len(band))) for band in bands.values())
+    chosen = list(islice(filter(None, chain(*zip_longest(*samples))), size))
+    rng.shuffle(chosen)
     return chosen
 
 
 def draw_answers(scored: Path, source: Path | None, size: int, seed: int) -> list[Row]:
     """Return a sheet's rows for a sample of the scored file. `source` is what `check` read."""
-    chosen = draw_tickets(read_scored(scored), size, seed)
-    wanted = {ticket.number for ticket in chosen}
+    chosen = draw_sample(read_scored(scored), size, seed)
+    wanted = {row_id.number for row_id in chosen}
     rows = enumerate(scored_answers(scored), 1)
     cases = {n: Case("", answer.text) for n, answer in rows if answer and n in wanted}
     if source:
@@ -146,6 +146,7 @@ def draw_answers(scored: Path, source: Path | None, size: int, seed: int) -> lis
 
 
 def _with_prompts(answers: dict[int, Case], source: Path) -> dict[int, Case]:
+    """Return the answers with their prompts and contexts, from the file that `check` read."""
     cases = {
         number: read_case(record)
         for number, record in enumerate(read_records(source, COLUMNS, requests_beside(source)), 1)

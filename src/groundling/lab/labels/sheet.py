@@ -24,20 +24,19 @@ _ID = re.compile(r"([as]\d+)-(\d+)-(\d+)-(\d+)-([0-9a-f]{6})")
 
 
 @dataclass(frozen=True, order=True)
-class Ticket:
-    """A row's id."""
+class RowId:
+    """The id of a sheet's row: what the row is about, and a checksum of its answer."""
 
     kind: str
     number: int  # of the row in the scored file, or of the passage; from 1
     # For an answer: its band of risk, hashed so that labellers can't see it, and the band's size.
     # For a sentence: its start and end in the trimmed passage.
     place: tuple[int, int]
-    check: str
+    checksum: str
 
     @classmethod
-    def issue(cls, kind: str, number: int, place: tuple[int, int], mark: str) -> Self:
-        """`mark` is the answer's `fingerprint`."""
-        return cls(kind, number, place, digest([kind, number, place, mark])[:6])
+    def create(cls, kind: str, number: int, place: tuple[int, int], fingerprint: str) -> Self:
+        return cls(kind, number, place, digest([kind, number, place, fingerprint])[:6])
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -47,23 +46,24 @@ class Ticket:
             raise too_new("This sheet")
         return cls(found[1], int(found[2]), (int(found[3]), int(found[4])), found[5])
 
-    def is_for(self, mark: str) -> bool:
-        return self == self.issue(self.kind, self.number, self.place, mark)
+    def matches(self, fingerprint: str) -> bool:
+        """Return whether the id was made for the answer with this fingerprint."""
+        return self == self.create(self.kind, self.number, self.place, fingerprint)
 
     def __str__(self) -> str:
-        return "-".join(map(str, [self.kind, self.number, *self.place, self.check]))
+        return "-".join(map(str, [self.kind, self.number, *self.place, self.checksum]))
 
 
-def is_ticket(text: str) -> bool:
+def is_row_id(text: str) -> bool:
     return bool(_ID.fullmatch(text))
 
 
 def fingerprint(answer: str) -> str:
-    """Of its words alone, as spreadsheets change quotes and white space."""
+    """Hash an answer's words alone, since spreadsheets change quotes and white space."""
     return digest(re.findall(r"\w+", answer))[:12]
 
 
-def sheet_row(ticket: Ticket, case: Case, sentence: str | None = None) -> Row:
+def sheet_row(row_id: RowId, case: Case, sentence: str | None = None) -> Row:
     documents = [case.context] if isinstance(case.context, str) else list(case.context or ())
     cells = {
         "model": case.writer,
@@ -74,7 +74,7 @@ def sheet_row(ticket: Ticket, case: Case, sentence: str | None = None) -> Row:
         "sentence": sentence,
     }
     filled = {name: _cell(value) for name, value in cells.items()}
-    return {"id": str(ticket), **filled, "label": "", "spans": "", "question": QUESTION}
+    return {"id": str(row_id), **filled, "label": "", "spans": "", "question": QUESTION}
 
 
 def without_empty_columns(rows: list[Row]) -> list[Row]:
@@ -83,5 +83,7 @@ def without_empty_columns(rows: list[Row]) -> list[Row]:
 
 
 def _cell(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) * bool(value)
+    if not value:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + CUT

@@ -1,4 +1,4 @@
-"""What `label import` and `calibrate` print."""
+"""Print the reports of `label import` and `calibrate`."""
 
 from rich.console import Console
 
