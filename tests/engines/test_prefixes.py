@@ -22,7 +22,8 @@ def folder(tmp_path_factory):
 
 def load(folder, **options):
     """A monitor, and a function that gives how many tokens a call of it has to read first."""
-    monitor = Monitor.load(folder, probe=folder / "probe.safetensors", device="cpu", **options)
+    probe = folder / "probe.safetensors"
+    monitor = Monitor.load(folder, probe=probe, device="cpu", verifier="none", **options)
     forward, new = monitor._model.forward, []
 
     def counting(queries, layers):

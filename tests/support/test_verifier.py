@@ -83,11 +83,18 @@ def test_float32_is_kept_where_the_kernels_do_not_compile(wide, monkeypatch, cap
 
 
 def test_only_a_verifier_that_the_user_chose_may_go_without_the_adapter(folder, monkeypatch):
-    monkeypatch.setattr(defaults, "ENCODER", str(Path(folder).with_name("nli")))
+    monkeypatch.setattr(defaults, "ENCODER", folder)
     assert Verifier(folder, "cpu", load_heads()).variant == GENERAL
     monkeypatch.setattr(defaults, "VERIFIER", folder)
     with pytest.raises(ModelError, match="aren't those that groundling's heads were trained on"):
         Verifier(folder, "cpu", load_heads())
+
+
+def test_accents_in_names_are_no_sign_of_another_language(folder, monkeypatch):
+    monkeypatch.setattr(defaults, "ENCODER", folder)
+    understands = Verifier(folder, "cpu").understands
+    assert understands("José Müller did.") is None
+    assert understands("Лев Толстой.") is understands("Děkuji, máš štěstí.") is False
 
 
 @pytest.mark.model

@@ -85,7 +85,7 @@ class Verifier:
         if self.reader.is_multilingual:
             return True
         words = [word for word in split_words(text[:4000]) if word.isalpha()]
-        if 2 * sum(map(str.isascii, words)) < len(words) > 1:
+        if 2 * sum(map(_may_be_english, words)) < len(words) > 1:
             return False
         if len(common := {word for word in words if word.islower()}) < 3:
             return None
@@ -148,6 +148,11 @@ class Verifier:
 
     def _embed(self, text: str) -> Embedding:
         return self.encoder([text])[0]
+
+
+def _may_be_english(word: str) -> bool:
+    """Return whether a word is in ASCII, or is a name in Latin letters, such as `Müller`."""
+    return word.isascii() or (word[0].isupper() and max(word) <= "\u024f")
 
 
 def strip_punctuation(clause: str) -> str:
