@@ -23,7 +23,7 @@ from groundling.files.runs import open_run
 from groundling.lab.benches.items import Question
 from groundling.lab.benches.sets import load_set
 from groundling.lab.benches.texts import encode_prompt
-from groundling.lab.fitting.datasets.drafts import Draft, write_drafts
+from groundling.lab.fitting.datasets.drafts import DraftAnswer, write_drafts
 from groundling.lab.fitting.datasets.examples import (
     Example,
     Labelled,
@@ -65,7 +65,7 @@ def ask(model: Engine, layers: Sequence[Layer], batch: list[Question]) -> list[L
         replace(q.item, case=replace(q.item.case, prompt=p))
         for q, p in zip(batch, prompts, strict=True)
     ]
-    drafts = [Draft(encode_prompt(model, item), "") for item in items]
+    drafts = [DraftAnswer(encode_prompt(model, item), "") for item in items]
     write_drafts(model, drafts, layers, batch[0].item.room or 0)
     labelled = []
     for question, item, draft in zip(batch, items, drafts, strict=True):
@@ -113,7 +113,9 @@ def report(monitor: Monitor, name: str, labelled: list[Labelled]) -> None:
 
 def report_everyday(monitor: Monitor) -> None:
     model, layers = monitor._model, monitor._probe.features.layers
-    drafts = [Draft(encode_opening(model.tokenizer, prompt, ""), "", False) for prompt in EVERYDAY]
+    drafts = [
+        DraftAnswer(encode_opening(model.tokenizer, prompt, ""), "", False) for prompt in EVERYDAY
+    ]
     write_drafts(model, drafts, layers, 96)
     answers = [
         score(

@@ -23,7 +23,7 @@ from groundling.lab.fitting.datasets.continuations import (
     label_continuations,
     request,
 )
-from groundling.lab.fitting.datasets.drafts import Draft
+from groundling.lab.fitting.datasets.drafts import DraftAnswer
 from groundling.lab.fitting.datasets.entities import Cut, find_cuts, load_tagger, passages
 from groundling.lab.fitting.datasets.examples import encode_opening
 from groundling.lab.fitting.datasets.labelling import PASSAGES_A_SHARD
@@ -32,7 +32,7 @@ from groundling.lab.fitting.recipes import RECIPES, stored_layers
 
 def label_alone(model: Engine, cut: Cut) -> bool | None:
     opening = encode_opening(model.tokenizer, request(cut.passage.title), cut.lead)
-    draft = Draft(opening, cut.lead)
+    draft = DraftAnswer(opening, cut.lead)
 
     pieces = model.tokenizer.detokenizer(opening)
 

@@ -24,7 +24,7 @@ from groundling.lab.data.descriptions import BENCH_TOPICS
 from groundling.lab.data.pararel import BENCH_RELATIONS, FactQuestion, load_questions
 from groundling.lab.data.questions import load_everyday, load_nq_open, load_triviaqa
 from groundling.lab.data.splits import split_of
-from groundling.lab.fitting.datasets.drafts import Draft, write_drafts
+from groundling.lab.fitting.datasets.drafts import DraftAnswer, write_drafts
 from groundling.lab.fitting.datasets.examples import (
     Example,
     Labelled,
@@ -64,7 +64,7 @@ def described(model: Engine, facts: Sequence[FactQuestion], layers: list[Layer])
         prompt = (topic.request if model.tokenizer.is_chat else topic.opening)(fact.subject)
         planned.append(Example(LONG, fact.relation, prompt, "", "", [], truth, False))
     drafts = [
-        Draft(encode_opening(model.tokenizer, each.prompt, ""), "", False) for each in planned
+        DraftAnswer(encode_opening(model.tokenizer, each.prompt, ""), "", False) for each in planned
     ]
     write_drafts(model, drafts, layers, 80)
     return [

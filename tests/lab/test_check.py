@@ -168,3 +168,17 @@ def test_the_input_is_never_overwritten(cli, on_tiny, tmp_path):
     before = path.read_bytes()
     assert cli("check", path, *on_tiny, "--out", path).status == 2
     assert path.read_bytes() == before
+
+
+def test_rows_that_cannot_be_read_load_no_model(cli, tmp_path):
+    log = write_rows(tmp_path / "log.jsonl", [{"prompt": "Hi"}, {"prompt": "", "answer": "Ho."}])
+    done = cli("check", log, "--json")  # the default model can't be had here
+    assert (done.status, [row["line"] for row in done.rows]) == (2, [1, 2])
+    assert "need a model" in cli("check", log, "--model", "none", "--detector", "entropy").err
+
+
+def test_only_the_owner_can_read_the_results_and_their_run_folder(cli, on_tiny, tmp_path):
+    log, out = write_rows(tmp_path / "log.jsonl", many(2)), tmp_path / "out" / "scored.jsonl"
+    out.parent.mkdir()
+    assert cli("check", log, *on_tiny, "--out", out).status == 0
+    assert {path.stat().st_mode & 0o077 for path in out.parent.iterdir()} == {0}

@@ -202,7 +202,7 @@ def test_keys_go_only_where_they_should(endpoint, monkeypatch, tmp_path):
     assert own["Authorization"] in endpoint.keys
 
 
-def test_the_log_is_read_by_check_and_by_label_export(endpoint, cli, on_tiny, tmp_path):
+def test_the_log_is_read_by_check_and_by_label_export(endpoint, cli, probe_alone, tmp_path):
     path, endpoint.respond = tmp_path / "log.jsonl", writing(TEXT, "Quennelby")
     path.write_text("")
     context = ["", {"text": "Korvex makes pumps.", "id": "a"}]
@@ -210,7 +210,7 @@ def test_the_log_is_read_by_check_and_by_label_export(endpoint, cli, on_tiny, tm
         web.post(CHAT, json={**ASK, "groundling": {"context": context}})
         web.post(CHAT, json={**ASK, "stream": True})
     assert [row["context"] for row in read_rows(path)] == [context, []]
-    checked = cli("check", path, *on_tiny, "--json", "--html", tmp_path / "report.html")
+    checked = cli("check", path, *probe_alone, "--json", "--html", tmp_path / "report.html")
     assert [row["text"] for row in checked.rows] == [TEXT, TEXT]
     assert cli("label", "export", path, "--log", path, "--out", tmp_path / "s.csv").status == 0
     assert "Who founded Korvex?" in (tmp_path / "s.csv").read_text("utf-8-sig")
@@ -268,7 +268,7 @@ def test_the_other_routes(web, endpoint):
 
 def test_an_observer_scores_what_has_no_probabilities(endpoint, saved):
     endpoint.respond = lambda _: completion("It is in Porto. It is long.")
-    monitor = Monitor.load(saved, probe=saved / "probe.safetensors", upstream=endpoint.url)
+    monitor = Monitor.load(saved, probe=saved, upstream=endpoint.url, verifier="none")
     with serving(monitor) as address:
         extra = {"groundling": {"context": "It is in Porto.", "evidence": True}}
         (choice,) = client_of(address).chat.completions.create(**ASK, extra_body=extra).choices

@@ -156,8 +156,10 @@ def test_a_context_past_the_window_is_judged_by_the_verifier_alone(teller):
         answer = Answer.from_dict(httpx2.post(f"{address}/v1/check", json=body, timeout=60).json())
     assert (verdicts(answer), answer.tokens, answer.signals) == (VERDICTS, (), ("verifier",))
     assert "rooms" in answer._repr_html_()
-    with pytest.raises(InputError, match="reads at most"):  # nothing could score the code
-        teller.check(ASKED, "```\nx = 1\n```", context=body["context"])
+    code = teller.check(ASKED, "```\nx = 1\n```", context=body["context"])
+    assert (code.unchecked, code.flagged) == ({"unsupported_form": 1}, True)
+    with pytest.raises(InputError, match="reads at most"):  # there is no document to go by
+        teller.check("Why? " * 3000, STORY)
 
 
 def test_the_end_of_a_very_long_sentence_is_judged_too(teller):
@@ -182,13 +184,18 @@ def test_a_document_without_sense_supports_nothing(teller, document):
     assert teller.check(ASKED, "The Rose Inn has 14 rooms.", context=document).flagged
 
 
-def test_another_language_is_left_to_the_states(small):
+def test_another_language_is_unchecked_unless_the_probe_is_to_score_alone(small):
     case = "Wo liegt das Werk?", "Das Werk liegt seit vielen Jahren in Ulm."
     answer, alone = (
         monitor.check(*case, context=case[1])
         for monitor in (small, Monitor(small._model, None, verifier="none"))
     )
-    assert answer == alone and verdicts(answer) == [None]
+    assert (answer.unchecked, answer.flagged, answer.tokens) == (
+        {"language": 1},
+        True,
+        alone.tokens,
+    )
+    assert (alone.unchecked, alone.flagged) == ({}, False)
 
 
 def test_english_data_with_rare_words_is_not_taken_for_another_language(small):
@@ -303,7 +310,7 @@ def test_rows_that_share_the_verifiers_batches_score_as_they_do_alone(small, mon
     context = "The lamp costs 49 euros, and comes in red. It weighs 1.2 kg."
     answers = "It is red.", "The lamp weighs two kilograms, which is a lot.", "It is 49 euros. So."
     rows = [{"prompt": "What of the lamp?", "answer": a, "context": context} for a in answers]
-    monkeypatch.setattr("groundling.support.verifier._REMEMBERED", 1)
+    monkeypatch.setattr("groundling.support.verifier._CACHED_PAIRS", 1)
     together = [each.risk for each in small.check_many(rows)]
     alone = [small.check(row["prompt"], row["answer"], context=context).risk for row in rows]
     assert together == pytest.approx(alone, abs=1e-3 if small._setup.verification._int8 else 0.02)
@@ -333,3 +340,14 @@ def test_a_failure_in_the_verifier_costs_only_its_own_row(small, step):
         results = list(small.check_many(rows))
     assert [verdicts(each) for each in results] == [["supported"], [None], ["contradicted"]]
     assert (results[1].unchecked, results[1].flagged) == ({"broken": 1}, True)
+
+
+def test_a_short_system_message_judges_only_what_it_is_about(teller):
+    system = "You are a tutor. The user is on the Free plan. The course has 8 units."
+    text = "Mozart was 35 years old. Pluto is a dwarf planet. The course has 10 units."
+    answer, plain = (teller.check("Tell me.", text, system=each) for each in (system, None))
+    assert verdicts(answer) == [None, None, "contradicted"]
+    assert [s.flagged for s in answer.sentences[:2]] == [s.flagged for s in plain.sentences[:2]]
+    plan = teller.check("Which plan am I on?", "You are on the Pro plan.", system=system)
+    assert verdicts(plan) == ["contradicted"]
+    assert teller.documents("Hi", system="You are a helpful assistant. Be brief.") == {}

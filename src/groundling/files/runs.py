@@ -165,7 +165,7 @@ def open_run(folder: Path, job: str, settings: Mapping[str, Any]) -> Iterator[Ru
     """Start a run, or resume it under the same settings. One process holds it at a time."""
     wanted = json.loads(json.dumps(settings))
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
         lock = FileLock(folder / ".lock", timeout=0).acquire()
     except Timeout:
         raise InputError(f"Another process is using {folder}. Wait for it to end.") from None

@@ -14,7 +14,8 @@ from groundling.text.sentences import sentence_spans, trimmed
 from groundling.text.words import split_words
 
 Span = tuple[int, int]
-Instructs = Callable[[str], bool]  # is a sentence an instruction, a request, or about the user?
+# The log-odds that a sentence is an instruction, a request, or about the user.
+Instructs = Callable[[str], float]
 
 _NAMES = (
     r"contexts?|documents?|docs?|passages?|sources?|excerpts?|snippets?|chunks?|articles?|extracts?"
@@ -41,6 +42,8 @@ _PERSONAL = re.compile(r"\b(?:I|[Mm]y|me)\b")
 _PARAGRAPH_END = re.compile(r"\n[ \t\r=-]*\n")
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.S)
 _LABELLED, _STATED, _UNASKED = 4, 18, 50  # words that make a document
+# Log-odds. Facts about the user or the date lie between 0 and this, and most instructions above.
+_PLAINLY_INSTRUCTS = 3.5
 _MOST_LABELS, _MOST_SENTENCES = 4, 100  # that are looked at
 
 
@@ -71,13 +74,14 @@ def find_documents(
 
 def find_statements(text: str, span: Span, instructs: Instructs) -> Span | None:
     """The stretch of a span from its first statement to its last, however short."""
-    return _stated(text, _sentences(text, *span), partial(_is_statement, text, instructs), 1)
+    is_statement = partial(_is_statement, text, instructs, below=_PLAINLY_INSTRUCTS)
+    return _stated(text, _sentences(text, *span), is_statement, 1)
 
 
-def _is_statement(text: str, instructs: Instructs | None, span: Span) -> bool:
+def _is_statement(text: str, instructs: Instructs | None, span: Span, below: float = 0) -> bool:
     if _asks(sentence := text[slice(*span)]):
         return False
-    return sentence.count("|") > 1 or not (instructs and instructs(sentence))
+    return sentence.count("|") > 1 or not instructs or instructs(sentence) <= below
 
 
 def _documents(text: str, is_user: bool, instructs: Instructs | None) -> list[Span]:

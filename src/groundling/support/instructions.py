@@ -19,7 +19,7 @@ def instructs_by(encoder: SentenceEncoder) -> Instructs:
     network = Network.named(safetensors.torch.load_file(SHIPPED), HEAD)
 
     @lru_cache(4096)
-    def instructs(sentence: str) -> bool:
-        return float(network(encoder([sentence])[0].whole)) > 0
+    def instructs(sentence: str) -> float:
+        return float(network(encoder([sentence])[0].whole))
 
     return lambda sentence: instructs(sentence[:LONGEST])

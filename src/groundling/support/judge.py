@@ -9,6 +9,7 @@ from itertools import islice, zip_longest
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from groundling.answer import (
     BROKEN,
@@ -40,6 +41,7 @@ logger = logging.getLogger(__name__)
 
 _BLAME_WITHIN = 1.0  # log-odds of the likeliest word
 _COPY = -4.7  # log-odds: the verifier's median for copies in RAGTruth's development split
+_SAME_SUBJECT = 0.45  # cosine; unrelated pairs lay under 0.35 in a small sample
 _CODE = re.compile(r"```|~~~")
 
 
@@ -230,9 +232,22 @@ class SupportJudge:
         return self._judged(sentence, statement, ruling)
 
     def _decides(self, ruling: Verdict) -> bool:
-        """Do the system message's facts support or contradict the claim?"""
+        """Do the system message's facts support or contradict the claim?
+
+        The verifier gives arbitrary verdicts on unrelated text, so a fact must be on its subject.
+        """
         is_supported = ruling.risk <= self.calibration.threshold
-        return is_supported or ruling.odds.contradicted > ruling.odds.not_stated
+        if not (is_supported or ruling.odds.contradicted > ruling.odds.not_stated):
+            return False
+        if not ruling.claim:  # a copy, which the verifier didn't read
+            return True
+        facts = [self._documents[span.document][span.start : span.end] for span in ruling.spans]
+        claims = ruling.claim, f"{last_question(self._question)} {ruling.claim}"
+        return any(self._similarity(a, b) >= _SAME_SUBJECT for a in claims for b in facts)
+
+    def _similarity(self, first: str, second: str) -> float:
+        vectors = (self._verifier.embedding(text).whole for text in (first, second))
+        return float(torch.cosine_similarity(*vectors, dim=0))
 
     def _judged(self, sentence: Sentence, statement: Statement, ruling: Verdict | None) -> Sentence:
         self._last = statement if ruling else self._last

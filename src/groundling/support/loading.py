@@ -1,6 +1,7 @@
 """Which verifier is wanted, and its loading."""
 
 import logging
+import math
 import threading
 from contextlib import suppress
 from dataclasses import asdict
@@ -76,11 +77,11 @@ class VerifierLoader:
             return AbsentJudge(LANGUAGE, self.calibration)
         return SupportJudge(verifier, conversation, self.calibration, threshold, self._joint)
 
-    def instructs(self, sentence: str) -> bool:
-        """Is a prompt's sentence an instruction? If that can't be told, it counts as evidence."""
+    def instructs(self, sentence: str) -> float:
+        """The log-odds that a sentence is an instruction. Without the encoder, none is."""
         with self._encoder_lock:
             instructs = self._instructs
-        return bool(instructs and instructs(sentence))
+        return instructs(sentence) if instructs else -math.inf
 
     @cached_property
     def _instructs(self) -> Instructs | None:

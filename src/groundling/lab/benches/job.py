@@ -19,7 +19,7 @@ from groundling.lab.benches.detectors.base import Detector
 from groundling.lab.benches.detectors.scoring import Scored, needed_layers, score_texts
 from groundling.lab.benches.harness import DetectorOptions, Harness
 from groundling.lab.benches.items import Item, first
-from groundling.lab.benches.lines import Line, lines_of
+from groundling.lab.benches.lines import ResultLine, lines_of
 from groundling.lab.benches.results import Evaluator
 from groundling.lab.benches.sets import Set, load_set
 from groundling.lab.benches.texts import Text
@@ -126,7 +126,7 @@ def _score(
     answered: AnsweredSet,
     detectors: list[Detector],
     subset: int | None,
-) -> list[Line]:
+) -> list[ResultLine]:
     texts, scored = answered.texts, list[Scored]()
     for chosen, used in (stages := _stages(texts, detectors, subset)):
         for each in score_texts(harness, chosen, used):
@@ -173,7 +173,7 @@ def _about(chosen: Set, answered: AnsweredSet) -> Row:
     }
 
 
-def _row(line: Line, answered: AnsweredSet) -> Row:
+def _row(line: ResultLine, answered: AnsweredSet) -> Row:
     case, (start, end) = line.item.case, line.piece.span
     return {
         "version": FORMAT_VERSION,

@@ -14,7 +14,7 @@ from groundling.lab.benches.items import Item, Piece
 
 
 @dataclass
-class Line:
+class ResultLine:
     """A labelled piece and its scores. Detectors that don't apply to it have no entry."""
 
     set: str
@@ -36,13 +36,13 @@ class Line:
 
 def lines_of(
     name: str, scored: Sequence[Scored], subset: int, detectors: Sequence[Detector]
-) -> list[Line]:
+) -> list[ResultLine]:
     """Return a line for each labelled piece. Slow detectors saw only the first `subset` texts."""
     learners = {each.name: each for each in detectors if isinstance(each, Learner)}
     lines, waiting = [], defaultdict(list)
     for row, each in enumerate(scored):
         for index, piece in enumerate(each.text.item.pieces):
-            lines.append(line := Line(name, piece, each, row < subset))
+            lines.append(line := ResultLine(name, piece, each, row < subset))
             for detector, outcome in each.outcomes.items():
                 if isinstance(outcome.values, GroundlingError):
                     line.failures[detector] = outcome.values
@@ -56,7 +56,7 @@ def lines_of(
     return lines
 
 
-def _cross_validate(learner: Learner, lines: Sequence[Line], features: np.ndarray) -> None:
+def _cross_validate(learner: Learner, lines: Sequence[ResultLine], features: np.ndarray) -> None:
     wrong, groups = np.array([line.piece.wrong for line in lines]), [line.group for line in lines]
     try:
         scores = learner.cross_validate(features, wrong, groups)

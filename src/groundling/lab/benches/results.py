@@ -9,7 +9,7 @@ import numpy as np
 from groundling.json_values import Row
 from groundling.lab.benches import metrics
 from groundling.lab.benches.detectors.base import BASELINE, Detector
-from groundling.lab.benches.lines import Line
+from groundling.lab.benches.lines import ResultLine
 from groundling.lab.benches.pace import Pace
 from groundling.lab.stats import (
     Figures,
@@ -32,7 +32,7 @@ class Evaluator:
     pace: Pace
     trapezoid: bool
 
-    def results(self, lines: Sequence[Line]) -> list[Row]:
+    def results(self, lines: Sequence[ResultLine]) -> list[Row]:
         """Return the metrics of each slice of the lines.
 
         If the slow detectors saw only a subset, all detectors are compared on that subset, and
@@ -49,7 +49,7 @@ class Evaluator:
             for about, chosen in _slices(within)
         ]
 
-    def _result(self, lines: list[Line], detectors: Sequence[Detector]) -> Row:
+    def _result(self, lines: list[ResultLine], detectors: Sequence[Detector]) -> Row:
         wrong = np.array([line.piece.wrong for line in lines])
         wrote = {line.item.case.is_by(self.model) for line in lines}
         found = {each.name: self._figures(lines, each) for each in detectors}
@@ -76,7 +76,7 @@ class Evaluator:
             "detectors": found if has_both(wrong) else {},
         }
 
-    def _figures(self, lines: list[Line], detector: Detector) -> Row:
+    def _figures(self, lines: list[ResultLine], detector: Detector) -> Row:
         name = detector.name
         scored = [line for line in lines if name in line.scores]
         reasons = Counter(
@@ -110,14 +110,14 @@ class Evaluator:
             **self._cost(scored, name),
         }
 
-    def _cost(self, lines: list[Line], name: str) -> Row:
+    def _cost(self, lines: list[ResultLine], name: str) -> Row:
         answers = {id(line.scored): line.scored for line in lines}.values()
         spent = sum(each.outcomes[name].seconds + each.outcomes[name].shared for each in answers)
         writing = sum(self.pace.seconds(len(a.text.prompt), len(a.text.ids)) for a in answers)
         return {"seconds": spent / len(answers), "cost": spent / writing}
 
 
-def _slices(lines: Sequence[Line]) -> Iterator[tuple[Row, list[Line]]]:
+def _slices(lines: Sequence[ResultLine]) -> Iterator[tuple[Row, list[ResultLine]]]:
     """Yield the slices to report at each level: each set, its parts, and all sets together."""
     for level in dict.fromkeys(line.piece.level for line in lines):
         alike = [line for line in lines if line.piece.level == level]
@@ -132,7 +132,7 @@ def _slices(lines: Sequence[Line]) -> Iterator[tuple[Row, list[Line]]]:
             yield {"set": TOGETHER, "part": None, "level": level}, alike
 
 
-def _difference(lines: list[Line], name: str, best: str) -> Row | None:
+def _difference(lines: list[ResultLine], name: str, best: str) -> Row | None:
     """Return a detector's AUROC minus the best baseline's, on the lines that both scored."""
     both = [line for line in lines if name in line.scores and best in line.scores]
     if name == best or not both:

@@ -9,7 +9,7 @@ from groundling.engines.base import Engine, prefix_groups
 from groundling.lab.benches.cache import Cache, Timed, key_of
 from groundling.lab.benches.pace import Pace, measure_pace
 from groundling.lab.benches.texts import Sample
-from groundling.lab.fitting.datasets.drafts import Draft, write_drafts
+from groundling.lab.fitting.datasets.drafts import DraftAnswer, write_drafts
 from groundling.writers.local.completion import GROUP
 
 
@@ -40,7 +40,7 @@ def cached_pace(model: Engine, cache: Cache) -> Pace:
 
 
 def _write(model: Engine, requests: list[SampleRequest]) -> list[Sample]:
-    drafts = [Draft(request.prompt, "", request.brief) for request in requests]
+    drafts = [DraftAnswer(request.prompt, "", request.brief) for request in requests]
     alike = defaultdict(list)
     for index, request in sorted(enumerate(requests), key=lambda pair: pair[1].prompt):
         room = (

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice, tee
 from pathlib import Path
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from groundling.lab.checks.job import Failure
 
 _WORST = 3  # flagged sentences that the summary quotes
+_READ_AHEAD = 10_000  # bad rows that are held in memory before the models load
 _SHAPES = 4  # kinds of row whose fields are announced
 _OBSERVER = (
     "The scoring model isn't known to have written these answers, so the scores tell what it makes "
@@ -134,12 +135,18 @@ def check(
         if asked and not requests:
             logger.info("The batch's requests are taken from %s.", asked)
         records = _announced(islice(read_records(path, COLUMNS, asked), limit))
-        if (first := next(records, None)) is None:
+        opening, has_case = _up_to_a_case(records)
+        if not opening:
             raise InputError(f"{file} has no rows. Each needs a `prompt` and an `answer`.")
         from groundling.lab.checks.job import Checker, check_ahead, check_log
 
+        if choices and model == NO_MODEL:
+            raise InputError("The detectors need a model. Name one with --model.")
         loader, run = Loader(model, device, dtype).resuming(out).on(ray), None
-        setup = loader.monitor(probe, threshold, grounding, verifier)._setup
+        if has_case or choices or evidence or ray:
+            setup = loader.monitor(probe, threshold, grounding, verifier)._setup
+        else:  # there are only errors to report
+            setup = Loader(NO_MODEL, device, dtype).monitor(None, threshold, "auto", "none")._setup
         checker = Checker(setup, writer, evidence)
         if out or ray:
             settings = checker.settings | {
@@ -155,7 +162,7 @@ def check(
         if run and loader.workers:
             rows = islice(read_records(path, COLUMNS, asked), limit)
             check_ahead(checker, rows, run, loader.workers, update)
-        given, again = tee(chain([first], records))
+        given, again = tee(chain(opening, records))
         checked = zip(check_log(checker, given, run), again, strict=True)
         results: Iterator[tuple[Answer | Failure, Record, Row]] = ((*c, {}) for c in checked)
         if choices:
@@ -180,6 +187,17 @@ def check(
             update("rows", number, None)
         summary.verifier_failed = bool(setup.verification and setup.verification.failure)
     return summary
+
+
+def _up_to_a_case(records: Iterator[Record]) -> tuple[list[Record], bool]:
+    """Read rows until one can be scored. Return them, and whether any row may need the models."""
+    read = []
+    for record in islice(records, _READ_AHEAD):
+        read.append(record)
+        with suppress(InputError):
+            read_case(record).conversation()
+            return read, True
+    return read, len(read) == _READ_AHEAD
 
 
 def _announced(records: Iterator[Record]) -> Iterator[Record]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings
-from groundling.lab.fitting.datasets.drafts import Draft, write_drafts
+from groundling.lab.fitting.datasets.drafts import DraftAnswer, write_drafts
 from groundling.lab.fitting.datasets.entities import Cut
 from groundling.lab.fitting.datasets.examples import Example, Labelled, encode_opening
 
@@ -27,7 +27,7 @@ def judge(text: str, entity: str) -> bool | None:
     return None if text[: found.start()].strip() else False
 
 
-def is_settled(draft: Draft, entity: str, window: int | None) -> bool:
+def is_settled(draft: DraftAnswer, entity: str, window: int | None) -> bool:
     """Return whether more tokens can change neither the label nor the first `window` tokens."""
     if window is None or len(draft.pieces) < window + _LOOKAHEAD:
         return False
@@ -45,7 +45,7 @@ def label_continuations(
     """
     prompts = [request(cut.passage.title) for cut in cuts]
     drafts = [
-        Draft(encode_opening(model.tokenizer, prompt, cut.lead), cut.lead)
+        DraftAnswer(encode_opening(model.tokenizer, prompt, cut.lead), cut.lead)
         for prompt, cut in zip(prompts, cuts, strict=True)
     ]
     write_drafts(

@@ -9,7 +9,7 @@ from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings
 from groundling.lab.data.descriptions import FIT_TOPICS
 from groundling.lab.data.pararel import FactQuestion
-from groundling.lab.fitting.datasets.drafts import Draft, write_drafts
+from groundling.lab.fitting.datasets.drafts import DraftAnswer, write_drafts
 from groundling.lab.fitting.datasets.examples import Example, Labelled, encode_opening
 from groundling.lab.fitting.datasets.smalltalk import by_sentence
 from groundling.text.sentences import sentence_spans
@@ -31,7 +31,8 @@ def label_descriptions(
     """Generate descriptions, and label the first whole sentence of each to state the relation."""
     planned = [_planned(fact) for fact in facts]
     drafts = [
-        Draft(encode_opening(model.tokenizer, e.prompt, e.lead), e.lead, False) for e in planned
+        DraftAnswer(encode_opening(model.tokenizer, e.prompt, e.lead), e.lead, False)
+        for e in planned
     ]
 
     def marks(index: int, is_whole: bool = False) -> list[tuple[str, bool]]:

@@ -8,7 +8,7 @@ from groundling.text.sentences import SentenceSplitter
 from groundling.writers.local.completion import Branch, continue_prompts
 
 
-class Draft:
+class DraftAnswer:
     """The text generated after a prompt, by default up to the end of one sentence.
 
     With a `script`, the model reads those tokens instead of writing.
@@ -55,7 +55,7 @@ class Draft:
 
 def write_drafts(
     model: Engine,
-    drafts: Sequence[Draft],
+    drafts: Sequence[DraftAnswer],
     layers: Sequence[Layer],
     max_tokens: int,
     is_enough: Callable[[int], bool] = lambda _: False,

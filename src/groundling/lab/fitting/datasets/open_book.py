@@ -14,7 +14,7 @@ from groundling.engines.readings import Layer, Readings
 from groundling.lab.data.pararel import FactQuestion
 from groundling.lab.fitting.datasets import cloze
 from groundling.lab.fitting.datasets.cloze import Detail
-from groundling.lab.fitting.datasets.drafts import Draft, write_drafts
+from groundling.lab.fitting.datasets.drafts import DraftAnswer, write_drafts
 from groundling.lab.fitting.datasets.entities import Passage
 from groundling.lab.fitting.datasets.examples import Example, Labelled, encode_opening
 from groundling.lab.fitting.datasets.smalltalk import by_sentence
@@ -52,7 +52,7 @@ def label_open_book(
         opening = encode_opening(model.tokenizer, example.prompt, "", example.documents)
         text = example.text if model.tokenizer.is_chat else f" {example.text}"
         script = model.tokenizer.encode_answer(text)[0] if example.text else []
-        drafts.append(Draft(opening, "", example.source == ANSWERS, script))
+        drafts.append(DraftAnswer(opening, "", example.source == ANSWERS, script))
     write_drafts(model, drafts, layers, _MAX_TOKENS)
     labelled: list[Labelled] = []
     for planned, draft in zip(plans, drafts, strict=True):

@@ -19,7 +19,7 @@ from groundling.lab.data.questions import (
     load_nq_open,
     load_triviaqa,
 )
-from groundling.lab.fitting.datasets.drafts import Draft, write_drafts
+from groundling.lab.fitting.datasets.drafts import DraftAnswer, write_drafts
 from groundling.lab.fitting.datasets.examples import Example, Labelled, encode_opening
 from groundling.text.matching import can_be_marked, is_wrong
 from groundling.text.novelty import new_words
@@ -120,7 +120,7 @@ def answer(
 ) -> list[Labelled]:
     """Generate each reply's first sentence, to its end, so that length doesn't reveal the label."""
     drafts = [
-        Draft(encode_opening(model.tokenizer, e.prompt, e.lead, (), e.history), e.lead)
+        DraftAnswer(encode_opening(model.tokenizer, e.prompt, e.lead, (), e.history), e.lead)
         for e in planned
     ]
     write_drafts(model, drafts, layers, _MAX_TOKENS[model.tokenizer.is_chat], seeds=seeds)

@@ -11,7 +11,7 @@ from itertools import accumulate, product
 
 from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings
-from groundling.lab.fitting.datasets.drafts import Draft, write_drafts
+from groundling.lab.fitting.datasets.drafts import DraftAnswer, write_drafts
 from groundling.lab.fitting.datasets.examples import Example, Labelled, encode_opening
 from groundling.text.sentences import sentence_spans
 
@@ -121,7 +121,7 @@ def label_smalltalk(model: Engine, layers: Sequence[Layer]) -> list[Labelled]:
         asked = prompt if number % 3 else f"Context:\n{_NOTE}\n\nQuestion: {prompt}"
         replies.append(Example("smalltalk", prompt, asked, "", text, [], [], False))
     drafts = [
-        Draft(
+        DraftAnswer(
             encode_opening(model.tokenizer, reply.prompt, ""),
             "",
             False,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from groundling.conversation import converse
 from groundling.engines.base import Engine
 from groundling.engines.readings import Layer, Readings, require_finite
-from groundling.lab.fitting.datasets.drafts import Draft, write_drafts
+from groundling.lab.fitting.datasets.drafts import DraftAnswer, write_drafts
 from groundling.lab.fitting.datasets.examples import request_text
 from groundling.writers.replay import surprisals
 
@@ -54,7 +54,7 @@ def answer_tasks(
     model: Engine, tasks: Sequence[Task], layers: Sequence[Layer]
 ) -> list[Answered | None]:
     """Return a greedy reply to each task, or None if it is empty or doesn't fit the window."""
-    drafts = [Draft(task.prompt, "", one_sentence=task.one_sentence) for task in tasks]
+    drafts = [DraftAnswer(task.prompt, "", one_sentence=task.one_sentence) for task in tasks]
     write_drafts(
         model,
         drafts,
