@@ -2,8 +2,10 @@
 
 import csv
 import io
+import json
 import math
 import random
+import re
 import sys
 from dataclasses import replace
 
@@ -13,8 +15,11 @@ from benches import labelled_rows
 from helpers import read_rows, write_rows
 from safetensors.torch import load_file
 
-from groundling import Answer, Monitor, Sentence, Support, lab
+from groundling import Action, Answer, Monitor, Sentence, Support, lab
+from groundling.files.records import Record
+from groundling.lab.checks.review import review_page
 from groundling.lab.labels import continuations
+from groundling.lab.labels.recalibration import Recalibration
 from groundling.probes.file import load_probe
 from groundling.probes.heads import answer_risk
 from groundling.support.heads import load_heads
@@ -328,3 +333,97 @@ def test_labels_on_the_states_risks_leave_the_verifier_alone(cli, scored, labels
     assert cli("calibrate", scored, labels, "--probe", probe, "--out", out).status == 0
     new = load_probe(out)
     assert new.support is None and new.calibration != load_probe(probe).calibration
+
+
+def test_a_recalibrated_answer_whose_risk_reads_one_counts_as_flagged():
+    lenient = replace(load_heads().calibration, answer_hazards=[100.0] * 11)
+    unchanged = Recalibration(1.0, 0.0, lenient)
+    assert unchanged.score([0.5] * 3) == (0.875, False)
+    assert unchanged.score([0.5] * 8) == (0.9961, True)
+
+
+def separated():
+    """Fifteen right answers and ten wrong ones, by the verifier."""
+    risks, shipped = spread(0.002, 0.03, 15) + spread(0.9, 0.999, 10), load_heads().calibration
+    return [replace(verified(each, shipped), id=n) for n, each in enumerate(risks)]
+
+
+def unchecked():
+    """Unchecked in whole, in part, and in a sentence that a guard withheld."""
+    answer = separated()[0]
+    (sentence,) = answer.sentences
+    german = sentence.as_unchecked("language")
+    withheld = Action("abstain", "withheld", 1, "B", 1.0, unchecked="broken")
+    flagged = replace(answer, risk=1.0, flagged=True)
+    return [
+        replace(flagged, id="whole", sentences=(german,), signals=(), calibration="none"),
+        replace(flagged, id="part", sentences=(sentence, german)),
+        replace(answer, id="withheld", actions=(withheld,)),
+    ]
+
+
+def write_scored(path, answers):
+    return write_rows(path, [each.to_dict() for each in answers])
+
+
+def test_unchecked_answers_and_their_labels_change_no_calibration(cli, tmp_path):
+    def calibrated(name, answers):
+        scored = write_scored(tmp_path / f"{name}.jsonl", answers)
+        rows = [{"id": each.id, "label": int(each.id in range(15, 25))} for each in answers]
+        labels = write_rows(tmp_path / f"{name}-labels.jsonl", rows)
+        done = cli("calibrate", scored, labels, "--out", tmp_path / name)
+        assert done.status == 0, done.err
+        return done, load_probe(tmp_path / name)
+
+    _, without = calibrated("without", separated())
+    done, beside = calibrated("beside", separated() + unchecked())
+    assert beside.support == without.support
+    assert beside.validation["calibrate"] == without.validation["calibrate"] | {"unchecked": 3}
+    assert "left out: 3" in done.err and "25 checked answers" in done.out
+
+
+def test_neither_the_sheet_nor_the_page_samples_unchecked_answers(cli, tmp_path):
+    answers, sheet = unchecked() + separated(), tmp_path / "sheet.csv"
+    done = cli("label", "export", write_scored(tmp_path / "scored.jsonl", answers), "--out", sheet)
+    ids = [row["id"] for row in read_sheet(sheet)]
+    assert sorted(int(each.split("-")[1]) for each in ids) == list(range(4, 29))
+    assert "left out: 3" in done.err
+    with review_page(tmp_path / "page.html") as page:
+        for line, answer in enumerate(answers, 1):
+            page.add(answer, Record(line, {"prompt": "Hi", "answer": answer.text}), 0.5)
+    sample = re.search("data-sample>(.*?)<", (tmp_path / "page.html").read_text("utf-8"))[1]
+    assert [row_id for _, row_id in json.loads(sample)] == ids
+
+
+def test_a_log_that_is_all_unchecked_gives_no_sheet(cli, tmp_path):
+    scored, sheet = write_scored(tmp_path / "scored.jsonl", unchecked()), tmp_path / "sheet.csv"
+    done = cli("label", "export", scored, "--out", sheet)
+    assert (done.status, sheet.exists()) == (2, False) and "is unchecked" in done.err
+
+
+def test_scores_of_the_verifier_alone_give_a_probe_that_needs_no_model(tmp_path):
+    answers = [replace(each, model="openai-community/gpt2") for each in separated()]
+    scored = write_scored(tmp_path / "scored.jsonl", answers)
+    rows = [{"id": each.id, "label": int(each.flagged)} for each in answers]
+    lab.calibrate(scored, write_rows(tmp_path / "labels.jsonl", rows), out=tmp_path / "new")
+    new = load_probe(tmp_path / "new")
+    assert Monitor.load(None, probe=tmp_path / "new").context_threshold == new.support.threshold
+
+
+@pytest.mark.model
+def test_a_supported_sentence_stays_supported_after_labels_that_separate(tmp_path):
+    def row(seats, said):
+        context, answer = (f"The Team plan has {n} seats." for n in (seats, said))
+        return {"id": seats, "prompt": "How many seats?", "context": context, "answer": answer}
+
+    rows = [row(n, n) for n in range(5, 20)] + [row(n, n + 30) for n in range(20, 30)]
+    source, scored = write_rows(tmp_path / "log.jsonl", rows), tmp_path / "scored.jsonl"
+    assert lab.check(source, model=None, out=scored).flagged == 10
+    labels = [{"id": each["id"], "label": int(each["id"] >= 20)} for each in rows]
+    before, sheet = scored.read_bytes(), write_rows(tmp_path / "labels.jsonl", labels)
+    report = lab.calibrate(scored, sheet, out=tmp_path / "new")
+    assert scored.read_bytes() == before and not report.summary["recommended"]
+    lab.check(source, model=None, probe=tmp_path / "new", out=tmp_path / "again.jsonl")
+    again = [row["sentences"][0] for row in read_rows(tmp_path / "again.jsonl")]
+    assert [s["support"]["verdict"] for s in again] == ["supported"] * 15 + ["contradicted"] * 10
+    assert again[0]["risk"] < report.summary["threshold"] < again[-1]["risk"]

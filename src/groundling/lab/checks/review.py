@@ -14,7 +14,7 @@ from groundling.files.records import Record
 from groundling.files.runs import digest
 from groundling.files.saving import atomic_write
 from groundling.json_values import Row
-from groundling.lab.labels.scored import ScoredAnswer, draw_sample
+from groundling.lab.labels.scored import ScoredLog, draw_sample
 from groundling.views.pages import body, head, read_parts
 
 
@@ -22,7 +22,7 @@ class ReviewPage:
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._count = file, 0
         self._texts: dict[str, int] = {}  # each text's number, by its hash; many rows share one
-        self._log: dict[int, ScoredAnswer] = {}
+        self._log = ScoredLog()
 
     def add(self, result: Any, record: Record, level: float | None) -> None:
         """Write one row to the page. `result` is an answer or a failure."""
@@ -30,13 +30,12 @@ class ReviewPage:
         shown = result.to_dict()
         if isinstance(result, Answer):
             shown["tokens"] = [[t.end, t.risk, t.grounding] for t in result.tokens]
-            if result.sentences:
-                self._log[self._count] = ScoredAnswer.of(result)
+            self._log.add(self._count, result)
         self._write("row", {"result": shown, "level": level, **self._inputs(result, record)})
 
     def finish(self) -> None:
         """Write the sample that `label export` draws from these scores."""
-        sample = draw_sample(self._log) if self._log else []
+        sample = draw_sample(self._log.answers) if self._log.answers else []
         self._write("sample", [[each.number, str(each)] for each in sample])
 
     def _inputs(self, result: Any, record: Record) -> Row:

@@ -16,7 +16,7 @@ from groundling.lab.benches.marks import RIGHT, WRONG
 from groundling.lab.labels.comparison import compare
 from groundling.lab.labels.reading import read_labels
 from groundling.lab.labels.recalibration import LabelledRisks, Recalibration, recalibrate
-from groundling.lab.labels.scored import ScoredAnswer, read_scored, row_ids
+from groundling.lab.labels.scored import ScoredAnswer, ScoredLog, read_scored, row_ids
 from groundling.lab.labels.sheet import ANSWERS, RowId, is_row_id
 from groundling.lab.stats import FEWEST_OF_A_CLASS, has_both
 from groundling.probes.file import load_probe, save_probe
@@ -39,9 +39,10 @@ def calibrate_log(
     complain: Complain,
 ) -> Row:
     """Write the recalibrated probe to `out`, and return a report on how it compares."""
-    log = read_scored(scored)
+    whole = read_scored(scored)
+    log = whole.answers
     probe = _scoring_probe(log, probe_name, scored)
-    labels = read_labels(sheets, complain, _id_resolver(log, scored))
+    labels = read_labels(sheets, complain, _id_resolver(whole, scored))
     chosen = [t for t in sorted(labels.marks) if labels.agreed(t) in (RIGHT, WRONG)]
     wrong = np.array([labels.agreed(row_id) == WRONG for row_id in chosen], dtype=bool)
     if not has_both(wrong, FEWEST_OF_A_CLASS):
@@ -65,6 +66,7 @@ def calibrate_log(
     report = {
         **labels.summary(),
         "answers": len(log),
+        "unchecked": len(whole.unchecked),
         "covered": round(covered, 4),
         "false_alarm_rate": old.false_alarm_rate,
         "old_threshold": old.threshold,
@@ -128,22 +130,25 @@ def _scoring_probe(log: dict[int, ScoredAnswer], name: str | None, scored: Path)
     )
 
 
-def _id_resolver(log: dict[int, ScoredAnswer], scored: Path) -> Callable[[str], RowId]:
+def _id_resolver(log: ScoredLog, scored: Path) -> Callable[[str], RowId | None]:
     """Return a function that finds the row for a label's id: a sheet's, or the log's own.
 
-    Labels with the log's own ids count as a random sample within each band.
+    Labels with the log's own ids count as a random sample within each band. The id of an
+    unchecked answer gives None.
     """
-    own = defaultdict(list)
-    for number, row_id in row_ids(log).items():
-        own[str(log[number].id)].append(row_id)
+    own = defaultdict[str, list[RowId | None]](list)
+    for number, row_id in row_ids(log.answers).items():
+        own[str(log.answers[number].id)].append(row_id)
+    for unchecked in log.unchecked:
+        own[str(unchecked)].append(None)
 
-    def resolve(name: str) -> RowId:
+    def resolve(name: str) -> RowId | None:
         if not is_row_id(name):
             if len(found := own.get(name, [])) != 1:
                 raise InputError(f"{len(found)} scored rows of {scored} have the id `{name}`.")
             return found[0]
         row_id = RowId.parse(name)
-        answer = log.get(row_id.number)
+        answer = log.answers.get(row_id.number)
         if not (row_id.kind == ANSWERS and answer and row_id.matches(answer.fingerprint)):
             raise InputError(f"`{name}` wasn't drawn from {scored}. Give the file that it was.")
         return row_id

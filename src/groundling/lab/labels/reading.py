@@ -58,9 +58,12 @@ class Labels:
 
 
 def read_labels(
-    sheets: Sequence[Path], complain: Complain, resolve: Callable[[str], RowId] = RowId.parse
+    sheets: Sequence[Path], complain: Complain, resolve: Callable[[str], RowId | None] = RowId.parse
 ) -> Labels:
-    """Read the sheets. Each is one labeller's, unless it has a `rater` column."""
+    """Read the sheets. Each is one labeller's, unless it has a `rater` column.
+
+    A row for whose id `resolve` gives None is skipped.
+    """
     marks, cells = defaultdict[RowId, dict[str, Marks]](dict), {}
     bad, blank = BadRows(), 0
     for sheet in sheets:
@@ -68,6 +71,8 @@ def read_labels(
             with bad.noting(sheet, record):
                 row = {name: as_written(cell) for name, cell in record.valid_fields().items()}
                 row_id = resolve(text_field(row, "id", required=True))
+                if row_id is None:
+                    continue
                 rater = text_field(row, "rater") or str(sheet.resolve())
                 if (found := _marks(row_id, row)) is None:
                     blank += 1

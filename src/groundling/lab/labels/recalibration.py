@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from groundling.answer import DIGITS
+from groundling.answer import DIGITS, Sentence
 from groundling.lab.fitting.train.calibration import alarm_levels, soft_targets
 from groundling.lab.labels.scored import MIN_RISK
 from groundling.lab.stats import Flags, Floats
-from groundling.probes.heads import Calibration, answer_risk, hazard, sigmoid
+from groundling.probes.heads import Calibration, hazard, sigmoid
+from groundling.scoring.verdict import answer_verdict
 
 _PENALTY = 0.1  # L2 on the change, in labels' worth; it decides where the labels don't
 _MIN_LONG_ANSWERS = 10  # right answers of several sentences, to set their level by
@@ -47,8 +48,8 @@ class Recalibration:
 
     def score(self, sentences: Sequence[float]) -> tuple[float, bool]:
         """Return an answer's new risk and whether it is flagged, from its sentences' old risks."""
-        risks = list(map(self.risk, sentences))
-        return answer_risk(risks), self.calibration.flags_answer(risks)
+        rescored = [Sentence("", 0, 0, self.risk(old), False) for old in sentences]
+        return answer_verdict(rescored, self.calibration, self.calibration, None)
 
     def applied_to(self, old: Calibration) -> Calibration:
         """Return another head's calibration, moved by the same line and with the same levels."""

@@ -1,15 +1,16 @@
 """Read a file that `check` wrote, and sample it across the range of risk."""
 
+import logging
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from groundling.answer import DIGITS, NO_CLAIM, VERIFIER, Answer, Sentence
+from groundling.answer import DIGITS, NO_CLAIM, STATES, VERIFIER, Answer, Sentence
 from groundling.errors import InputError
 from groundling.files.cases import COLUMNS, Case, read_case
 from groundling.files.records import read_records, requests_beside
@@ -23,6 +24,8 @@ from groundling.lab.labels.sheet import (
     sheet_row,
     without_empty_columns,
 )
+
+logger = logging.getLogger(__name__)
 
 SAMPLE = 200
 MIN_RISK = 10**-DIGITS / 2  # stands for a risk that was rounded to 0
@@ -39,7 +42,7 @@ class ScoredAnswer:
     sentences: list[float]  # their risks; 0 only where nothing is claimed
     fingerprint: str  # of the text
     calibration: str
-    model: str
+    model: str | None  # whose states were read
     verified: bool  # whether the verifier scored it
 
     @classmethod
@@ -51,9 +54,23 @@ class ScoredAnswer:
             list(map(_sentence_risk, answer.sentences)),
             fingerprint(answer.text),
             answer.calibration,
-            answer.model,
+            answer.model if STATES in answer.signals else None,
             VERIFIER in answer.signals,
         )
+
+
+@dataclass
+class ScoredLog:
+    """The answers that can be labelled. An unchecked one can't: its risk of 1 is no score."""
+
+    answers: dict[int, ScoredAnswer] = field(default_factory=dict)  # by row number, from 1
+    unchecked: list[str | int | None] = field(default_factory=list)  # the ids of those left out
+
+    def add(self, number: int, answer: Answer) -> None:
+        if answer.unchecked:
+            self.unchecked.append(answer.id)
+        elif answer.sentences:
+            self.answers[number] = ScoredAnswer.of(answer)
 
 
 def _sentence_risk(sentence: Sentence) -> float:
@@ -98,12 +115,21 @@ def _is_valid(answer: Answer) -> bool:
     return are_risks and all(isinstance(text, str) for text in texts)
 
 
-def read_scored(path: Path) -> dict[int, ScoredAnswer]:
-    """Return the scored answers that have sentences, by row number from 1."""
-    rows = enumerate(scored_answers(path), 1)
-    log = {number: ScoredAnswer.of(each) for number, each in rows if each and each.sentences}
-    if not log:
+def read_scored(path: Path) -> ScoredLog:
+    """Read a file that `check` wrote, and refuse one with no answer that can be labelled."""
+    log = ScoredLog()
+    for number, answer in enumerate(scored_answers(path), 1):
+        if answer:
+            log.add(number, answer)
+    if log.unchecked and not log.answers:
+        raise InputError(
+            f"Every answer in {path} is unchecked, so it has no scores to label. "
+            "Each sentence's `unchecked` gives the reason. Mend that, and run `check` again."
+        )
+    if not log.answers:
         raise InputError(f"{path} holds no scored answer. Run `groundling check --out` first.")
+    if log.unchecked:
+        logger.info("Unchecked answers are left out: %d.", len(log.unchecked))
     return log
 
 
@@ -136,7 +162,7 @@ def draw_sample(log: dict[int, ScoredAnswer], size: int = SAMPLE, seed: int = 0)
 
 def draw_answers(scored: Path, source: Path | None, size: int, seed: int) -> list[Row]:
     """Return a sheet's rows for a sample of the scored file. `source` is what `check` read."""
-    chosen = draw_sample(read_scored(scored), size, seed)
+    chosen = draw_sample(read_scored(scored).answers, size, seed)
     wanted = {row_id.number for row_id in chosen}
     rows = enumerate(scored_answers(scored), 1)
     cases = {n: Case("", answer.text) for n, answer in rows if answer and n in wanted}

@@ -35,7 +35,8 @@ def print_labels(console: Console, summary: Row) -> None:
 def print_calibration(console: Console, report: Row) -> None:
     print_labels(console, report)
     wrong = ranged(report["before"]["wrong"], ".0%").strip()
-    console.out(f"\nOf the log's {report['answers']:,} answers, about {wrong} are wrong.")
+    kind = "checked answers" if report["unchecked"] else "answers"
+    console.out(f"\nOf the log's {report['answers']:,} {kind}, about {wrong} are wrong.")
     table = new_table("whole log", "as scored", "recalibrated")
     for figure, name in _FIGURES.items():
         table.add_row(name, *(ranged(report[when][figure]) for when in ("before", "after")))
