@@ -8,6 +8,7 @@ from labels import allowed, weight, word_labels
 from stored import Row
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
+from torch.nn.utils.rnn import pad_sequence
 
 from groundling.answer import CONTRADICTED, NOT_STATED, SUPPORTED
 from groundling.files.runs import digest
@@ -59,6 +60,36 @@ def small_network(x: Tensor, y: Tensor, weights: Tensor) -> Network:
         optimiser.zero_grad()
         log_loss(second(first(noisy).relu())[:, 0], 0.01 + 0.98 * y[rows]).backward()
         optimiser.step()
+    return _with_scaling(first, second, mean, scale)
+
+
+def any_word_network(texts: Sequence[Tensor], y: Tensor) -> Network:
+    """Fit a network on each word, whose odds add up to those of its text's label.
+
+    Each of `texts` is [words, width].
+    """
+    torch.manual_seed(0)
+    words = torch.cat(list(texts))
+    mean, scale = words.mean(dim=0), words.std(dim=0) + 1e-3
+    first, second = nn.Linear(words.shape[1], 128), nn.Linear(128, 1)
+    parameters, steps = [*first.parameters(), *second.parameters()], 3000
+    optimiser = torch.optim.AdamW(parameters, 3e-3, weight_decay=0.3)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, steps)
+    for _ in range(steps):
+        rows = torch.randint(len(texts), (64,))
+        batch = [texts[row] for row in rows]
+        x = (torch.cat(batch) - mean) / scale
+        odds = second(first(x + 0.8 * torch.randn_like(x)).relu())[:, 0]
+        by_text = pad_sequence(odds.split(list(map(len, batch))), padding_value=-torch.inf)
+        optimiser.zero_grad()
+        log_loss(by_text.logsumexp(dim=0), 0.01 + 0.98 * y[rows]).backward()
+        optimiser.step()
+        schedule.step()
+    return _with_scaling(first, second, mean, scale)
+
+
+def _with_scaling(first: nn.Linear, second: nn.Linear, mean: Tensor, scale: Tensor) -> Network:
+    """Return two layers as a network, with the scaling of their input folded into the first."""
     scaled = (first.weight / scale).detach()
     inner = scaled, first.bias.detach() - scaled @ mean
     return Network([inner, (second.weight.detach(), second.bias.detach())])

@@ -7,17 +7,16 @@ from dataclasses import asdict, dataclass
 from itertools import groupby, islice
 from pathlib import Path
 
-from torch import Tensor
-
 from groundling.files.saving import write_lines
 from groundling.lab.fitting.datasets.support.pairs import Pair
 from groundling.support.claims import Form
+from groundling.support.models.embedding import Embedding
 from groundling.support.verifier import Claim, Verifier
 from groundling.text.sentences import sentence_spans
 
 _SHARD_SIZE = 100
 _REFERRING = "It", "Its", "He", "His", "She", "Her", "They", "This", "These"
-Forms = Callable[[str, Tensor], Form]
+Forms = Callable[[str, Embedding], Form]
 
 
 @dataclass(frozen=True)

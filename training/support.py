@@ -20,6 +20,7 @@ from forms import clauses
 from labels import weight
 from learning import fold_of, small_network, train
 from stored import Row
+from titles import train_title_head
 from tuning import Tuner, merged
 
 from groundling import defaults, lab
@@ -32,6 +33,7 @@ from groundling.support.claims import Form
 from groundling.support.heads import (
     GENERAL,
     SHIPPED,
+    TITLE,
     TUNED,
     Reading,
     SupportHeads,
@@ -85,7 +87,7 @@ def train_forms(verifier: Verifier, names: Sequence[str]) -> dict[str, Network]:
         found, false = ((scores > 0)[side].float().mean() for side in (y[held], ~y[held]))
         print(f"{name}, on unseen patterns: {found:.3f} found, {false:.3f} false")
         networks[name] = small_network(x[used], y[used], weights[used])
-    return networks
+    return networks | {TITLE: train_title_head(verifier.encoder)}
 
 
 def tune_half(tuner: Tuner, rows: Sequence[Row], seen: Sequence[int], folder: Path) -> Adapter:

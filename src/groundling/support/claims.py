@@ -14,7 +14,7 @@ from groundling.text.words import fold, is_function_word, split_words
 
 
 class Form(IntEnum):
-    NOTHING = 0  # a pleasantry, a hedge or a lead-in
+    NOTHING = 0  # a pleasantry, a hedge, or a heading or lead-in that asserts nothing
     FRAGMENT = 1  # it needs its question, or the line before it
     STATEMENT = 2
     REFUSAL = 3  # it claims nothing, even of a name that is new
@@ -26,6 +26,7 @@ _ENUMERATOR = re.compile(r"(?<=\S) (\d{1,2})[.)](?= |\Z)")
 _POLAR = re.compile(r"(yes|no)(?:[.!,;:]+|\s+[-–—]|\Z)\s*(?:(?:but|and) )?", re.IGNORECASE)
 _LEAD_END = re.compile(r"[,:;!] (?:but |and |so |however, )?| [-–—] |—| that | but ")
 _TAIL_START = re.compile(r"[,;] (?:but|and|so|though|although) |; | [-–—] ")
+_CLAUSE_START = re.compile(r"[,;:] | [-–—] |—")
 _NAME = re.compile(r"[A-Z][\w&-]+(?: [A-Z][\w&-]+)*")
 _PRONOUN = re.compile(
     r"(?:It|He|She)\b(?!'| (?:is|was) (?:\w+ ){1,2}(?:to|that)\b)|(?P<possessive>Its|His|Her)\b"
@@ -68,7 +69,10 @@ class _TableReader:
 
 
 class StatementReader:
-    """Follows one answer, a sentence at a time. `form` tells what kind of text a clause is."""
+    """Follows one answer, a sentence at a time. `form` tells what kind of text a clause is.
+
+    `form` is given a heading or a lead-in with a colon at its end.
+    """
 
     def __init__(
         self,
@@ -92,27 +96,35 @@ class StatementReader:
         markers = find_markers(sentence, self._documents)
         for marker in markers[::-1]:
             sentence = f"{sentence[: marker.start].rstrip()}{sentence[marker.end :]}"
-        text, is_item, is_title = self._unmarked(sentence)
+        text, is_item, is_heading = self._unmarked(sentence)
         if not any(map(str.isalnum, text)) or (
             text.endswith("?") and not self._has_new_detail(text)
         ):
             return Statement("", markers)
-        if is_title or text.endswith(":"):
-            self._lead = self._trimmed(text.rstrip(":")) if not is_title else ""
-            if not self._has_new_detail(text):
+        is_whole = False
+        if is_heading or text.endswith(":"):
+            title = text.rstrip(":")
+            self._lead = "" if is_heading else self._trimmed(title)
+            title = title if is_heading else self._without_pointer(title)
+            if self._form(f"{title}:") is Form.STATEMENT:
+                text, is_whole = title, True
+            elif not self._has_new_detail(text):
                 return Statement("", markers)
         topic = f"{self._question} {self._lead if is_item else ''}"
         if _PRONOUN.match(text) or text.startswith(("They", "This", "These")):
             topic += f" {self._last}"
-        claim, is_fragment = self._claim(text, is_item)
+        claim, is_fragment = self._claim(text, is_item, is_whole)
         if claim:
             self._last, name = claim, _NAME.match(claim)
             is_name = name and not is_function_word(name[0].split()[0]) and " " in name[0]
             self._subject = name[0] if name and is_name and not is_fragment else ""
         return Statement(claim, markers, topic, is_fragment)
 
-    def _claim(self, text: str, is_item: bool) -> tuple[str, bool]:
-        """Return a text's claim, and whether the question or the lead-in had to complete it."""
+    def _claim(self, text: str, is_item: bool, is_whole: bool) -> tuple[str, bool]:
+        """Return a text's claim, and whether the question or the lead-in had to complete it.
+
+        `is_whole` says that it is known to be no fragment.
+        """
         if polar := _POLAR.match(text):
             text = text[polar.end() :]
             statement = affirmed(self._question, polar[1].lower() == "yes", self._together)
@@ -120,7 +132,7 @@ class StatementReader:
                 return statement, True
         if not (text := self._trimmed(text)):
             return "", False
-        may_be_fragment = (is_item or not self._last) and not has_auxiliary(text)
+        may_be_fragment = (is_item or not self._last) and not (is_whole or has_auxiliary(text))
         if may_be_fragment and self._form(text) is Form.FRAGMENT:
             if is_item and self._lead and not self._question.endswith("?"):
                 return f"{self._lead}: {text.rstrip('.')}.", True
@@ -130,6 +142,15 @@ class StatementReader:
             subject = f"{self._subject}'s" if pronoun["possessive"] else self._subject
             text = subject + text[pronoun.end() :]
         return text[0].upper() + text[1:], False
+
+    def _without_pointer(self, lead_in: str) -> str:
+        """Remove a lead-in's last clause if that only points ahead, as `so do this` does."""
+        for start in list(_CLAUSE_START.finditer(lead_in))[-1:]:
+            tail = lead_in[start.end() :]
+            is_pointer = self._form(f"{tail}:") is Form.NOTHING and not self._has_new_detail(tail)
+            if is_pointer and self._form(tail) is not Form.FRAGMENT:
+                return lead_in[: start.start()]
+        return lead_in
 
     def _trimmed(self, text: str) -> str:
         """Remove the clauses at a text's ends that claim nothing."""
@@ -179,9 +200,9 @@ class StatementReader:
         if marker and (marker.end() < len(text) or self._last or self._lead):
             text, is_item = text[marker.end() :], True
         is_bulleted = sentence.startswith(("- ", "* ", "+ "))
-        is_title = line.is_heading or (line.is_bold and text.endswith(":") and not is_bulleted)
+        is_heading = line.is_heading or (line.is_bold and text.endswith(":") and not is_bulleted)
         text = _BRACKETED_NUMBER.sub("", self._unnumbered(text)).strip(" ,")
-        return re.sub(r" +(?=[ .,](?!\w))", "", text), is_item, is_title
+        return re.sub(r" +(?=[ .,](?!\w))", "", text), is_item, is_heading
 
     def _unnumbered(self, text: str) -> str:
         """Blank out the numbers of a list in one line, as in `Do this: 1. Go 2. Stop`."""

@@ -16,12 +16,15 @@ from groundling.errors import ProbeError, too_new
 from groundling.files.saving import SHARED, atomic_write
 from groundling.probes.heads import Calibration, Network
 from groundling.support.claims import Form
+from groundling.support.models.embedding import Embedding
 from groundling.support.models.reader import Adapter, Inference
 from groundling.support.questions import has_auxiliary
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "heads.safetensors"
 TUNED, GENERAL = "tuned", "general"  # for the default verifier's states; for any other verifier
+TITLE = "title"  # the head that reads headings and lead-ins
+LEAST_TITLE_ODDS = -1.0  # log-odds above which one of those is judged
 _KEY, _PAIRS, _HELD_OUT, _ADAPTER = "groundling", "pairs", "held_out", "adapter."
 
 
@@ -52,9 +55,15 @@ class SupportHeads:
     held_out: Mapping[int, float]
     adapter: Adapter = field(default_factory=dict)  # what tuning changed in that verifier
 
-    def form(self, clause: str, embedding: Tensor) -> Form:
-        """Classify a clause. Only clear odds make it no claim, as a missed claim costs more."""
-        features = form_features(clause, embedding)
+    def form(self, clause: str, embedding: Embedding) -> Form:
+        """Classify a clause. Only clear odds make it no claim, as a missed claim costs more.
+
+        One that ends in a colon is a heading or a lead-in, and claims if any of its words does.
+        """
+        if clause.endswith(":"):
+            claims = self.networks[TITLE](embedding.words).logsumexp(dim=0) > LEAST_TITLE_ODDS
+            return Form.STATEMENT if claims else Form.NOTHING
+        features = form_features(clause, embedding.whole)
         if self.networks["nothing"](features) > 0.5:
             return Form.REFUSAL if self.networks["refusal"](features) > 0.5 else Form.NOTHING
         return Form.FRAGMENT if self.networks["fragment"](features) > 0 else Form.STATEMENT

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from groundling import defaults
 from groundling.errors import ModelError
@@ -70,11 +69,11 @@ class Verifier:
         return self._index(tuple(documents.items()))
 
     def statement_reader(
-        self, message: str, documents: Mapping[int, str], form: Callable[[str, Tensor], Form]
+        self, message: str, documents: Mapping[int, str], form: Callable[[str, Embedding], Form]
     ) -> StatementReader:
         holds = self.index(documents).holds
         return StatementReader(
-            message, documents, holds, lambda c: form(c, self.embedding(strip_punctuation(c)).whole)
+            message, documents, holds, lambda c: form(c, self.embedding(strip_punctuation(c)))
         )
 
     def understands(self, text: str, index: ContextIndex | None = None) -> bool | None:
