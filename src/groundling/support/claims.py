@@ -82,7 +82,7 @@ class StatementReader:
         form: Callable[[str], Form],
     ) -> None:
         self._question, self._documents = last_question(message), documents
-        self._holds, self._form, self._asked = holds, form, fold(message)
+        self._holds, self._classify, self._asked = holds, form, fold(message)
         self._lead = self._last = ""
         self._table = _TableReader()
         self._count = 0  # the last number of a list that runs on in one line
@@ -105,9 +105,9 @@ class StatementReader:
         if is_heading or text.endswith(":"):
             title = text.rstrip(":")
             self._lead = "" if is_heading else self._trimmed(title)
-            title = title if is_heading else self._without_pointer(title)
-            if self._form(f"{title}:") is Form.STATEMENT:
-                text, is_whole = title, True
+            core = title if is_heading else self._without_pointer(title)
+            if self._title_claims(title) and self._title_claims(core):
+                text, is_whole = core, True
             elif not self._has_new_detail(text):
                 return Statement("", markers)
         topic = f"{self._question} {self._lead if is_item else ''}"
@@ -143,11 +143,18 @@ class StatementReader:
             text = subject + text[pronoun.end() :]
         return text[0].upper() + text[1:], False
 
+    def _form(self, clause: str) -> Form:
+        return self._classify(clause.rstrip(":"))
+
+    def _title_claims(self, title: str) -> bool:
+        """Tell whether a heading or a lead-in claims anything."""
+        return self._classify(f"{title}:") is Form.STATEMENT
+
     def _without_pointer(self, lead_in: str) -> str:
         """Remove a lead-in's last clause if that only points ahead, as `so do this` does."""
         for start in list(_CLAUSE_START.finditer(lead_in))[-1:]:
             tail = lead_in[start.end() :]
-            is_pointer = self._form(f"{tail}:") is Form.NOTHING and not self._has_new_detail(tail)
+            is_pointer = not (self._title_claims(tail) or self._has_new_detail(tail))
             if is_pointer and self._form(tail) is not Form.FRAGMENT:
                 return lead_in[: start.start()]
         return lead_in
