@@ -36,7 +36,7 @@ def file(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pair(file, saved):
-    return [Monitor.load(model, probe=saved, device="cpu") for model in (file, saved)]
+    return [Monitor.load(m, probe=saved, verifier="none", device="cpu") for m in (file, saved)]
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["bytes", "sentencepiece"])
@@ -75,7 +75,8 @@ def test_both_engines_write_and_score_alike(pair, options):
 
 
 def test_both_engines_check_and_contrast_alike(file, saved):
-    pair = [Monitor.load(m, probe=saved, grounding="contrast", device="cpu") for m in (file, saved)]
+    options = {"probe": saved, "verifier": "none", "grounding": "contrast", "device": "cpu"}
+    pair = [Monitor.load(model, **options) for model in (file, saved)]
     assert_alike(*(monitor.ask(**ASKED) for monitor in pair))
     case = "Where?", "It is in Porto 🙂. It is long."
     assert_alike(*(m.check(*case, context=ASKED["context"], evidence=True) for m in pair))
@@ -128,14 +129,14 @@ def test_the_files_own_template_and_start_token(tokenizers):
 
 def test_the_files_sampling_settings_hold(tmp_path, saved):
     tiny_gguf.write(tmp_path / "m.gguf", **{"general.sampling.temp": 2.0})
-    monitor = Monitor.load(tmp_path / "m.gguf", probe=saved)
+    monitor = Monitor.load(tmp_path / "m.gguf", probe=saved, verifier="none")
     assert monitor.ask(**ASKED, seed=1).text != monitor.ask(**ASKED, seed=2).text
 
 
 def test_commands_take_a_file(cli, file, saved, tmp_path):
     on_file = ["--model", file, "--probe", saved, "--json"]
     assert "other weights" in cli("ask", "Hi", "--max-new-tokens", 3, *on_file).err
-    assert len(cli("check", labelled_file(tmp_path), *on_file).rows) == 24
+    assert len(cli("check", labelled_file(tmp_path), *on_file, "--verifier", "none").rows) == 24
     chosen = ["--detector", "cheap", "--detector", "selfcheck-ngram"]
     done = cli("bench", labelled_file(tmp_path), *on_file, *chosen)
     assert done.status == 0 and "rauq is left out" in done.err

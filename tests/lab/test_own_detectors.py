@@ -43,14 +43,14 @@ def auroc(report, name):
 def test_a_class_reads_the_same_pass_as_the_built_in_detectors(monitor, tmp_path):
     report = lab.bench(labelled_file(tmp_path), model=monitor, detectors=["pe-max", Uncertainty])
     for row in report.scores:
-        assert row["scores"]["Doubt"] == pytest.approx(row["scores"]["pe-max"], abs=1e-3)
+        assert row["scores"]["Uncertainty"] == pytest.approx(row["scores"]["pe-max"], abs=1e-3)
 
 
 def test_a_changed_detector_is_never_answered_from_the_run_folder(monitor, tmp_path):
     file, out = labelled_file(tmp_path), tmp_path / "report.json"
     first, second = (
         lab.bench(file, model=monitor, detectors=Uncertainty(sign), out=out).scores[0]["scores"][
-            "Doubt"
+            "Uncertainty"
         ]
         for sign in (1, -1)
     )
@@ -60,7 +60,7 @@ def test_a_changed_detector_is_never_answered_from_the_run_folder(monitor, tmp_p
 def test_the_commands_take_a_module_path(module, cli, on_tiny, tmp_path):
     flags = [labelled_file(tmp_path), *on_tiny, "--detector", "my_detectors:Porto", "--json"]
     assert auroc(cli("bench", *flags).rows[0], "Porto") == 1
-    rows = cli("check", *flags, "--limit", 2).rows
+    rows = cli("check", *flags, "--verifier", "none", "--limit", 2).rows
     assert [row["detectors"]["Porto"]["sentences"] for row in rows] == [[0, 0], [0, 1]]
 
 

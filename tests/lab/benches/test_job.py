@@ -181,7 +181,9 @@ def test_bad_usage(cli, arguments, message):
     assert message in done.err
 
 
-def test_check_gives_other_detectors_scores_beside_its_own(cli, on_tiny, file, tmp_path, endpoint):
+def test_check_gives_other_detectors_scores_beside_its_own(
+    cli, probe_alone, file, tmp_path, endpoint
+):
     rows = [labelled_rows()[1], {"prompt": "Where?", "answer": "Hm.</think>In Lisbon."}, {}]
     log = write_rows(tmp_path / "log.jsonl", rows)
     endpoint.respond = lambda request: completion("Yes" if "Porto" in str(request) else "Well")
@@ -190,9 +192,9 @@ def test_check_gives_other_detectors_scores_beside_its_own(cli, on_tiny, file, t
         "--base-url",
         endpoint.url,
     ]
-    done = cli("check", log, *on_tiny, *chosen, "--json")
+    done = cli("check", log, *probe_alone, *chosen, "--json")
     first, second, bad = done.rows
-    alone = cli("check", log, *on_tiny, "--json").rows[0]
+    alone = cli("check", log, *probe_alone, "--json").rows[0]
     assert Answer.from_dict(first) == Answer.from_dict(alone)
     assert first["detectors"]["probe"]["answer"] == pytest.approx(first["risk"], abs=2e-3)
     assert first["detectors"]["pe-max"]["answer"] == max(first["detectors"]["pe-max"]["sentences"])
@@ -200,19 +202,19 @@ def test_check_gives_other_detectors_scores_beside_its_own(cli, on_tiny, file, t
     assert second["detectors"]["lookback"] is None
     assert "error" in second["detectors"]["judge"] and "Line 2: judge failed" in done.err
     assert "detectors" not in bad
-    assert "pe-max: " in cli("check", log, *on_tiny, *flags("pe-max")).out
-    assert "learns from labels" in cli("check", log, *on_tiny, *flags("lookback")).err
+    assert "pe-max: " in cli("check", log, *probe_alone, *flags("pe-max")).out
+    assert "learns from labels" in cli("check", log, *probe_alone, *flags("lookback")).err
 
 
 @pytest.mark.data
 @pytest.mark.slow
 def test_every_detector_that_needs_no_file_runs_in_check(
-    cli, on_tiny, file, helpers, tmp_path, monkeypatch
+    cli, probe_alone, file, helpers, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(saplma, "STATEMENTS", 96)
     monkeypatch.setattr(saplma, "statements", saplma.statements.__wrapped__)
     out, chosen = tmp_path / "scored.jsonl", flags("all", *helpers.values(), "length", "new-words")
-    done = cli("check", file, *on_tiny, *chosen, "--limit", 2, "--samples", 2, "--out", out)
+    done = cli("check", file, *probe_alone, *chosen, "--limit", 2, "--samples", 2, "--out", out)
     assert done.status == 0, done.err
     found = read_rows(out)[0]["detectors"]
     others = {"mind-paper", "mind-code", "judge", "lookback", "text", "own-labels"}
