@@ -10,9 +10,12 @@ from groundling.support.claims import Form, StatementReader
 from groundling.text.sentences import sentence_spans
 
 EMPTY = {"Hello", "I'm not sure", "I don't know", "ask me again", "The sizes are", "Hello Zorro"}
+TITLES = {"Facts:", "The rooms are:", "The sizes are:", "do this:"}
 
 
 def form(clause):
+    if clause.endswith(":"):
+        return Form.NOTHING if clause in TITLES else Form.STATEMENT
     if clause.strip(".!") in EMPTY:
         return Form.NOTHING
     if clause.startswith("Nothing on"):
@@ -54,6 +57,8 @@ def claims(question, answer):
         ("List the sizes.", "The sizes are:\n- Big", ["The sizes: Big."]),
         ("Is there a lift?", "Yes, but it is shut on Sundays.", ["It is shut on Sundays."]),
         ("Hi", "Nothing on Zorro.", []),
+        ("Hi", "## The inn is shut", ["The inn is shut"]),
+        ("Hi", "The inn is shut today:", ["The inn is shut today"]),
         (
             "Which inns have a bar?",
             "The sizes are: 1. Rose 2. Oak",

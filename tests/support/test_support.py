@@ -351,3 +351,24 @@ def test_a_short_system_message_judges_only_what_it_is_about(teller):
     plan = teller.check("Which plan am I on?", "You are on the Pro plan.", system=system)
     assert verdicts(plan) == ["contradicted"]
     assert teller.documents("Hi", system="You are a helpful assistant. Be brief.") == {}
+
+
+LEAFLET = "The drug is not safe during pregnancy. Adults take one tablet a day, with food."
+
+
+@pytest.mark.parametrize(
+    ("opening", "verdict"),
+    [
+        ("Because the drug is safe during pregnancy, take it as follows:", "contradicted"),
+        ("## The drug is safe during pregnancy", "contradicted"),
+        ("**The drug is safe during pregnancy:**", "contradicted"),
+        ("## The drug is not safe during pregnancy", "supported"),
+        ("## Dosage", "no_claim"),
+        ("Here is what you need to know:", "no_claim"),
+    ],
+)
+def test_a_heading_or_a_lead_in_can_claim(small, opening, verdict):
+    text = f"{opening}\n\n- Adults take one tablet a day."
+    answer = small.check("How do I take it?", text, context=LEAFLET)
+    assert verdicts(answer) == [verdict, "supported"]
+    assert answer.flagged == (verdict == "contradicted")
