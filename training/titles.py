@@ -39,7 +39,8 @@ POINTERS = """\
 (here are|these are) (a few ideas|the results|the figures|the highlights|the main differences)
 (follow|try|use|take|repeat|work through) (these steps|the steps below|this approach|this checklist)
 (do|try|run|check|note|consider|add|enter|bring|remember) (this|the following|these|one of these)
-(do it|use it|set it up|proceed|apply it|prepare it|take them|continue) (as follows|like so|this way)
+(do it|use it|set it up|proceed|apply it|prepare it|take them|continue) \
+(as follows|like so|this way)
 (the steps|the details|the options|the results|the rules) (are|are as follows|are below|follow)
 (it|the process|this|the calculation|the result) (works like this|goes as follows|looks like this)
 (it|that|the total) (breaks down|can be summarised|can be explained|is worked out) (as follows|so)
@@ -48,7 +49,8 @@ POINTERS = """\
 (keep these in mind|see below|read on|have a look|start with|start here|pick one|watch out for)
 (let's|let me|I'll) (go through it|break it down|look at each|explain|compare them|sum up)
 (you can|you could|you'll need to|you should|I'd suggest you|please) (do this|try the following)
-(the list|the table|this example|the code|the summary) (below shows|shows how|sums it up|explains)"""
+(the list|the table|this example|the code|the summary) (below shows|shows how|sums it up|explains)\
+"""
 LABELS = """overview|summary|introduction|background|details|steps|next steps|conclusion|key points
 notes|note|warning|important|tip|tips|example|examples|usage|setup|requirements|prerequisites|pros
 cons|advantages|drawbacks|features|benefits|pricing|results|findings|analysis|recommendation|status
