@@ -30,7 +30,7 @@ def git_url(_):
 def test_an_installed_copy_answers_with_its_own_probe(source, tmp_path):
     site = tmp_path / "site"
     subprocess.run([*PIP, "install", *OFFLINE, "--target", site, source(tmp_path)], check=True)
-    for name in ("groundling/py.typed", "groundling/data/catalogue.json", "bin/groundling"):
+    for name in ("groundling/py.typed", "groundling/lab/data/catalogue.json", "bin/groundling"):
         assert (site / name).exists()
 
     def output(*command):

@@ -390,10 +390,10 @@ def test_what_other_servers_added():
         assert {f"--{flag}" for flag in flags.split()} <= found
 
 
-def test_a_version_1_exchange_log_opens(cli, on_tiny, tmp_path):
+def test_a_version_1_exchange_log_opens(cli, probe_alone, tmp_path):
     log = STORED / "log-1.jsonl"
     assert Answer.from_dict(read_rows(log)[0]).sentences[1].flagged
-    assert cli("check", log, *on_tiny, "--json").rows[0]["id"] == "chat-1"
+    assert cli("check", log, *probe_alone, "--json").rows[0]["id"] == "chat-1"
     assert cli("label", "export", log, "--log", log, "--out", tmp_path / "sheet.csv").status == 0
 
 

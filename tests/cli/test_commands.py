@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -34,7 +35,8 @@ def test_ask_imports_nothing_of_fit(on_tiny):
     done = subprocess.run(list(map(str, run)), capture_output=True, text=True, check=True)
     assert "Answer risk" in done.stdout
     assert "groundling.scoring" in done.stderr
-    assert "groundling.lab.fitting" not in done.stderr
+    # The signature of `lab.fit`, and its printing, come with the command line.
+    assert set(re.findall(r"groundling\.lab\.fitting\.(\w+)", done.stderr)) == {"api", "tables"}
 
 
 def test_every_flag_reaches_the_monitor(cli, probe_alone, saved, tmp_path):

@@ -28,7 +28,7 @@ FACTS = [
 ]
 MODEL, PROBE, OUT = object(), object(), object()
 JOBS = {
-    "check": (LOG, ["check", MODEL, PROBE, "--html", OUT]),
+    "check": (LOG, ["check", MODEL, PROBE, "--verifier", "none", "--html", OUT]),
     "bench": (labelled_rows(3), ["bench", MODEL, PROBE, "--detector", "probe"]),
     "quiz": (FACTS, ["quiz", MODEL, "--mode", "next-token"]),
     "passages": (FACTS, ["facts", "passages", "--out", OUT]),

@@ -72,9 +72,9 @@ SPAN = {
         ("cp1251.csv", [("Кто автор?", "Лев Толстой.", [])]),
     ],
 )
-def test_a_case_gives_its_prompt_answer_and_documents(name, expected, cli, on_tiny):
+def test_a_case_gives_its_prompt_answer_and_documents(name, expected, cli, probe_alone):
     assert read(CASES / name) == expected
-    done = cli("check", CASES / name, *on_tiny, "--json")
+    done = cli("check", CASES / name, *probe_alone, "--json")
     assert done.status == 0 and [row["text"] for row in done.rows] == [e[1] for e in expected]
 
 
@@ -116,11 +116,11 @@ def test_another_column_never_gets_the_first_runs_scores(change, released, cli, 
     assert cli(*command).status == 0 and read_rows(tmp_path / "a.jsonl") == before
 
 
-def test_check_opens_by_saying_which_field_it_took(cli, on_tiny):
-    first = cli("check", CASES / "deepeval.csv", *on_tiny).err.splitlines()[0]
+def test_check_opens_by_saying_which_field_it_took(cli, probe_alone):
+    first = cli("check", CASES / "deepeval.csv", *probe_alone).err.splitlines()[0]
     fields = "prompt from `input`, answer from `actual_output`, context from `retrieval_context`"
     assert first == f"Reading DeepEval's export: {fields}."
-    told = cli("check", CASES / "langfuse.csv", *on_tiny).err
+    told = cli("check", CASES / "langfuse.csv", *probe_alone).err
     assert "Line 3: Reading Langfuse's export: prompt from `input.question`" in told
     assert "no context" in told
 

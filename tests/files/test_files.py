@@ -130,10 +130,10 @@ def test_a_doubtful_column_must_be_mapped_and_the_rest_pass_through(cli, on_tiny
 
 
 @pytest.mark.parametrize("pair", ["context=docs", "contxt=passage"])
-def test_a_mapping_that_finds_nothing_is_named(cli, on_tiny, tmp_path, pair):
+def test_a_mapping_that_finds_nothing_is_named(cli, probe_alone, tmp_path, pair):
     log = write_rows(tmp_path / "a.jsonl", [{"prompt": "Hi", "answer": "So.", "passage": "A"}])
-    assert cli("check", log, *on_tiny, "--column", pair).err.count(f"{pair} finds nothing") == 1
-    assert "finds nothing" not in cli("check", log, *on_tiny, "--column", "context=passage").err
+    assert cli("check", log, *probe_alone, "--column", pair).err.count(f"{pair} finds nothing") == 1
+    assert "finds nothing" not in cli("check", log, *probe_alone, "--column", "context=passage").err
 
 
 def test_results_may_be_gzipped(cli, on_tiny, tmp_path):

@@ -17,8 +17,8 @@ from groundling.files.saving import atomic_write
 
 
 @pytest.fixture
-def command(on_tiny, tmp_path):
-    return ["check", write_rows(tmp_path / "log.jsonl", labelled_rows(130)), *on_tiny, "--out"]
+def command(probe_alone, tmp_path):
+    return ["check", write_rows(tmp_path / "log.jsonl", labelled_rows(130)), *probe_alone, "--out"]
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv", "parquet"])

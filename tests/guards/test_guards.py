@@ -196,9 +196,9 @@ def test_search_finds_short_passages_and_nothing_for_strange_words():
     assert index("zebra") == index("the") == []
 
 
-def test_ask_reports_what_its_guards_did(cli, on_tiny, tmp_path):
+def test_ask_reports_what_its_guards_did(cli, probe_alone, tmp_path):
     (tmp_path / "notes.txt").write_text("The firm \x1b[2J is in Porto.", encoding="utf-8")
-    command = ["ask", ASKED, *on_tiny, "--max-new-tokens", 8, "--threshold", 0, "--evidence"]
+    command = ["ask", ASKED, *probe_alone, "--max-new-tokens", 8, "--threshold", 0, "--evidence"]
     command += ["--guard", "retrieve", "--guard", "abstain", "--documents", tmp_path]
     command += ["--notice", "[bold]No\x1b[31m"]
     done, (answer,) = cli(*command), cli(*command, "--json").rows

@@ -26,11 +26,11 @@ def many(count):
     return [{"id": n, "prompt": "Hi " * (n % 7 + 1), "answer": f"It is {n}."} for n in range(count)]
 
 
-def test_rows_come_back_in_order_and_score_as_they_do_alone(cli, on_tiny, saved, tmp_path):
-    done = cli("check", write_rows(tmp_path / "log.jsonl", ROWS), *on_tiny, "--json")
+def test_rows_come_back_in_order_and_score_as_they_do_alone(cli, probe_alone, saved, tmp_path):
+    done = cli("check", write_rows(tmp_path / "log.jsonl", ROWS), *probe_alone, "--json")
     assert done.status == 0
     assert [row["id"] for row in done.rows] == ["a", 7, None]
-    monitor = Monitor.load(saved, probe=saved)
+    monitor = Monitor.load(saved, probe=saved, verifier="none")
     for row, result in zip(ROWS, done.rows, strict=True):
         alone = monitor.check(
             row["prompt"], row["answer"], context=row.get("context"), system=row.get("system")
@@ -64,12 +64,12 @@ def test_a_bad_row_keeps_its_place(cli, on_tiny, tmp_path):
     assert "no `answer`" in errors[1]["error"]
 
 
-def test_context_in_any_shape(cli, on_tiny, tmp_path):
+def test_context_in_any_shape(cli, probe_alone, tmp_path):
     contexts = ['{"stock": 4}', {"stock": 4}, ['{"stock": 4}'], None, [], [""], "[]"]
     rows = [{"prompt": "Hi", "answer": "It is 4.", "context": context} for context in contexts]
     answers = [
         Answer.from_dict(r)
-        for r in cli("check", write_rows(tmp_path / "l", rows), *on_tiny, "--json").rows
+        for r in cli("check", write_rows(tmp_path / "l", rows), *probe_alone, "--json").rows
     ]
     for answer in answers[1:3]:
         assert_same(answer, answers[0])
@@ -79,16 +79,18 @@ def test_context_in_any_shape(cli, on_tiny, tmp_path):
     assert answers[0].tokens != answers[3].tokens
 
 
-def test_an_observer_is_announced_once(cli, on_tiny, saved, tmp_path):
+def test_an_observer_is_announced_once(cli, probe_alone, saved, tmp_path):
     path = write_rows(tmp_path / "log.jsonl", [*ROWS[:2], {**ROWS[2], "model": str(saved)}])
-    done = cli("check", path, *on_tiny, "--json")
+    done = cli("check", path, *probe_alone, "--json")
     assert [row["observer"] for row in done.rows] == [True, True, False]
     assert done.err.count("--writer") == 1
-    assert "--writer" not in cli("check", path, *on_tiny, "--writer", saved).err
+    assert "--writer" not in cli("check", path, *probe_alone, "--writer", saved).err
 
 
-def test_limit_and_fail_above(cli, on_tiny, tmp_path):
-    done = cli("check", write_rows(tmp_path / "l", ROWS), *on_tiny, "--limit", 2, "--fail-above", 0)
+def test_limit_and_fail_above(cli, probe_alone, tmp_path):
+    done = cli(
+        "check", write_rows(tmp_path / "l", ROWS), *probe_alone, "--limit", 2, "--fail-above", 0
+    )
     assert done.status == 3
     assert done.out.count("Answer risk") == 2
 
@@ -174,7 +176,7 @@ def test_rows_that_cannot_be_read_load_no_model(cli, tmp_path):
     log = write_rows(tmp_path / "log.jsonl", [{"prompt": "Hi"}, {"prompt": "", "answer": "Ho."}])
     done = cli("check", log, "--json")  # the default model can't be had here
     assert (done.status, [row["line"] for row in done.rows]) == (2, [1, 2])
-    assert "need a model" in cli("check", log, "--model", "none", "--detector", "entropy").err
+    assert "need a model" in cli("check", log, "--model", "none", "--detector", "pe-max").err
 
 
 def test_only_the_owner_can_read_the_results_and_their_run_folder(cli, on_tiny, tmp_path):

@@ -59,7 +59,9 @@ def assert_close(ours, theirs):
         assert ours == (pytest.approx(theirs, abs=2e-3) if isinstance(ours, float) else theirs)
 
 
-def test_check_loses_and_doubles_nothing_when_an_actor_is_killed(both, cluster, on_tiny, tmp_path):
+def test_check_loses_and_doubles_nothing_when_an_actor_is_killed(
+    both, cluster, probe_alone, tmp_path
+):
     rows = [
         {**row, "answer": "" if row["id"] == 70 else row["answer"]} for row in labelled_rows(900)
     ]
@@ -76,7 +78,7 @@ def test_check_loses_and_doubles_nothing_when_an_actor_is_killed(both, cluster, 
                 killed.append(len(shards()))
 
     (killer := threading.Thread(target=kill)).start()
-    here, there = both("check", table, *on_tiny, suffix=".parquet", status=2)
+    here, there = both("check", table, *probe_alone, suffix=".parquet", status=2)
     killer.join()
     assert killed and killed[0] < len(shards())
     found = pq.read_table(there).to_pylist()
@@ -135,6 +137,7 @@ def test_fit_labels_the_same_text(both, tmp_path):
     (folder := tmp_path / "towns").mkdir()
     corpus = write_rows(tmp_path / "towns.jsonl", towns.ARTICLES)
     text = ["--corpus", corpus, "--tagger", "rules", "--questions", 0, "--contexts", 0]
+    text += ["--dtype", "float32"]  # without Ray, the default depends on the CPU
     here, there = map(load_probe, both("fit", towns.train(folder), *text, suffix=".safetensors"))
     assert here.training == there.training
     assert here.calibration.threshold == pytest.approx(there.calibration.threshold, abs=0.01)

@@ -105,18 +105,18 @@ def test_evidence_is_null_unless_asked_for_and_empty_without_a_context(monitor):
     assert monitor.check(PROMPT, ANSWER, evidence=True).sentences[0].evidence == ()
 
 
-def test_the_commands(cli, on_tiny, tmp_path):
+def test_the_commands(cli, probe_alone, tmp_path):
     rows = write_rows(
         tmp_path / "a.jsonl", [{"prompt": PROMPT, "answer": ANSWER, "context": DOCUMENT}]
     )
-    shown = cli("check", rows, *on_tiny, "--evidence", "--grounding", "contrast")
+    shown = cli("check", rows, *probe_alone, "--evidence", "--grounding", "contrast")
     assert "(risk 0." in shown.out
     assert "Evidence for sentence 2" in shown.out
     assert "context or memory" in shown.err
     out = ["--out", tmp_path / "scored.jsonl"]
-    assert cli("check", rows, *on_tiny, *out).status == 0
-    assert "other settings (evidence)" in cli("check", rows, *on_tiny, *out, "--evidence").err
-    done = cli("ask", PROMPT, *on_tiny, "--evidence")
+    assert cli("check", rows, *probe_alone, *out).status == 0
+    assert "other settings (evidence)" in cli("check", rows, *probe_alone, *out, "--evidence").err
+    done = cli("ask", PROMPT, *probe_alone, "--evidence")
     assert (done.status, "Add --context" in done.err) == (2, True)
 
 

@@ -19,10 +19,12 @@ TURNS = [
 
 
 @pytest.fixture
-def report(page, cli, on_tiny, tmp_path):
+def report(page, cli, probe_alone, tmp_path):
     def open_(rows, status=0):
         log, html = write_rows(tmp_path / "log.jsonl", rows), tmp_path / "log.html"
-        done = cli("check", log, *on_tiny, "--html", html, "--out", tmp_path / "s.jsonl", "--json")
+        done = cli(
+            "check", log, *probe_alone, "--html", html, "--out", tmp_path / "s.jsonl", "--json"
+        )
         assert done.status == status, done.err
         page.goto(html.as_uri())
         return done.rows

@@ -246,8 +246,8 @@ class SupportJudge:
         return any(self._similarity(a, b) >= _SAME_SUBJECT for a in claims for b in facts)
 
     def _similarity(self, first: str, second: str) -> float:
-        vectors = (self._verifier.embedding(text).whole for text in (first, second))
-        return float(torch.cosine_similarity(*vectors, dim=0))
+        embed = self._verifier.embedding
+        return float(torch.cosine_similarity(embed(first).whole, embed(second).whole, dim=0))
 
     def _judged(self, sentence: Sentence, statement: Statement, ruling: Verdict | None) -> Sentence:
         self._last = statement if ruling else self._last

@@ -106,7 +106,8 @@ def _is_whole(line: str, cells: Sequence[str]) -> bool:
 
 
 def _text(tokens: Sequence[Token], as_evidence: bool) -> str:
-    parts, address = [], ""
+    parts: list[str] = []
+    address = ""
     for token in tokens:
         if token.type == "link_open":
             address = "" if token.markup == "autolink" else str(token.attrs["href"])

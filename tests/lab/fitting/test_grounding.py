@@ -83,7 +83,7 @@ def test_a_model_that_always_follows_gets_harder_conflicts_and_then_risk_only(
     assert done.rows[0]["grounding"] is None
     assert "its memory in 0" in done.err
     (context := tmp_path / "c.txt").write_text("It is a town.")
-    probe = ["--model", model, "--probe", tmp_path / "out.safetensors"]
+    probe = ["--model", model, "--probe", tmp_path / "out.safetensors", "--verifier", "none"]
     asked = cli("ask", "It is", "--context", context, *probe, "--max-new-tokens", 3, "--json")
     assert asked.rows[0]["tokens"][0]["grounding"] is None
     assert "its memory in 0" in asked.err

@@ -131,6 +131,7 @@ def test_minutes_end_the_labelling_and_another_run_goes_on(cli, command, out, mo
 
 
 def test_other_settings_are_refused_and_nothing_is_lost(cli, command, out):
+    command = [*command, "--dtype", "float32"]  # the default depends on the CPU
     cli(*command)
     before = {path: path.read_bytes() for path in [out, *run_of(out).glob("*.*")]}
     for flags, named in (["--seed", 1], "seed"), (["--dtype", "bfloat16"], "model"):
