@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout, suppress
 from functools import cache
@@ -16,6 +17,7 @@ from typing import Any
 import typer
 from versions import RELEASE, Version, versions, work
 
+TOLERANCE = 0.001
 CONTEXTS = [
     None,
     "Korvex is based in Porto. It was founded in 1984 by Ines Maro, and has 825 staff.",
@@ -123,46 +125,59 @@ JOBS: dict[str, tuple[Callable[[str, int, Path], tuple[float, Any]], int]] = {
 }
 
 
-def gaps(old: Any, new: Any) -> Iterator[float]:
-    """Between each two numbers, and infinite where anything else differs, new fields apart."""
+def gaps(old: Any, new: Any, field: str = "") -> Iterator[tuple[str, float]]:
+    """Each of the old result's fields, with how far it moved: infinitely, unless it is a number."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old:
-            yield from gaps(old[key], new.get(key))
+            yield from gaps(old[key], new.get(key), f"{field}.{key}".lstrip("."))
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for pair in zip(old, new, strict=True):
-            yield from gaps(*pair)
+            yield from gaps(*pair, field)
     elif isinstance(old, float) and isinstance(new, float):
-        yield abs(old - new)
+        yield field, abs(old - new)
     else:
-        yield 0.0 if old == new else float("inf")
+        yield field, 0.0 if old == new else float("inf")
 
 
-def compare(job: str, model: str, both: list[Version]) -> None:
-    times, found = ([], []), []
+def changed_fields(old: Any, new: Any) -> set[str]:
+    return {field for field, gap in gaps(old, new) if gap > TOLERANCE}
+
+
+def compare(job: str, model: str, both: list[Version]) -> list[dict[str, Any]]:
+    """Print how the two compare, and return the results that differ."""
+    times, pairs = ([], []), []
     for turn in range(JOBS[job][1]):
         results = {n: both[n].run(job, model, turn) for n in (turn % 2, 1 - turn % 2)}
         for version, (seconds, _) in results.items():
             times[version].append(seconds)
         old, new = (r if isinstance(r := results[v][1], list) else [r] for v in (0, 1))
         assert old and len(old) == len(new), f"{job} gave {len(old)} and {len(new)} results"
-        found += [max(gaps(*pair)) for pair in zip(old, new, strict=True)]
-    ratios, same = [new / old for old, new in zip(*times, strict=True)], [g for g in found if g < 1]
+        pairs += zip(old, new, strict=True)
+    ratios = [new / old for old, new in zip(*times, strict=True)]
+    differing = [{"then": old, "now": new} for old, new in pairs if changed_fields(old, new)]
     print(
         f"{job}: {sum(times[1]) / sum(times[0]):.2f} of the time (a turn: median "
-        f"{median(ratios):.2f}, {min(ratios):.2f} to {max(ratios):.2f}); the same text in "
-        f"{len(same)} of {len(found)}, with numbers at most {max(same):.1g} apart",
+        f"{median(ratios):.2f}, {min(ratios):.2f} to {max(ratios):.2f}); "
+        f"{len(pairs) - len(differing)} of {len(pairs)} results agree within {TOLERANCE}",
         flush=True,
     )
+    counts = Counter(field for pair in pairs for field in changed_fields(*pair))
+    for field, count in counts.most_common():
+        print(f"  {field} differs in {count}", flush=True)
+    return differing
 
 
 def main(
     commit: str = RELEASE,
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct",
     job: list[str] | None = None,
+    out: Path | None = None,
 ) -> None:
+    """--out is a JSON file for the results that differ, as each version gave them."""
     with versions(__file__, commit) as both:
-        for name in job or JOBS:
-            compare(name, model, both)
+        differing = {name: compare(name, model, both) for name in job or JOBS}
+    if out:
+        out.write_text(json.dumps(differing, indent=1))
 
 
 if __name__ == "__main__":
