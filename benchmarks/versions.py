@@ -13,6 +13,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from huggingface_hub.constants import HF_HOME
+
 ROOT, RELEASE = Path(__file__).parents[1], "b9e4150"
 
 
@@ -35,8 +37,10 @@ def versions(script: str, commit: str) -> Iterator[list[Version]]:
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(old, filter="data")
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        for root in old, ROOT:
-            environment = {**os.environ, "PYTHONPATH": str(root / "src")}
+        # In one cache, each version would replace the other's converted models.
+        own_cache = {"XDG_CACHE_HOME": str(old / "cache"), "HF_HOME": HF_HOME}
+        for root, caches in (old, own_cache), (ROOT, {}):
+            environment = {**os.environ, **caches, "PYTHONPATH": str(root / "src")}
             worker = subprocess.Popen([sys.executable, script, "work"], env=environment, **pipes)
             found.append(Version(environment, stack.enter_context(worker)))
         yield found
