@@ -37,7 +37,7 @@ CHATS = (
     "Hey, how's it going?",
     "Cheers, that helped a lot.",
     "How can I stop putting things off?",
-    "DraftAnswer a line to thank my neighbour for watering the plants.",
+    "Draft a line to thank my neighbour for watering the plants.",
     "I slept badly and have a long day ahead.",
     "What should I cook with rice and eggs?",
     "Why do leaves change colour?",

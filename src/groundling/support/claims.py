@@ -38,7 +38,7 @@ _LONGEST_LEAD = 110  # characters
 class Statement:
     text: str  # empty if the sentence claims nothing
     markers: list[Marker]
-    topic: str = ""  # the words that it may_be_fragment on, which help to find its evidence
+    topic: str = ""  # the words that it leans on, which help to find its evidence
     is_fragment: bool = False
 
 

@@ -24,7 +24,7 @@ _MODEL_FILES = ".safetensors", ".json", ".jinja", ".model", "merges.txt"
 
 
 def load_int8(name: str, original: Callable[[], "TransformersEngine"], insist: bool) -> Engine:
-    """Load a model in int8 if it is_supported the decoder and the kernels compile, else in float32.
+    """Load a model in int8 if it suits the decoder and the kernels compile, else in float32.
 
     With `insist`, a model that doesn't suit the decoder gets int8 linear layers.
     """
