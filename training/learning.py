@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from groundling.answer import CONTRADICTED, NOT_STATED, SUPPORTED
 from groundling.files.runs import digest
+from groundling.lab.fitting.train.heads import minimise
 from groundling.probes.heads import Network
 from groundling.support.heads import TUNED, Reading, claim_features, state_features, word_features
 
@@ -33,16 +34,11 @@ def logistic(x: Tensor, y: Tensor, weights: Tensor, penalty: float, plain: int =
     scale[len(scale) - plain :] /= _SIGNAL_SCALE
     x, weights = (x - mean).div_(scale), weights / weights.sum()
     w, b = torch.zeros(x.shape[1], requires_grad=True), torch.zeros(1, requires_grad=True)
-    optimiser = torch.optim.LBFGS([w, b], max_iter=40, line_search_fn="strong_wolfe")
 
-    def objective() -> Tensor:
-        optimiser.zero_grad()
-        (
-            loss := log_loss(x @ w + b, y.float(), weights, reduction="sum") + penalty * w @ w / 2
-        ).backward()
-        return loss
+    def loss() -> Tensor:
+        return log_loss(x @ w + b, y.float(), weights, reduction="sum") + penalty * w @ w / 2
 
-    optimiser.step(objective)
+    minimise(loss, [w, b], steps=40)
     return Network([((w / scale)[None].detach(), (b - w @ (mean / scale)).detach())])
 
 

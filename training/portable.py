@@ -21,6 +21,7 @@ from groundling.engines.identity import Identity
 from groundling.files.runs import read_run
 from groundling.lab.fitting.datasets.examples import read_shard
 from groundling.lab.fitting.datasets.overlap import without_bench
+from groundling.lab.fitting.train.heads import minimise
 from groundling.lab.fitting.train.shifts import alarm_levels_for
 from groundling.lab.fitting.train.traffic import Traffic
 from groundling.probes.features import Features, portable
@@ -50,19 +51,16 @@ def train(models: Sequence[Traffic]) -> Network:
     whole, weights = joined(models)
     wrong, scale = torch.from_numpy(whole.wrong).float(), whole.signals.std(dim=0) + 0.1
     w, b = torch.full_like(scale, 0.01, requires_grad=True), torch.zeros(1, requires_grad=True)
-    optimiser = torch.optim.LBFGS([w, b], max_iter=80, line_search_fn="strong_wolfe")
 
     def folded() -> Tensor:
         return torch.cat([w[: portable.SHAPES], w[portable.SHAPES :].abs()]) / scale
 
-    def objective() -> Tensor:
-        optimiser.zero_grad()
+    def loss() -> Tensor:
         odds = whole.pooled(whole.signals @ folded() + b)
-        loss = log_loss(odds, wrong, torch.from_numpy(weights).float(), reduction="sum")
-        (loss := loss + PENALTY * w @ w / 2).backward()
-        return loss.detach()
+        error = log_loss(odds, wrong, torch.from_numpy(weights).float(), reduction="sum")
+        return error + PENALTY * w @ w / 2
 
-    optimiser.step(objective)
+    minimise(loss, [w, b], steps=80)
     return Network([(folded()[None].detach(), b.detach())])
 
 

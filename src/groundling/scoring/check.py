@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
 
 from groundling.answer import Answer
 from groundling.conversation import Conversation, valid_text
@@ -12,6 +11,7 @@ from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import GroundlingError, InputError, WindowError
 from groundling.files.cases import Case, read_case
 from groundling.files.records import Record
+from groundling.files.runs import shards_of
 from groundling.scoring.evidence import with_evidence
 from groundling.scoring.scorer import Scorer
 from groundling.scoring.setup import Setup
@@ -38,8 +38,7 @@ def check_records(
     setup: Setup, records: Iterable[Record], writer: str | None, evidence: bool
 ) -> Iterator[Answer | GroundlingError]:
     """Yield a result for each row of a file, reading a batch at a time."""
-    records = iter(records)
-    while batch := list(islice(records, BATCH)):
+    for _, batch in shards_of(records, BATCH):
         results: Results = {}
         cases: dict[int, Case] = {}
         for index, record in enumerate(batch):

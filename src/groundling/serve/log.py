@@ -11,6 +11,7 @@ from pathlib import Path
 from groundling.answer import CONTEXT, RETRIEVED, Answer
 from groundling.conversation import Conversation, NamedDocument, as_sent
 from groundling.errors import InputError
+from groundling.files.saving import PRIVATE
 from groundling.writers.server.client import PLACEHOLDER
 
 logger = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ class ExchangeLog:
 
 
 def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+    return os.open(path, flags, PRIVATE)
 
 
 def _context(conversation: Conversation) -> list[object]:

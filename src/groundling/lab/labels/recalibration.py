@@ -11,6 +11,7 @@ from torch.nn.functional import softplus
 
 from groundling.answer import DIGITS, Sentence
 from groundling.lab.fitting.train.calibration import alarm_levels, soft_targets
+from groundling.lab.fitting.train.heads import minimise
 from groundling.lab.labels.scored import MIN_RISK
 from groundling.lab.stats import Flags, Floats
 from groundling.probes.heads import Calibration, hazard, sigmoid
@@ -82,18 +83,15 @@ def _fit_line(labelled: LabelledRisks) -> tuple[float, float]:
     weights = torch.tensor(labelled.weights / labelled.weights.mean())
     targets = torch.tensor(soft_targets(labelled.wrong))
     line = torch.zeros(2, dtype=torch.float64, requires_grad=True)  # log scale, shift
-    optimiser = torch.optim.LBFGS([line], max_iter=100, line_search_fn="strong_wolfe")
 
-    def objective() -> Tensor:
-        optimiser.zero_grad()
+    def loss() -> Tensor:
         each = softplus(line[0].exp() * logits + line[1])
         hazards = torch.zeros_like(weights).index_add(0, owner, each) + 1e-12
         log_wrong = (-(-hazards).expm1()).log()
         losses = (1 - targets) * hazards - targets * log_wrong
-        (loss := weights @ losses + _PENALTY * line @ line).backward()
-        return loss.detach()
+        return weights @ losses + _PENALTY * line @ line
 
-    optimiser.step(objective)
+    minimise(loss, [line], steps=100)
     log_scale, shift = line.tolist()
     return math.exp(log_scale), shift
 
