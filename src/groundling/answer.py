@@ -102,9 +102,7 @@ class Sentence:
     support: Support | None = None
     citations: tuple[Citation, ...] = ()
     path: str | None = None  # of a JSON value, such as `items[0].price` or `tool_calls[0].city`
-    unchecked: str | None = (
-        None  # why it wasn't judged against the evidence, if it should have been
-    )
+    unchecked: str | None = None  # why it wasn't judged against the evidence, where that was due
 
     def as_unchecked(self, reason: str) -> "Sentence":
         """Flag it at the highest risk, because nothing is known of its support."""

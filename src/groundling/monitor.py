@@ -167,7 +167,6 @@ class Monitor:
         self._setup = Setup(engine, heads, threshold, grounding, verification, prefix_cache)
         self._probe_name, self._index = probe, cache(Index.of)
         self._server: ServerWriter | None = None
-        self._writer: str | None = None
 
     @classmethod
     def load(
@@ -212,7 +211,7 @@ class Monitor:
             device, int8 = str(engine.device), engine.is_quantised
         monitor = cls.__new__(cls)
         monitor._assemble(engine, probe, threshold, grounding, verifier, prefix_cache, device, int8)
-        monitor._server, monitor._writer = server, writer
+        monitor._server = server
         return monitor
 
     @cached_property
@@ -251,6 +250,10 @@ class Monitor:
     @property
     def _probe(self) -> Probe:
         return self._setup.probe
+
+    @property
+    def _writer(self) -> str | None:
+        return self._server.name if self._server else None
 
     def close(self) -> None:
         """Free the threads and connections to an upstream."""

@@ -79,16 +79,17 @@ class WatchedRows:
     def _conversation(self, prompt: list[int]) -> Conversation:
         """Recover a row's messages, with those of the named documents that it holds."""
         tokenizer = self._setup.model.tokenizer
-        text = fold(tokenizer.decode(prompt)) if self._documents else ""
+        decoded = tokenizer.decode(prompt)
+        text = fold(decoded) if self._documents else ""
         held = {n: each for n, (each, words) in self._documents.items() if words.strip() in text}
         if self._documents and not held:
             logger.warning("A watched prompt holds none of the context, so it has no grounding.")
-        whole = [{"role": "user", "content": tokenizer.plain(prompt)}]
-        messages = self._template.messages_in(tokenizer.decode(prompt)) if self._template else []
+        messages = self._template.messages_in(decoded) if self._template else []
+        messages = messages or [{"role": "user", "content": tokenizer.plain(prompt)}]
         sources = [
             DocumentSource(n, CONTEXT, name=getattr(each, "name", None)) for n, each in held.items()
         ]
-        named = Conversation(messages or whole, [*held.values()], [], [*held], sources=sources)
+        named = Conversation(messages, [*held.values()], [], [*held], sources=sources)
         return self._setup.find_evidence(named)
 
     def push(self, row: int, step: Step) -> None:

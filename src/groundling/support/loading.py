@@ -65,7 +65,8 @@ class VerifierLoader:
     def settings(self) -> list[str]:
         """What its results depend on."""
         parts = asdict(self.calibration), self._joint and asdict(self._joint), load_heads().training
-        return [self.name, digest(parts)[:16], *[INT8] * self._int8]
+        settings = [self.name, digest(parts)[:16]]
+        return [*settings, INT8] if self._int8 else settings
 
     def judge(self, conversation: Conversation, threshold: float | None) -> Judge | None:
         """The judge of an answer in this conversation; None if there is no evidence."""
