@@ -21,6 +21,7 @@ NO_VERIFIER, LANGUAGE, OVERLOADED = "no_verifier", "language", "overloaded"
 BROKEN, UNSUPPORTED_FORM = "broken", "unsupported_form"
 # Where a document came from.
 CONTEXT, TOOL, SYSTEM, USER, RETRIEVED = "context", "tool", "system", "user", "retrieved"
+CALL = "call"  # a tool call, with its arguments
 STATES, PROBABILITIES, VERIFIER, OBSERVER = "states", "probabilities", "verifier", "observer"
 
 
