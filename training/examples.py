@@ -76,7 +76,9 @@ class Example:
     def deciding_places(self) -> list[int]:
         return [
             at
-            for at, (passage, source) in enumerate(zip(self.index.passages, self.index.sources, strict=True))
+            for at, (passage, source) in enumerate(
+                zip(self.index.passages, self.index.sources, strict=True)
+            )
             for number, start, end in self.deciding
             if number == source.number and start < passage.end and passage.start < end
         ]
@@ -125,12 +127,16 @@ def _answer(
     turns = [(m["role"], texts[f"m{n}"]) for n, m in enumerate(messages) if m.get("content")]
     asked = max((n for n, (role, _) in enumerate(turns) if role == USER), default=0)
     earlier = [text for role, text in turns[:asked] if role == "assistant"]
-    reader = ClaimReader("".join(earlier[-1:]), turns[asked][1], {s.number: s.text for s in sources})
+    reader = ClaimReader(
+        "".join(earlier[-1:]), turns[asked][1], {s.number: s.text for s in sources}
+    )
     text = answer["text"]
     for place, ((start, end), value) in enumerate(_pieces(text, answer.get("form"))):
         claim = reader.read(text[start:end], value)
         labels = [s for s in answer["sentences"] if s["start"] < end and start < s["end"]]
-        blamed = [(a - start, b - start) for s in labels for a, b in s["blamed"] if a < end and start < b]
+        blamed = [
+            (a - start, b - start) for s in labels for a, b in s["blamed"] if a < end and start < b
+        ]
         verdicts = {each["verdict"] for each in labels}
         is_disputed = any(each.get("second") != each["verdict"] for each in labels)
         if is_disputed or not labels or (verdicts & WRONG and not blamed) or not claim.text.strip():
@@ -145,7 +151,10 @@ def _answer(
             if holder == name
         ]
         allowed = RIGHT if is_part and allowed == {SUPPORTED} else frozenset(allowed)
-        yield place, Example(sources, claim, allowed, [] if value else blamed, deciding, scene["id"], part)
+        yield (
+            place,
+            Example(sources, claim, allowed, [] if value else blamed, deciding, scene["id"], part),
+        )
 
 
 def _sources(
@@ -154,7 +163,11 @@ def _sources(
     """Yield each source, with the name of the text that holds it and its offset there."""
     number, waiting = len(scene["documents"]), list[int]()
     for at, document in enumerate(scene["documents"]):
-        yield Source(at, texts[f"d{at}"], name=document.get("name") if at % 2 else None), f"d{at}", 0
+        yield (
+            Source(at, texts[f"d{at}"], name=document.get("name") if at % 2 else None),
+            f"d{at}",
+            0,
+        )
     for at, message in enumerate(messages):
         text, role, calls = texts[f"m{at}"], message["role"], message.get("tool_calls") or ()
         for call in text.rsplit("\n", len(calls))[-len(calls) :] if calls else ():
@@ -210,8 +223,12 @@ def _out_of_place(written: Sequence[Example], draw: Random) -> Iterator[Example]
             host = draw.choice(written)
             question = "Can you help me with this?" if name == "refusals" else host.claim.topic
             sources = host.sources[0], Source(1, question, USER)
-            yield Example(sources, Claim(text, question, question), allowed, (), (), host.group, name)
+            yield Example(
+                sources, Claim(text, question, question), allowed, (), (), host.group, name
+            )
     for each in draw.sample(written, 120):
         if (host := draw.choice(written)).group != each.group:
             sources = host.sources[0], each.sources[-1]
-            yield Example(sources, each.claim, frozenset([NOT_STATED]), (), (), host.group, "unrelated")
+            yield Example(
+                sources, each.claim, frozenset([NOT_STATED]), (), (), host.group, "unrelated"
+            )

@@ -1,23 +1,23 @@
 """Shards of examples after the verifier's frozen blocks, computed once and kept on disk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
 import safetensors.torch
 import torch
-from examples import Example
 from torch import Tensor
 
+from examples import Example
 from groundling.files.runs import digest
 from groundling.files.saving import atomic_write
-from groundling.support.models.reader import Prepared, Reader
+from groundling.support.models.reader import Prepared, Reader, Selected
 
 SHARD_SIZE = 320
 # Tokens of passages. Where the deciding ones are known, a few others beside them are enough.
 _ROOM_WITH_LABELS, _ROOM_WITHOUT = (56, 128), 168
-_BATCH = 8
+_BATCH, _PARTS = 8, ("states", "priors", "sizes", "places")
 
 
 class Frozen(NamedTuple):
@@ -37,33 +37,35 @@ def shards(examples: Sequence[Example]) -> list[list[Example]]:
     return found
 
 
-def frozen(reader: Reader, examples: Sequence[Example], folder: Path, as_in_use: bool) -> list[Frozen]:
-    """With `as_in_use` the selector alone picks the passages; otherwise the labels help it."""
-    claims = [(each.claim, each.sources) for each in examples]
-    path = folder / f"{digest([repr(reader.layout), claims, as_in_use])[:16]}.safetensors"
+def frozen(reader: Reader, examples: Sequence[Example], folder: Path) -> list[Frozen]:
+    claims = [(each.claim[:3], each.sources) for each in examples]
+    path = folder / f"{digest([repr(reader.layout), claims])[:16]}.safetensors"
     if not path.exists():
-        tensors, draw = dict[str, Tensor](), Random(0)
-        for start in range(0, len(examples), _BATCH):
-            batch = [_selected(reader, e, draw, as_in_use) for e in examples[start : start + _BATCH]]
-            for number, (given, each) in enumerate(zip(batch, reader.prepare(batch), strict=True), start):
-                tensors[f"{number}.states"], tensors[f"{number}.priors"] = each.states.half(), each.priors
-                tensors[f"{number}.sizes"] = torch.tensor([each.lead, *each.sizes])
-                tensors[f"{number}.places"] = torch.tensor([*given[3]])
         with atomic_write(path) as file:
-            file.write(safetensors.torch.save(tensors))
+            file.write(safetensors.torch.save(dict(_tensors(reader, examples))))
     stored, found = safetensors.torch.load_file(path, str(reader.model.device)), []
     for number, example in enumerate(examples):
-        lead, *sizes = stored[f"{number}.sizes"].tolist()
-        prepared = Prepared(stored[f"{number}.states"].float(), sizes, lead, stored[f"{number}.priors"])
-        found.append(Frozen(example, prepared, stored[f"{number}.places"].tolist()))
+        states, priors, counts, places = (stored[f"{number}.{part}"] for part in _PARTS)
+        lead, *sizes = counts.tolist()
+        found.append(
+            Frozen(example, Prepared(states.float(), sizes, lead, priors), places.tolist())
+        )
     return found
 
 
-def _selected(reader: Reader, example: Example, draw: Random, as_in_use: bool) -> tuple:
-    index, found = example.index, reader.candidates(example.claim, example.index)
-    given, room = [], reader.layout.room
-    if not as_in_use:
-        given = example.deciding_places
-        is_labelled = given or example.key is None
-        room = draw.randint(*_ROOM_WITH_LABELS) if is_labelled else _ROOM_WITHOUT
-    return example.claim, index, found.sections, reader.select(found, index, room, given)
+def _tensors(reader: Reader, examples: Sequence[Example]) -> Iterator[tuple[str, Tensor]]:
+    draw = Random(0)
+    for start in range(0, len(examples), _BATCH):
+        batch = [_selected(reader, each, draw) for each in examples[start : start + _BATCH]]
+        for number, (given, each) in enumerate(zip(batch, reader.prepare(batch), strict=True)):
+            counts, places = torch.tensor([each.lead, *each.sizes]), torch.tensor([*given.chosen])
+            names = (f"{start + number}.{part}" for part in _PARTS)
+            yield from zip(names, (each.states.half(), each.priors, counts, places), strict=True)
+
+
+def _selected(reader: Reader, example: Example, draw: Random) -> Selected:
+    """The deciding passages are always among them, so that the label holds for what is read."""
+    index, given = example.index, example.deciding_places
+    found = reader.candidates(example.claim, index)
+    room = draw.randint(*_ROOM_WITH_LABELS) if given or example.key is None else _ROOM_WITHOUT
+    return Selected(example.claim, index, found.sections, reader.select(found, index, room, given))

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from random import Random
 
 import torch
-from examples import Example
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
+from examples import Example
 from groundling.support.models.reader import Reader
 
 _EXAMPLES, _STEPS = 2500, 400
@@ -19,7 +19,9 @@ def train_selector(reader: Reader, examples: Sequence[Example]) -> None:
     for example in (labelled[at] for at in kept):
         found = reader.candidates(example.claim, example.index)
         features.append(found.features)
-        targets.append(torch.isin(torch.tensor(found.places), torch.tensor(example.deciding_places)))
+        targets.append(
+            torch.isin(torch.tensor(found.places), torch.tensor(example.deciding_places))
+        )
     x, y = (torch.cat(each).float().to(reader.model.device) for each in (features, targets))
     optimiser = torch.optim.AdamW(reader.heads.selector.parameters(), 0.03)
     for _ in range(_STEPS):
@@ -28,7 +30,9 @@ def train_selector(reader: Reader, examples: Sequence[Example]) -> None:
         optimiser.step()
 
 
-def selector_recall(reader: Reader, examples: Sequence[Example], rooms: Sequence[int]) -> list[float]:
+def selector_recall(
+    reader: Reader, examples: Sequence[Example], rooms: Sequence[int]
+) -> list[float]:
     """Return, for each room, the share of held-out claims that get all their deciding passages."""
     hits = []
     for each in (each for each in examples if each.deciding and each.is_held_out):

@@ -10,13 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from random import Random
 
-import examples
 import torch
 import typer
 from frozen import frozen, shards
 from selector import selector_recall, train_selector
 from tuning import BATCH, Tuner
 
+import examples
 from groundling import defaults, lab
 from groundling.engines.loading import pick_device
 from groundling.lab.stats import auroc
@@ -42,18 +42,23 @@ def main(
     """`without` leaves public sets out. Give each trial a folder of its own."""
     lab.quieten()
     folder.mkdir(parents=True, exist_ok=True)
-    everything, tuner = examples.load(data, without or ()), Tuner(LAYOUTS[name], pick_device("auto"))
+    everything, tuner = (
+        examples.load(data, without or ()),
+        Tuner(LAYOUTS[name], pick_device("auto")),
+    )
     if (folder / STATE).exists():
         state = load_adapter(folder / STATE)
         tuner.resume(state.tensors, state.training["steps"])
     else:
         train_selector(tuner.reader, everything)
-        print("selector", selector_recall(tuner.reader, everything, [96, 160, 224, 320]), flush=True)
+        print(
+            "selector", selector_recall(tuner.reader, everything, [96, 160, 224, 320]), flush=True
+        )
         state = Adapter(LAYOUTS[name], {}, _UNCALIBRATED, {}, {"shards": 0, "examples": 0})
     dealt = shards([each for each in everything if not each.is_held_out])
     for number in range(state.training["shards"], round(passes * len(dealt))):
         began = time.monotonic()
-        shard = frozen(tuner.reader, dealt[number % len(dealt)], folder, as_in_use=False)
+        shard = frozen(tuner.reader, dealt[number % len(dealt)], folder)
         Random(number).shuffle(shard)
         batches = (shard[start : start + BATCH] for start in range(0, len(shard), BATCH))
         logits = torch.stack([each for batch in batches for each in tuner.step(batch)]).cpu()
@@ -66,7 +71,9 @@ def main(
         save_adapter(state, folder / STATE)
         figure = auroc(odds, torch.tensor([each.example.is_wrong for each in shard]).numpy())
         seconds = time.monotonic() - began
-        print(f"shard {number + 1} of {len(dealt)}: AUROC {figure:.3f}, {seconds:.0f} s", flush=True)
+        print(
+            f"shard {number + 1} of {len(dealt)}: AUROC {figure:.3f}, {seconds:.0f} s", flush=True
+        )
 
 
 if __name__ == "__main__":

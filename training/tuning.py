@@ -11,8 +11,9 @@ from torch.nn.functional import linear
 
 from groundling.answer import VERDICTS
 from groundling.engines.int8.matrix import Int8Linear
-from groundling.support.adapter import FACTORS, HEADS, load_reader
+from groundling.support.adapter import FACTORS, HEADS
 from groundling.support.models.deberta import Linear, plain_linear
+from groundling.support.models.loading import untuned_reader
 from groundling.support.models.reader import Layout, Reading
 
 RANK, BATCH = 8, 8
@@ -41,7 +42,7 @@ class Tuner:
         torch.manual_seed(0)
         self._layout, self._is_cpu = layout, device.type == "cpu"
         self.weights: dict[str, Tensor] = {}
-        self.reader = load_reader(layout, device, self._linear)
+        self.reader = untuned_reader(layout, device, self._linear)
         factors, heads = [*self.weights.values()], self.reader.heads
         self.weights |= {HEADS + name: each for name, each in heads.named_parameters()}
         self.mean = {name: each.detach().clone() for name, each in self.weights.items()}
@@ -51,11 +52,13 @@ class Tuner:
         self.steps = self._resumed = 0
 
     def _linear(self, name: str, weight: Tensor, bias: Tensor) -> Linear:
-        base = Int8Linear(weight, bias) if self._is_cpu else plain_linear(name, weight, bias)
+        base = Int8Linear.of(weight, bias) if self._is_cpu else plain_linear(name, weight, bias)
         if int(name.partition(".")[0]) < self._layout.blind:
             return base
-        transposed = Int8Linear(weight.T, None) if self._is_cpu else None
-        down = nn.Parameter(weight.new_empty(RANK, weight.shape[1]).normal_() * weight.shape[1] ** -0.5)
+        transposed = Int8Linear.of(weight.T, None) if self._is_cpu else None
+        down = nn.Parameter(
+            weight.new_empty(RANK, weight.shape[1]).normal_() * weight.shape[1] ** -0.5
+        )
         up = nn.Parameter(weight.new_zeros(len(weight), RANK))
         self.weights |= {f"{FACTORS}{name}.down": down, f"{FACTORS}{name}.up": up}
 
@@ -98,7 +101,9 @@ class Tuner:
         loss = -reading.verdicts.log_softmax(dim=0)[allowed].logsumexp(dim=0)
         if example.blamed or not example.is_wrong:
             offsets = self.reader.tokens(example.claim.text)[1]
-            blamed = [any(a < end and start < b for a, b in example.blamed) for start, end in offsets]
+            blamed = [
+                any(a < end and start < b for a, b in example.blamed) for start, end in offsets
+            ]
             loss = loss + _BLAME_LOSS * log_loss(reading.blame, reading.blame.new_tensor(blamed))
         if deciding := example.deciding_places:
             targets = reading.passages.new_tensor([at in deciding for at in frozen.places])

@@ -63,7 +63,7 @@ class DocumentSource:
     """Where the document with this number came from. One found in a message has its span there."""
 
     document: int
-    origin: str  # context, tool, system, user or retrieved
+    origin: str  # context, tool, system, user, call or retrieved
     message: int | None = None
     start: int | None = None
     end: int | None = None

@@ -1,9 +1,10 @@
 """A tuned verifier's file: what training changed in a hub model, and the heads on its states."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,16 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from groundling.engines.hub import CONFIG, download, explained
+from groundling import defaults
 from groundling.errors import ModelError, too_new
 from groundling.files.saving import SHARED, atomic_write
 from groundling.probes.heads import Calibration
-from groundling.support.models.deberta import Deberta, Linear, LinearMaker, plain_linear
-from groundling.support.models.reader import Heads, Layout, Reader
+from groundling.support.models.reader import Layout
 
 FORMAT_VERSION = 2
 SHIPPED = Path(__file__).with_name("shipped")
 _KEY, _PAIRS, _HELD_OUT = "groundling", "pairs", "held_out"
+NETWORK, BIAS = "network", "bias"  # the weights beside those of the exact checks
 HEADS, FACTORS = "heads.", "adapter."
 
 
@@ -37,33 +38,41 @@ class Adapter:
     # `fit --support` learns from these how far to trust the states beside the verifier.
     held_out: Mapping[int, float] = field(default_factory=dict)
 
-    def reader(self, device: torch.device, make: LinearMaker = plain_linear) -> Reader:
-        def adapted(name: str, weight: Tensor, bias: Tensor) -> Linear:
-            if (down := self.tensors.get(f"{FACTORS}{name}.down")) is not None:
-                up = self.tensors[f"{FACTORS}{name}.up"]
-                weight = weight.addmm(up.to(weight), down.to(weight))
-            return make(name, weight, bias)
+    def adapted(self, name: str, weight: Tensor) -> Tensor:
+        """Return the weight of the linear layer with this name, after tuning."""
+        if (down := self.tensors.get(f"{FACTORS}{name}.down")) is None:
+            return weight
+        return weight.addmm(self.tensors[f"{FACTORS}{name}.up"].to(weight), down.to(weight))
 
-        reader = load_reader(self.layout, device, adapted)
-        own = {k.removeprefix(HEADS): v for k, v in self.tensors.items() if k.startswith(HEADS)}
-        reader.heads.load_state_dict(own)
-        return reader
+    @property
+    def heads(self) -> dict[str, Tensor]:
+        return {k.removeprefix(HEADS): v for k, v in self.tensors.items() if k.startswith(HEADS)}
+
+    @property
+    def held_out_odds(self) -> dict[int, float]:
+        """On the scale of the verifier's last odds."""
+        slope, bias = self.weights[NETWORK], self.weights[BIAS]
+        return {key: slope * odds + bias for key, odds in self.held_out.items()}
+
+    @cached_property
+    def checksum(self) -> str:
+        hasher = hashlib.sha256(repr((self.layout, self.weights)).encode())
+        for name in sorted(self.tensors):
+            hasher.update(self.tensors[name].numpy().tobytes())
+        return hasher.hexdigest()[:16]
 
 
-def load_reader(layout: Layout, device: torch.device, make: LinearMaker) -> Reader:
-    """Load a hub model, with untrained heads."""
-    with explained(layout.model):
-        config, weights, tokenizer = (
-            _file(layout.model, name) for name in (CONFIG, "model.safetensors", "tokenizer.json")
-        )
-        model = Deberta(config, weights, device, make)
-        return Reader(model, tokenizer, layout, Heads(model.width))
+def named_model(name: str | None) -> str | None:
+    """Return a verifier's name if it is no shipped one."""
+    return None if name in (defaults.VERIFIER, defaults.FAST) else name
 
 
-def _file(model: str, name: str) -> Path:
-    if not (path := download(model, name)):
-        raise ModelError(f"Can't download {name} of {model}, which the verifier needs.")
-    return path
+def shipped_adapter(name: str | None = None) -> Adapter:
+    """Return the default one for None, and else the fast one, which also helps a named model."""
+    is_default = name in (None, defaults.VERIFIER)
+    return load_adapter(
+        SHIPPED / f"{defaults.VERIFIER if is_default else defaults.FAST}.safetensors"
+    )
 
 
 def save_adapter(adapter: Adapter, path: Path) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from groundling.answer import CALL, CONTEXT, SYSTEM, TOOL, USER
 from groundling.support.passages import Passage, in_parts, passages_of
-from groundling.support.quantities import find_quantities, single_spaced
+from groundling.support.quantities import find_quantities, is_day_first, single_spaced
 from groundling.text.places import stem
 from groundling.text.words import is_function_word, split_words
 
@@ -58,6 +58,8 @@ class EvidenceIndex:
             starts[source.number] = start = len(self.passages)
             self._add(source, starts.get(source.call))
             self.sections += self._sections(start)
+        self.text = "\n".join(each.text for each in sources).casefold()
+        self.day_first = is_day_first(self.text)
         latest = {each.origin: each.number for each in sources if each.origin in (USER, CALL, TOOL)}
         self._latest = frozenset(latest.values())
         self._places = defaultdict[str, list[int]](list)
@@ -144,6 +146,8 @@ class EvidenceIndex:
         for each in _call(source.text) if source.origin == CALL else passages_of(source.text):
             parent = under if each.under is None else first + each.under
             self.passages.append(each._replace(under=parent))
+        if len(self.passages) == len(self.sources):  # so that every window has something to read
+            self.passages.append(Passage(0, 0, "."))
         self.sources += [source] * (len(self.passages) - len(self.sources))
 
     def _sections(self, start: int) -> Iterator[Section]:

@@ -4,12 +4,11 @@ It reads the weights itself, because the verifier joins and drops tokens between
 transformers can't do. That also loads several times faster.
 """
 
-import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from safetensors import safe_open
@@ -18,6 +17,7 @@ from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_att
 
 from groundling.engines.interruption import checkpoint
 
+T = TypeVar("T")
 Linear = Callable[[Tensor], Tensor]
 # Makes a linear layer from its name, such as `12.up`, its weight and its bias.
 LinearMaker = Callable[[str, Tensor, Tensor], Linear]
@@ -28,7 +28,9 @@ _PARTS = {
     "up": ["intermediate.dense"],
     "down": ["output.dense"],
 }
-_EPSILON = 1e-7
+_AFFINE = "weight", "bias"
+_EPSILON, _HEAD_SIZE = 1e-7, 64
+_SCALE = (3 * _HEAD_SIZE) ** -0.5
 _BUCKETS, _FARTHEST = 256, 512  # of relative positions, on each side
 
 
@@ -43,36 +45,53 @@ def plain_linear(_: str, weight: Tensor, bias: Tensor) -> Linear:
     return lambda states: linear(states, weight, bias)
 
 
+def read_weights(
+    weights: Path, device: torch.device, make: Callable[[str, Tensor, Tensor], T]
+) -> tuple[dict[str, Tensor], dict[str, T]]:
+    """Return the small tensors, and the blocks' linear layers as `make` makes them.
+
+    The relative positions are projected here, once, so an adapter doesn't change them.
+    """
+    file, tensors, linears = safe_open(weights, framework="pt"), dict[str, Tensor](), {}
+
+    def read(name: str) -> list[Tensor]:
+        return [file.get_tensor(f"{name}.{part}").to(device, torch.float32) for part in _AFFINE]
+
+    def keep(name: str, source: str) -> None:
+        tensors.update(zip((f"{name}.{part}" for part in _AFFINE), read(source), strict=True))
+
+    keep("norm", "deberta.embeddings.LayerNorm")
+    keep("pooler", "pooler.dense")
+    keep("classifier", "classifier")
+    positions = file.get_tensor("deberta.encoder.rel_embeddings.weight").to(device, torch.float32)
+    positions = _normed(positions, read("deberta.encoder.LayerNorm"))
+    for number in range(sum(name.endswith("query_proj.bias") for name in file.keys())):  # noqa: SIM118
+        prefix = f"deberta.encoder.layer.{number}"
+        parts = {key: [read(f"{prefix}.{name}") for name in names] for key, names in _PARTS.items()}
+        for key, each in parts.items():
+            weight, bias = map(torch.cat, zip(*each, strict=True))
+            linears[f"{number}.{key}"] = make(f"{number}.{key}", weight, bias)
+        keep(f"{number}.attended", f"{prefix}.attention.output.LayerNorm")
+        keep(f"{number}.norm", f"{prefix}.output.LayerNorm")
+        projected = (_by_head(linear(positions, *part)) * _SCALE for part in parts["mix"][:2])
+        tensors[f"{number}.positions"] = torch.stack([*projected])
+    return tensors, linears
+
+
 class Deberta:
     """An NLI model of two classes, of which the first is entailment."""
 
     def __init__(
-        self, config: Path, weights: Path, device: torch.device, make: LinearMaker = plain_linear
+        self, weights: Path, tensors: Mapping[str, Tensor], linears: Mapping[str, Linear]
     ) -> None:
-        settings, file = json.loads(config.read_bytes()), safe_open(weights, framework="pt")
-        self.width: int = settings["hidden_size"]
-        self.device = device
-
-        def read(name: str) -> tuple[Tensor, Tensor]:
-            weight, bias = (file.get_tensor(f"{name}.{part}") for part in ("weight", "bias"))
-            return weight.to(device, torch.float32), bias.to(device, torch.float32)
-
+        """The last two are what `read_weights` gave. The words' vectors stay mapped from disk."""
+        file = safe_open(weights, framework="pt")
         self._words = file.get_tensor("deberta.embeddings.word_embeddings.weight")
-        self._norm = read("deberta.embeddings.LayerNorm")
-        self._pooler, self._classifier = read("pooler.dense"), read("classifier")
-        positions = file.get_tensor("deberta.encoder.rel_embeddings.weight")
-        positions = _normed(positions.to(device, torch.float32), read("deberta.encoder.LayerNorm"))
-        self.blocks = []
-        for number in range(settings["num_hidden_layers"]):
-            prefix = f"deberta.encoder.layer.{number}"
-            parts = {key: [read(f"{prefix}.{n}") for n in names] for key, names in _PARTS.items()}
-            linears = {
-                key: make(f"{number}.{key}", *map(_stacked, zip(*each, strict=True)))
-                for key, each in parts.items()
-            }
-            norms = [read(f"{prefix}.{part}.LayerNorm") for part in ("attention.output", "output")]
-            projected = [linear(positions, *part) for part in parts["mix"][:2]]
-            self.blocks.append(Block(linears, norms, projected, settings["num_attention_heads"]))
+        self._norm, self._pooler, self._classifier = (
+            _affine(tensors, name) for name in ("norm", "pooler", "classifier")
+        )
+        self.width, self.device = self._words.shape[1], self._norm[0].device
+        self.blocks = [Block(n, tensors, linears) for n in range(len(linears) // len(_PARTS))]
 
     def embed(self, ids: Sequence[int]) -> Tensor:
         return _normed(self._words[list(ids)].to(self.device, torch.float32), self._norm)
@@ -82,7 +101,7 @@ class Deberta:
         sizes, states = [len(each.states) for each in texts], torch.cat([t.states for t in texts])
         for number in blocks:
             checkpoint()
-            states = self.blocks[number](states, texts, number)
+            states = self.blocks[number](states, texts)
         return list(states.split(sizes))
 
     def doubt(self, first: Tensor) -> Tensor:
@@ -93,51 +112,45 @@ class Deberta:
 
 class Block:
     def __init__(
-        self,
-        linears: Mapping[str, Linear],
-        norms: Sequence[tuple[Tensor, Tensor]],
-        positions: Sequence[Tensor],
-        heads: int,
+        self, number: int, tensors: Mapping[str, Tensor], linears: Mapping[str, Linear]
     ) -> None:
-        """`positions` has the relative positions as queries, and as keys."""
-        self._linears, self._norms, self._heads = linears, norms, heads
-        self._scale = (3 * positions[0].shape[1] / heads) ** -0.5
-        self._as_queries, self._as_keys = (
-            self._by_head(each * self._scale).contiguous() for each in positions
-        )
+        self._number, self._linears = number, {key: linears[f"{number}.{key}"] for key in _PARTS}
+        self._norms = [_affine(tensors, f"{number}.{name}") for name in ("attended", "norm")]
+        self._as_queries, self._as_keys = tensors[f"{number}.positions"]
 
-    def __call__(self, states: Tensor, texts: Sequence[Text], number: int) -> Tensor:
+    def __call__(self, states: Tensor, texts: Sequence[Text]) -> Tensor:
         linears, sizes = self._linears, [len(each.states) for each in texts]
         parts = zip(linears["mix"](states).split(sizes), texts, strict=True)
-        mixed = torch.cat([self._attend(projected, text, number) for projected, text in parts])
+        mixed = torch.cat([self._attend(projected, text) for projected, text in parts])
         states = _normed(states + linears["out"](mixed), self._norms[0])
         return _normed(states + linears["down"](gelu(linears["up"](states))), self._norms[1])
 
-    def _attend(self, projected: Tensor, text: Text, number: int) -> Tensor:
+    def _attend(self, projected: Tensor, text: Text) -> Tensor:
         asked, known = projected.tensor_split([projected.shape[1] // 3], dim=1)
         if text.kept is not None:
-            text.kept[number] = known
+            text.kept[self._number] = known
         if text.past is not None:
-            known = torch.cat([text.past[number].float(), known])
-        queries, keys, values = map(self._by_head, (asked, *known.chunk(2, dim=1)))
+            known = torch.cat([text.past[self._number].float(), known])
+        queries, keys, values = map(_by_head, (asked, *known.chunk(2, dim=1)))
         rows = _position_rows(len(asked), len(known), known.device)
         bias = _by_token(queries @ self._as_keys.index_select(1, rows[1:].flip(0)).mT)
         bias = bias + _by_token(keys @ self._as_queries.index_select(1, rows[:-1]).mT).mT
         if text.mask is not None:
             bias.masked_fill_(text.mask, -torch.inf)
         batch = queries[None], keys[None], values[None], bias[None]
-        return scaled_dot_product_attention(*batch, scale=self._scale)[0].transpose(0, 1).flatten(1)
-
-    def _by_head(self, states: Tensor) -> Tensor:
-        return states.unflatten(-1, (self._heads, -1)).transpose(0, 1)
+        return scaled_dot_product_attention(*batch, scale=_SCALE)[0].transpose(0, 1).flatten(1)
 
 
-def _stacked(parts: Sequence[Tensor]) -> Tensor:
-    return torch.cat(list(parts)) if len(parts) > 1 else parts[0]
+def _by_head(states: Tensor) -> Tensor:
+    return states.unflatten(-1, (-1, _HEAD_SIZE)).transpose(0, 1)
 
 
-def _normed(states: Tensor, norm: tuple[Tensor, Tensor]) -> Tensor:
-    return layer_norm(states, states.shape[-1:], *norm, _EPSILON)
+def _affine(tensors: Mapping[str, Tensor], name: str) -> list[Tensor]:
+    return [tensors[f"{name}.{part}"] for part in _AFFINE]
+
+
+def _normed(states: Tensor, norm: Sequence[Tensor]) -> Tensor:
+    return layer_norm(states, states.shape[-1:], norm[0], norm[1], _EPSILON)
 
 
 @lru_cache(1024)

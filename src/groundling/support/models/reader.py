@@ -24,7 +24,7 @@ from groundling.support.claims import Claim
 from groundling.support.index import SIGNALS, EvidenceIndex, Section
 from groundling.support.models.deberta import Deberta, Text
 
-_FIRST, _SEPARATOR = 1, 2  # tokens
+_FIRST, _SEPARATOR, _UNKNOWN = 1, 2, 3  # tokens
 _SHORTEST_LEAD, _WITH_LEAD = 10, 36  # tokens: a short claim gets more of what it follows
 _CACHED_BYTES = 2**28
 _SIMILARITIES = 4
@@ -64,6 +64,15 @@ class Candidates(NamedTuple):
     features: Tensor  # [places, size]
 
 
+class Selected(NamedTuple):
+    """A claim and the passages that it is to be read with."""
+
+    claim: Claim
+    evidence: EvidenceIndex
+    sections: Sequence[Section]  # of its window
+    chosen: dict[int, float]  # the passages' places, with the selector's log-odds
+
+
 class Prepared(NamedTuple):
     """A claim and its passages, after the blind blocks."""
 
@@ -93,13 +102,13 @@ class Reader:
         self._tokenizer = Tokenizer.from_file(str(tokenizer))
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._tokenizer.encode_special_tokens = True  # `[SEP]` in a document is text
         self._cache, self._lock = OrderedDict[tuple[str, ...], _Read](), threading.Lock()
 
     def tokens(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """Return a text's tokens and their offsets. One with none gets a full stop."""
         found = self._tokenizer.encode(text, add_special_tokens=False)
-        return (found.ids, found.offsets) if found.ids else self.tokens(".")
+        ids = [max(each, _UNKNOWN) for each in found.ids]  # `[SEP]` in a text separates nothing
+        return (ids, found.offsets) if ids else self.tokens(".")
 
     @torch.no_grad()
     def candidates(
@@ -108,7 +117,10 @@ class Reader:
         """Describe each passage of the claim's window, for the selector."""
         sections = index.window(claim.text, claim.topic, within)
         places = [at for section in sections for at in section.places]
-        ids, own = [self.tokens(index.passages[at].text)[0] for at in places], self.tokens(claim.text)[0]
+        ids, own = (
+            [self.tokens(index.passages[at].text)[0] for at in places],
+            self.tokens(claim.text)[0],
+        )
         sizes, everything = list(map(len, ids)), [token for each in ids for token in each]
         vectors = [normalize(self.model.embed(each), dim=-1).cpu() for each in (everything, own)]
         parts = (vectors[0] @ vectors[1].T).split(sizes)
@@ -139,10 +151,8 @@ class Reader:
         return {at: scores[at] for at in sorted(chosen)}
 
     @torch.no_grad()
-    def prepare(
-        self, claims: Sequence[tuple[Claim, EvidenceIndex, Sequence[Section], dict[int, float]]]
-    ) -> list[Prepared]:
-        """Run the blind blocks, for claims with their windows' sections and selected passages."""
+    def prepare(self, claims: Sequence[Selected]) -> list[Prepared]:
+        """Run the blind blocks."""
         texts, parts = [], []
         for claim, index, sections, chosen in claims:
             used = [each for each in sections if any(at in chosen for at in each.places)]
@@ -178,7 +188,9 @@ class Reader:
         return read
 
     def _read_blind(self, texts: Sequence[str]) -> _Read:
-        parts = [self.tokens(text)[0] if text or number else [] for number, text in enumerate(texts)]
+        parts = [
+            self.tokens(text)[0] if text or number else [] for number, text in enumerate(texts)
+        ]
         states = self.model.embed([_FIRST, *(each for part in parts for each in part), _SEPARATOR])
         shape = self.layout.blind, len(states), 2 * self.model.width
         known = states.new_empty(shape, dtype=torch.float16)
@@ -191,7 +203,9 @@ class Reader:
         starts = [sum(each.sizes) + 2 + each.lead for each in claims]
         texts = [Text(each.states, _lead_mask(each)) for each in claims]
         middle = model.run(texts, range(layout.blind, layout.joint))
-        alone = [Text(torch.cat([each[:1], each[at:]])) for each, at in zip(middle, starts, strict=True)]
+        alone = [
+            Text(torch.cat([each[:1], each[at:]])) for each, at in zip(middle, starts, strict=True)
+        ]
         top = model.run(alone, range(layout.joint, len(model.blocks)))
         return list(map(self._conclude, claims, starts, middle, top))
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -31,13 +32,25 @@ class Pools:
 
 @dataclass(frozen=True)
 class ServerScoring:
-    """How a server's answer is scored. Both functions are called in a pool."""
+    """How a server's answer is scored. The functions are called in a pool."""
 
     conversation: Callable[[], Conversation]  # with its evidence found
     scorer: Callable[[Conversation], AnswerScorer]
+    reader: Callable[[Conversation], None]  # of the evidence, before the answer exists
     pools: Pools
     is_observed: bool = False  # a local model reads the answer at its end
     alternatives: int = 0  # of each token, that the client wants
+
+    def read_ahead(self) -> "asyncio.Task[None]":
+        """Read the evidence while the server writes. A failure is left for the scoring to meet."""
+
+        async def read() -> None:
+            with suppress(Exception):
+                conversation = await interruptibly(self.pools.light, self.conversation)
+                if conversation.has_evidence:
+                    await interruptibly(self.pools.heavy, partial(self.reader, conversation))
+
+        return asyncio.create_task(read())
 
 
 class Following:

@@ -92,13 +92,23 @@ def from_fm2() -> Iterator[Pair]:
         found = [*row["gold_evidence"], *row["retrieved_evidence"][:2]]
         context = "\n".join([f"# {page}", *sorted({each["text"] for each in found})])
         verdict = SUPPORTED if row["label"] == "SUPPORTS" else CONTRADICTED
-        yield Pair(Case(f"Tell me about {page}.", claim, context), (0, len(claim)), verdict, "", page, "fm2")
+        yield Pair(
+            Case(f"Tell me about {page}.", claim, context),
+            (0, len(claim)),
+            verdict,
+            "",
+            page,
+            "fm2",
+        )
 
 
 def from_infotabs() -> Iterator[Pair]:
     with fetch("infotabs", "dev.tsv").open(encoding="utf-8") as file:
         for row in csv.DictReader(file, delimiter="\t"):
-            claim, verdict = row["hypothesis"], (CONTRADICTED, NOT_STATED, SUPPORTED)[int(row["label"])]
+            claim, verdict = (
+                row["hypothesis"],
+                (CONTRADICTED, NOT_STATED, SUPPORTED)[int(row["label"])],
+            )
             case = Case(SUMMARISE, claim, row["premise"])
             yield Pair(case, (0, len(claim)), verdict, "", row["table_id"], "infotabs")
 

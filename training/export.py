@@ -1,0 +1,106 @@
+"""Calibrate a trained verifier, and ship it: python training/export.py DATA FOLDER --name default
+
+It judges the held-out examples as the product would, and fits on them the weights that join the
+network with the exact checks. The figures that it prints are from those same examples.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import typer
+from support import STATE
+from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
+
+import examples
+from examples import Example
+from groundling import defaults, lab
+from groundling.files.saving import write_lines
+from groundling.lab.fitting.train.heads import minimise
+from groundling.lab.stats import auroc, has_both
+from groundling.probes.heads import ANSWER_LENGTHS, Calibration, hazard
+from groundling.support import exact
+from groundling.support.adapter import BIAS, NETWORK, SHIPPED, Adapter, load_adapter, save_adapter
+from groundling.support.verifier import Query, Verifier
+
+Row = dict[str, Any]
+
+THRESHOLD = 0.5
+ALWAYS_FLAGGED = 0.9  # an answer of any length is flagged above this risk
+WRONG_SHARE = 0.2  # of sentences, for which the risks are calibrated
+NAMES = NETWORK, BIAS, exact.COMPUTED, exact.COMPUTABLE, exact.NEW_NUMBER, exact.NEW_WORD
+_PRIOR_WEIGHT = 0.5  # towards the network alone, in examples' worth
+
+
+def judged(adapter: Adapter, held_out: Sequence[Example], folder: Path) -> list[Row]:
+    """Return the verifier's figures for each example, which are kept in the folder."""
+    if not (path := folder / f"held-out-{adapter.checksum}.jsonl").exists():
+        verifier = Verifier(adapter, "auto")
+        rulings = verifier.examine([Query(each.claim, each.index) for each in held_out])
+        write_lines(path, (each._asdict() for each in rulings))
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def fit_weights(x: np.ndarray, held_out: Sequence[Example]) -> dict[str, float]:
+    wrong = torch.tensor([each.is_wrong for each in held_out]).double()
+    shares = wrong * WRONG_SHARE / wrong.mean() + (1 - wrong) * (1 - WRONG_SHARE) / (
+        1 - wrong.mean()
+    )
+    prior, change = (
+        torch.eye(len(NAMES))[0].double(),
+        torch.zeros(len(NAMES)).double().requires_grad_(),
+    )
+
+    def loss() -> torch.Tensor:
+        error = log_loss(torch.from_numpy(x) @ (prior + change), wrong, shares, reduction="sum")
+        return error + _PRIOR_WEIGHT * change @ change
+
+    minimise(loss, [change], steps=100)
+    return {
+        name: round(each, 3) for name, each in zip(NAMES, (prior + change).tolist(), strict=True)
+    }
+
+
+def report(x: np.ndarray, odds: np.ndarray, held_out: Sequence[Example]) -> dict[str, Row]:
+    """Print and return each part's figures, beside the network alone and a count of new words."""
+    wrong, figures = np.array([each.is_wrong for each in held_out]), {}
+    parts = np.array([each.part.split()[0] for each in held_out])
+    for part in ["all", *sorted({*parts.tolist()})]:
+        if has_both(wrong[on := (parts == part) | (part == "all")]):
+            scores = {"auroc": odds, NETWORK: x[:, 0], "new_words": x[:, -1]}
+            found = {name: auroc(each[on], wrong[on]) for name, each in scores.items()}
+            found |= {
+                "caught": (odds > 0)[on & wrong].mean(),
+                "false_alarms": (odds > 0)[on & ~wrong].mean(),
+            }
+            figures[part] = {"examples": int(on.sum())} | {
+                k: round(float(v), 3) for k, v in found.items()
+            }
+            print(f"{part:14}", figures[part], flush=True)
+    return figures
+
+
+def main(data: Path, folder: Path, name: str = defaults.VERIFIER) -> None:
+    lab.quieten()
+    adapter = load_adapter(folder / STATE)
+    held_out = [each for each in examples.load(data) if each.is_held_out]
+    rows = judged(adapter, held_out, folder)
+    x = np.array([[row["figures"][each] for each in NAMES] for row in rows])
+    weights = fit_weights(x, held_out)
+    print(adapter.training, weights)
+    figures = report(x, x @ np.array([*weights.values()]), held_out)
+    risks = (min(ALWAYS_FLAGGED, 1 - (1 - THRESHOLD) * 0.95 ** (n - 1)) for n in ANSWER_LENGTHS)
+    calibration = Calibration(
+        "", 1.0, 0.0, defaults.FALSE_ALARM_RATE, THRESHOLD, [*map(hazard, risks)]
+    )
+    training = adapter.training | {"held_out": figures}
+    shipped = replace(adapter, calibration=calibration, weights=weights, training=training)
+    save_adapter(shipped, SHIPPED / f"{name}.safetensors")
+
+
+if __name__ == "__main__":
+    typer.run(main)
