@@ -92,13 +92,17 @@ def main(data: Path, folder: Path, name: str = defaults.VERIFIER) -> None:
     x = np.array([[row["figures"][each] for each in NAMES] for row in rows])
     weights = fit_weights(x, held_out)
     print(adapter.training, weights)
-    figures = report(x, x @ np.array([*weights.values()]), held_out)
+    odds = x @ np.array([*weights.values()])
+    figures = report(x, odds, held_out)
+    pairs = {each.key: float(own) for each, own in zip(held_out, odds, strict=True) if each.key}
     risks = (min(ALWAYS_FLAGGED, 1 - (1 - THRESHOLD) * 0.95 ** (n - 1)) for n in ANSWER_LENGTHS)
     calibration = Calibration(
         "", 1.0, 0.0, defaults.FALSE_ALARM_RATE, THRESHOLD, [*map(hazard, risks)]
     )
     training = adapter.training | {"held_out": figures}
-    shipped = replace(adapter, calibration=calibration, weights=weights, training=training)
+    shipped = replace(
+        adapter, calibration=calibration, weights=weights, training=training, held_out=pairs
+    )
     save_adapter(shipped, SHIPPED / f"{name}.safetensors")
 
 

@@ -63,11 +63,9 @@ def main(
         batches = (shard[start : start + BATCH] for start in range(0, len(shard), BATCH))
         logits = torch.stack([each for batch in batches for each in tuner.step(batch)]).cpu()
         odds = (logits[:, 1:3].logsumexp(dim=1) - logits[:, ::3].logsumexp(dim=1)).numpy()
-        unseen = {each.example.key: float(o) for each, o in zip(shard, odds, strict=True)}
-        held_out = {key: o for key, o in unseen.items() if key} | dict(state.held_out)
         done = {"shards": number + 1, "examples": state.training["examples"] + len(shard)}
         training = done | {"steps": tuner.steps}
-        state = replace(state, tensors=tuner.mean, training=training, held_out=held_out)
+        state = replace(state, tensors=tuner.mean, training=training)
         save_adapter(state, folder / STATE)
         figure = auroc(odds, torch.tensor([each.example.is_wrong for each in shard]).numpy())
         seconds = time.monotonic() - began

@@ -34,7 +34,7 @@ class Adapter:
     calibration: Calibration
     weights: dict[str, float]  # of the network's log-odds and the exact checks, in the last odds
     training: dict[str, Any]
-    # Training pairs' log-odds by their key, from before the network had learned from them.
+    # The log-odds of labelled pairs that training left out, by their key.
     # `fit --support` learns from these how far to trust the states beside the verifier.
     held_out: Mapping[int, float] = field(default_factory=dict)
 
@@ -47,12 +47,6 @@ class Adapter:
     @property
     def heads(self) -> dict[str, Tensor]:
         return {k.removeprefix(HEADS): v for k, v in self.tensors.items() if k.startswith(HEADS)}
-
-    @property
-    def held_out_odds(self) -> dict[int, float]:
-        """On the scale of the verifier's last odds."""
-        slope, bias = self.weights[NETWORK], self.weights[BIAS]
-        return {key: slope * odds + bias for key, odds in self.held_out.items()}
 
     @cached_property
     def checksum(self) -> str:

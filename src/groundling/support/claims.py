@@ -10,7 +10,7 @@ from groundling.text.values import JsonValue
 
 _ITEM = re.compile(r"(?:[-*+•]|\(?(?:\d{1,2}|[a-z])[.)]) (?=\S)")
 # Marks that cost tokens and say nothing: of fences, emphasis, headings and a table's rule.
-_MARKUP = re.compile(r"^(?:```|~~~)[\w+-]*|`+|\*\*|^#+ |^[|\-: ]+$", re.MULTILINE)
+_MARKUP = re.compile(r"^(?:```|~~~)[\w+-]*|`+|(?<!\w)\*\*|\*\*(?!\w)|^#+ |^[|\-: ]+$", re.MULTILINE)
 _LONGEST_LEAD = 400  # characters
 
 

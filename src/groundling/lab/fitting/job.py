@@ -221,9 +221,7 @@ def _with_support(probe: Probe, run: Run, sources: Sequence[LabelSource]) -> Pro
     layers, block = run.settings["layers"], probe.features.layer
     if block not in layers:
         raise InputError(f"The probe reads block {block}. Add --layers {block}, and a new --out.")
-    fitted = fit_support(
-        _read_labelled(run, sources), layers, block, shipped_adapter().held_out_odds
-    )
+    fitted = fit_support(_read_labelled(run, sources), layers, block, shipped_adapter().held_out)
     validation = {**probe.validation, "support": fitted.figures}
     probe = replace(probe, validation=validation, joint=fitted.joint, support=None)
     return probe.with_heads(support=fitted.head)
