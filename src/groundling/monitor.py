@@ -452,13 +452,8 @@ class Monitor:
         evidence: bool,
     ) -> Events:
         scorer = partial(server_scorer, self._setup, str(server.name), evidence)
-        scoring = ServerScoring(
-            lambda: conversation,
-            scorer,
-            self._setup.read_ahead,
-            server.pools,
-            self._setup.has_model,
-        )
+        setup = self._setup
+        scoring = ServerScoring(lambda: conversation, scorer, setup, server.pools, setup.has_model)
         generation = Generation(server.draft(conversation, sampling, scoring), guard)
 
         def events() -> Events:

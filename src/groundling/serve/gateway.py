@@ -140,7 +140,7 @@ class Gateway:
         return ServerScoring(
             lambda: setup.find_evidence(converse(dialect.messages(choice), options.context)),
             partial(server_scorer, setup, writer, options.evidence),
-            setup.read_ahead,
+            setup,
             self.pools,
             setup.has_model,
             wanted if isinstance(wanted, int) else 0,

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from groundling.answer import CALL, CONTEXT, SYSTEM, TOOL, USER, DocumentSource
+from groundling.answer import CALL, CONTEXT, RETRIEVED, SYSTEM, TOOL, USER, DocumentSource
 from groundling.conversation import Conversation, call_texts, quoted_at
 from groundling.support.index import Source
 from groundling.support.inlined import Inlined, Instructs, Span, find_documents, find_statements
 from groundling.text.sentences import trimmed
+
+Found = tuple[str, Inlined]  # with its origin
 
 
 def find_evidence(conversation: Conversation, instructs: Instructs | None) -> Conversation:
@@ -18,9 +20,8 @@ def find_evidence(conversation: Conversation, instructs: Instructs | None) -> Co
     there is no verifier, so only the documents that a label or a tag introduces are found.
     """
     messages, origins = conversation.messages, {each.origin for each in conversation.sources}
-    if origins & {SYSTEM, USER, CALL}:  # it has been searched before
-        return conversation
-    inlined = [] if CONTEXT in origins else find_documents(messages, instructs)
+    is_searched = origins & {CONTEXT, SYSTEM, USER, CALL, RETRIEVED}
+    inlined = [] if is_searched else find_documents(messages, instructs)
     sources = [
         DocumentSource(number, messages[each.message]["role"], *each)
         for number, each in enumerate(inlined, conversation.next_number)
@@ -31,29 +32,17 @@ def find_evidence(conversation: Conversation, instructs: Instructs | None) -> Co
         numbers=[*conversation.numbers, *(each.document for each in sources)],
         sources=[*conversation.sources, *sources],
     )
-    if instructs and not conversation.is_grounded:
-        stated = (
-            Inlined(place, *span)
-            for place, start, end in _outside_documents(conversation, SYSTEM)
+    if not instructs:
+        return conversation
+    if conversation.is_grounded:
+        found = [*_outside_documents(conversation, SYSTEM, USER), *_calls(conversation)]
+    else:
+        found = [
+            (SYSTEM, Inlined(place, *span))
+            for _, (place, start, end) in _outside_documents(conversation, SYSTEM)
             if (span := find_statements(messages[place]["content"], (start, end), instructs))
-        )
-        return _with_facts(conversation, [(SYSTEM, each) for each in stated])
-    return with_messages(conversation) if instructs else conversation
-
-
-def with_messages(conversation: Conversation) -> Conversation:
-    """Add what isn't there yet of the system message, the user's words and the calls."""
-    done = {each.message for each in conversation.sources if each.document in conversation.facts}
-    found = [
-        (role, each) for role in (SYSTEM, USER) for each in _outside_documents(conversation, role)
-    ]
-    for place, message in enumerate(conversation.messages):
-        start = 0
-        for call in call_texts(message):
-            found.append((CALL, Inlined(place, start, start + len(call))))
-            start += len(call) + 1
-    new = sorted((each for each in found if each[1].message not in done), key=lambda each: each[1])
-    return _with_facts(conversation, new)
+        ]
+    return _with_facts(conversation, found)
 
 
 def sources_of(conversation: Conversation) -> list[Source]:
@@ -80,8 +69,11 @@ def sources_of(conversation: Conversation) -> list[Source]:
     return found
 
 
-def _with_facts(conversation: Conversation, found: Sequence[tuple[str, Inlined]]) -> Conversation:
-    numbered = enumerate(found, conversation.next_number)
+def _with_facts(conversation: Conversation, found: Sequence[Found]) -> Conversation:
+    """Add them in the messages' order, but for those of a message that has given its facts."""
+    done = {each.message for each in conversation.sources if each.document in conversation.facts}
+    new = sorted((each for each in found if each[1].message not in done), key=lambda each: each[1])
+    numbered = enumerate(new, conversation.next_number)
     sources = [DocumentSource(number, origin, *place) for number, (origin, place) in numbered]
     facts = {each.document: conversation.text_of(each) for each in sources}
     return replace(
@@ -91,19 +83,27 @@ def _with_facts(conversation: Conversation, found: Sequence[tuple[str, Inlined]]
     )
 
 
-def _outside_documents(conversation: Conversation, role: str) -> Iterator[Inlined]:
-    """Yield the stretches of this role's messages that no document takes up."""
+def _calls(conversation: Conversation) -> Iterator[Found]:
+    for place, message in enumerate(conversation.messages):
+        start = 0
+        for call in call_texts(message):
+            yield CALL, Inlined(place, start, start + len(call))
+            start += len(call) + 1
+
+
+def _outside_documents(conversation: Conversation, *roles: str) -> Iterator[Found]:
+    """Yield the stretches of these roles' messages that no document takes up."""
     named = [text.strip() for text in conversation.documents if text not in conversation.unplaced]
     inlined = [each for each in conversation.sources if each.document not in conversation.facts]
     for place, message in enumerate(conversation.messages):
-        if message["role"] != role:
+        if message["role"] not in roles:
             continue
         text = message["content"]
         taken = [(s.start or 0, s.end or 0) for s in inlined if s.message == place]
         taken += [found for each in named if (found := quoted_at(text, each))]
         for gap in _gaps(taken, len(text)):
             if any(map(str.isalnum, text[slice(*gap)])):
-                yield Inlined(place, *trimmed(text, *gap))
+                yield message["role"], Inlined(place, *trimmed(text, *gap))
 
 
 def _gaps(taken: Sequence[Span], length: int) -> Iterator[Span]:

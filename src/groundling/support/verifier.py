@@ -40,7 +40,7 @@ _WHOLE_CLAIM = 4  # words; a named model is given a shorter claim after its lead
 
 class Query(NamedTuple):
     claim: Claim
-    index: EvidenceIndex
+    evidence: EvidenceIndex
     within: frozenset[int] | None = None  # the sources to go by; None for all
 
 

@@ -52,7 +52,8 @@ class Converted:
 
     @classmethod
     def from_record(cls, record: Row) -> Self:
-        return cls(**record | {"shape": Shape(**record["shape"])})
+        fields: Row = record | {"shape": Shape(**record["shape"])}
+        return cls(**fields)
 
     def to_record(self) -> Row:
         return vars(self) | {"shape": asdict(self.shape)}

@@ -170,9 +170,10 @@ class Reader:
             past = torch.cat([read.known[:, span] for read, span in pieces], dim=1)
             texts.append(Text(self.model.embed([*lead, *own, _SEPARATOR]), past=past))
             priors = torch.tensor([*chosen.values()], device=self.model.device)
-            parts.append(([read.states[span] for read, span in pieces], sizes, len(lead), priors))
-        found = zip(self.model.run(texts, range(self.layout.blind)), parts, strict=True)
-        return [Prepared(torch.cat([*before, own]), *rest) for own, (before, *rest) in found]
+            before = torch.cat([read.states[span] for read, span in pieces])
+            parts.append(Prepared(before, sizes, len(lead), priors))
+        found = zip(parts, self.model.run(texts, range(self.layout.blind)), strict=True)
+        return [part._replace(states=torch.cat([part.states, own])) for part, own in found]
 
     @torch.no_grad()
     def read_section(self, section: Section, index: EvidenceIndex) -> _Read:

@@ -9,7 +9,6 @@ from groundling.answer import Token
 from groundling.conversation import Conversation
 from groundling.engines.base import KVCache
 from groundling.engines.readings import Spread, Step
-from groundling.support.evidence import with_messages
 from groundling.text.stops import before_stop
 from groundling.writers.events import Ending, EventQueue, Segment, Wait
 from groundling.writers.local.grammar import Guide
@@ -86,7 +85,7 @@ class Candidate(TokenSequence):
     ) -> tuple["Candidate", list[str]]:
         request, needed = self.request, len(self.steps) + _ROOM
         for count in range(len(found), 0, -1):
-            conversation = with_messages(request.conversation.adding(found[:count]))
+            conversation = request.setup.find_evidence(request.conversation.adding(found[:count]))
             prompt = self.model.tokenizer.encode_prompt(conversation)
             size = len(prompt.ids)
             if self.model.fits(size + needed) and size <= (request.longest_prompt or size):

@@ -17,7 +17,6 @@ from groundling.conversation import Conversation, context_block
 from groundling.engines.interruption import interruptibly
 from groundling.json_values import Row, text_of
 from groundling.protocols.dialects import ChatDialect, Delta
-from groundling.support.evidence import with_messages
 from groundling.writers.events import AnswerScorer, Emitted, Ending, EventQueue, Segment, Wait
 from groundling.writers.server.client import UpstreamError, UpstreamReply, complaint
 from groundling.writers.server.following import Following, ServerScoring
@@ -103,7 +102,8 @@ class ServerDraft:
         self, held: Sequence[Segment], found: list[str]
     ) -> tuple["ServerDraft", list[str]]:
         body = _with_documents(self.dialect.body, found)
-        return self._another(body, with_messages(self.conversation.adding(found))), found
+        conversation = self._scoring.evidence.find_evidence(self.conversation.adding(found))
+        return self._another(body, conversation), found
 
     def rivals(self, held: Sequence[Segment], count: int) -> list["ServerDraft"]:
         body, seed = self.dialect.body, self.dialect.body.get("seed")

@@ -12,7 +12,7 @@ from groundling.conversation import Conversation, valid_text
 from groundling.engines.interruption import checkpoint, interruptibly
 from groundling.engines.readings import Step
 from groundling.protocols.dialects import Delta
-from groundling.writers.events import AnswerScorer, Emitted
+from groundling.writers.events import AnswerScorer, Emitted, EvidenceReader
 from groundling.writers.server.steps import ReplySteps
 
 _THREADS = 4  # of each pool, so that one long piece of work holds up no other
@@ -32,11 +32,11 @@ class Pools:
 
 @dataclass(frozen=True)
 class ServerScoring:
-    """How a server's answer is scored. The functions are called in a pool."""
+    """How a server's answer is scored. Both functions are called in a pool."""
 
     conversation: Callable[[], Conversation]  # with its evidence found
     scorer: Callable[[Conversation], AnswerScorer]
-    reader: Callable[[Conversation], None]  # of the evidence, before the answer exists
+    evidence: EvidenceReader
     pools: Pools
     is_observed: bool = False  # a local model reads the answer at its end
     alternatives: int = 0  # of each token, that the client wants
@@ -48,7 +48,9 @@ class ServerScoring:
             with suppress(Exception):
                 conversation = await interruptibly(self.pools.light, self.conversation)
                 if conversation.has_evidence:
-                    await interruptibly(self.pools.heavy, partial(self.reader, conversation))
+                    await interruptibly(
+                        self.pools.heavy, partial(self.evidence.read_ahead, conversation)
+                    )
 
         return asyncio.create_task(read())
 
