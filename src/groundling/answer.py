@@ -17,11 +17,10 @@ SUPPORTED, CONTRADICTED, NOT_STATED, NO_CLAIM = (
 )
 VERDICTS = SUPPORTED, CONTRADICTED, NOT_STATED, NO_CLAIM
 # Why a sentence wasn't judged against the evidence.
-NO_VERIFIER, LANGUAGE, OVERLOADED = "no_verifier", "language", "overloaded"
-BROKEN, UNSUPPORTED_FORM = "broken", "unsupported_form"
+NO_VERIFIER, LANGUAGE, OVERLOADED, BROKEN = "no_verifier", "language", "overloaded", "broken"
 # Where a document came from.
-CONTEXT, TOOL, SYSTEM, USER, RETRIEVED = "context", "tool", "system", "user", "retrieved"
-CALL = "call"  # a tool call, with its arguments
+CONTEXT, RETRIEVED = "context", "retrieved"
+SYSTEM, USER, CALL, TOOL = "system", "user", "call", "tool"
 STATES, PROBABILITIES, VERIFIER, OBSERVER = "states", "probabilities", "verifier", "observer"
 
 
