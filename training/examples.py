@@ -1,5 +1,6 @@
 """The labelled claims that the verifier learns from, as it will be given them in use."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -8,6 +9,7 @@ from pathlib import Path
 from random import Random
 
 import authoring
+import composed
 import forms
 from authoring import Record
 
@@ -94,7 +96,7 @@ def load(data: Path, without: Sequence[str] = ()) -> list[Example]:
     found += [each for examples in public.values() for each in examples]
     draw = Random(0)
     kept = [each for each in found if draw.random() < each.share]
-    kept += _out_of_place(public["written"], draw)
+    kept += [*_out_of_place(public["written"], draw), *_composed(draw)]
     return [each for each in kept if len(each.claim.text) <= _LONGEST_CLAIM]
 
 
@@ -232,3 +234,15 @@ def _out_of_place(written: Sequence[Example], draw: Random) -> Iterator[Example]
             yield Example(
                 sources, each.claim, frozenset([NOT_STATED]), (), (), host.group, "unrelated"
             )
+
+
+def _composed(draw: Random) -> Iterator[Example]:
+    for make, count in composed.MAKERS.items():
+        part = make.__name__.replace("_", " ")
+        for number in range(count):
+            for documents, question, text, allowed, words in make(draw):
+                sources = [Source(*each) for each in enumerate(documents)]
+                sources.append(Source(len(sources), question, USER))
+                blamed = [found.span() for found in re.finditer(re.escape(words), text) if words]
+                claim = Claim(text, question, question)
+                yield Example(tuple(sources), claim, allowed, blamed, (), f"{part} {number}", part)

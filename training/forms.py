@@ -23,9 +23,13 @@ internet access|USB ports|Bluetooth|credit cards|wheelchair access|VAT|a Sunday 
 _CHOICE = re.compile(r"\(([^()]*)\)")
 
 
+def lines(name: str) -> list[str]:
+    """Return the templates of `forms`, `refusals` or `statements`."""
+    return Path(__file__).with_name(f"{name}.txt").read_text().splitlines()[2:]
+
+
 def sentences(name: str, each: int, draw: Random) -> Iterator[str]:
-    """Yield so many sentences from each line of `forms`, `refusals` or `statements`."""
-    for line in Path(__file__).with_name(f"{name}.txt").read_text().splitlines()[2:]:
+    for line in lines(name):
         yield from (filled(line, draw) + draw.choice("..!") for _ in range(each))
 
 

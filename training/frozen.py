@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from examples import Example
+from groundling.answer import NO_CLAIM, NOT_STATED
 from groundling.files.runs import digest
 from groundling.files.saving import atomic_write
 from groundling.support.models.reader import Prepared, Reader, Selected
 
-SHARD_SIZE = 320
-# Tokens of passages. Where the deciding ones are known, a few others beside them are enough.
+SHARDS = 28
+# Tokens of passages. Where the deciding ones are known, or none decides, a few are enough.
 _ROOM_WITH_LABELS, _ROOM_WITHOUT = (56, 128), 168
 _BATCH, _PARTS = 8, ("states", "priors", "sizes", "places")
 
@@ -31,7 +32,7 @@ def shards(examples: Sequence[Example]) -> list[list[Example]]:
     groups: dict[tuple[str, str], list[Example]] = {}
     for each in examples:
         groups.setdefault((each.part, each.group), []).append(each)
-    found: list[list[Example]] = [[] for _ in range(max(1, len(examples) // SHARD_SIZE))]
+    found: list[list[Example]] = [[] for _ in range(SHARDS)]
     for key in sorted(groups, key=lambda key: (key[0], digest([key]))):
         min(found, key=len).extend(groups[key])
     return found
@@ -67,5 +68,6 @@ def _selected(reader: Reader, example: Example, draw: Random) -> Selected:
     """The deciding passages are always among them, so that the label holds for what is read."""
     index, given = example.index, example.deciding_places
     found = reader.candidates(example.claim, index)
-    room = draw.randint(*_ROOM_WITH_LABELS) if given or example.key is None else _ROOM_WITHOUT
+    is_labelled = given or example.allowed in ({NO_CLAIM}, {NOT_STATED})
+    room = draw.randint(*_ROOM_WITH_LABELS) if is_labelled else _ROOM_WITHOUT
     return Selected(example.claim, index, found.sections, reader.select(found, index, room, given))

@@ -21,6 +21,7 @@ def claims(question, answer, earlier=""):
         ("Yes.", "Yes.", "It is old. Why?"),
         ("The inn is shut. It has a bar.", "It has a bar.", "It is old. Why? The inn is shut."),
         ("## Facts\n1. It is **very** old [1].", "It is very old .", "It is old. Why? Facts"),
+        ("Rooms: 1. Big 2. Small", "Small", "It is old. Why? Rooms: Big"),
         ("Rooms:\n- Big\n- Small", "Small", "It is old. Why? Rooms:"),
         ("| A | B |\n|---|---|\n| 1 | 2 |\n| 3 | 4 |", "| 3 | 4 |", "| A | B |"),
         ("```sh\nmake -j\n```", "make -j", "It is old. Why?"),

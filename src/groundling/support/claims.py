@@ -1,7 +1,7 @@
 """Each sentence of an answer, with the text before it that tells what it refers to."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from groundling.support.citations import Marker, find_markers
@@ -9,6 +9,7 @@ from groundling.support.quantities import single_spaced
 from groundling.text.values import JsonValue
 
 _ITEM = re.compile(r"(?:[-*+•]|\(?(?:\d{1,2}|[a-z])[.)]) (?=\S)")
+_ENUMERATOR = re.compile(r"(?<=\S) (\d{1,2})[.)](?= |\Z)")
 # Marks that cost tokens and say nothing: of fences, emphasis, headings and a table's rule.
 _MARKUP = re.compile(r"^(?:```|~~~)[\w+-]*|`+|(?<!\w)\*\*|\*\*(?!\w)|^#+ |^[|\-: ]+$", re.MULTILINE)
 _LONGEST_LEAD = 400  # characters
@@ -29,6 +30,7 @@ class ClaimReader:
         self._question, self._documents = question[-_LONGEST_LEAD:], documents
         self._so_far = _tail(_blanked(earlier[-_LONGEST_LEAD:], ()), self._question)
         self._before_list, self._header = self._so_far, ""
+        self._count = 0  # the last number of a list that runs on in one line
 
     def read(self, sentence: str, value: JsonValue | None = None) -> Claim:
         """Return the answer's next claim. `value` is given if it is a value of JSON or a call."""
@@ -36,13 +38,23 @@ class ClaimReader:
             return Claim(value.claim(sentence), self._question, self._question)
         markers = tuple(find_markers(sentence, self._documents))
         spans, item = [(each.start, each.end) for each in markers], _ITEM.match(sentence)
-        text = _blanked(sentence, [*spans, item.span()] if item else spans)
+        text = _blanked(
+            sentence, [*spans, *self._numbering(sentence), *([item.span()] if item else [])]
+        )
         is_row = sentence.startswith("|")
         lead = self._before_list if item else (is_row and self._header) or self._so_far
         self._so_far, self._header = _tail(self._so_far, text), (self._header or text) * is_row
         if not item or text.rstrip().endswith(":"):
             self._before_list = self._so_far
         return Claim(text, lead, self._question, markers)
+
+    def _numbering(self, sentence: str) -> Iterator[tuple[int, int]]:
+        """Yield the numbers of a list in one line, as in `Do this: 1. Go 2. Stop`."""
+        count, self._count = self._count, 0
+        for number in _ENUMERATOR.finditer(sentence):
+            if int(number[1]) == count + 1 and (count or sentence[number.start() - 1] == ":"):
+                self._count = count = count + 1
+                yield number.span()
 
 
 def _blanked(text: str, spans: Iterable[tuple[int, int]]) -> str:
