@@ -15,6 +15,7 @@ from authoring import Record
 
 from groundling.answer import (
     CALL,
+    CONTEXT,
     CONTRADICTED,
     NO_CLAIM,
     NOT_STATED,
@@ -240,9 +241,14 @@ def _composed(draw: Random) -> Iterator[Example]:
     for make, count in composed.MAKERS.items():
         part = make.__name__.replace("_", " ")
         for number in range(count):
-            for documents, question, text, allowed, words in make(draw):
-                sources = [Source(*each) for each in enumerate(documents)]
-                sources.append(Source(len(sources), question, USER))
-                blamed = [found.span() for found in re.finditer(re.escape(words), text) if words]
-                claim = Claim(text, question, question)
-                yield Example(tuple(sources), claim, allowed, blamed, (), f"{part} {number}", part)
+            for case in make(draw):
+                texts = [(CONTEXT, each) for each in case.documents]
+                texts += [] if case.is_from_memory else [(USER, case.question), *case.events]
+                sources = tuple(
+                    Source(at, text, origin, call=at - 1 if origin == TOOL else None)
+                    for at, (origin, text) in enumerate(texts)
+                )
+                found = re.finditer(re.escape(case.blamed), case.answer) if case.blamed else ()
+                claim = Claim(case.answer, f"{case.question} {case.before}".strip(), case.question)
+                labels = case.allowed, [each.span() for each in found], ()
+                yield Example(sources, claim, *labels, f"{part} {number}", part)

@@ -24,7 +24,7 @@ _CHOICE = re.compile(r"\(([^()]*)\)")
 
 
 def lines(name: str) -> list[str]:
-    """Return the templates of `forms`, `refusals` or `statements`."""
+    """Return the lines of a text file beside this one, after its two lines of comment."""
     return Path(__file__).with_name(f"{name}.txt").read_text().splitlines()[2:]
 
 

@@ -25,7 +25,7 @@ from groundling.support.adapter import Adapter, load_adapter, save_adapter
 from groundling.support.models.reader import Layout
 
 LAYOUTS = {
-    "default": Layout("MoritzLaurer/deberta-v3-large-zeroshot-v2.0", blind=12, joint=20, room=224),
+    "default": Layout("MoritzLaurer/deberta-v3-large-zeroshot-v2.0", blind=12, joint=20, room=320),
     "fast": Layout("MoritzLaurer/deberta-v3-base-zeroshot-v2.0", blind=5, joint=10, room=160),
 }
 STATE = "adapter.safetensors"

@@ -18,7 +18,7 @@ from groundling.support.models.reader import Layout, Reading
 
 RANK, BATCH = 8, 8
 _RATE, _HEADS_RATE, _WARM_STEPS, _SLOWING_STEPS = 8e-4, 3e-4, 25, 400
-_BLAME_LOSS, _PASSAGE_LOSS = 1.0, 0.3
+_BLAME_LOSS, _RANK_LOSS, _PASSAGE_LOSS = 1.0, 0.3, 0.3
 _AVERAGED = 0.12  # the weights that are shipped are a moving mean over this share of the steps
 
 
@@ -105,6 +105,8 @@ class Tuner:
                 any(a < end and start < b for a, b in example.blamed) for start, end in offsets
             ]
             loss = loss + _BLAME_LOSS * log_loss(reading.blame, reading.blame.new_tensor(blamed))
+            if any(blamed):
+                loss = loss - _RANK_LOSS * reading.blame.log_softmax(dim=0)[blamed].mean()
         if deciding := example.deciding_places:
             targets = reading.passages.new_tensor([at in deciding for at in frozen.places])
             loss = loss + _PASSAGE_LOSS * log_loss(reading.passages, targets)

@@ -61,7 +61,11 @@ def sources_of(conversation: Conversation) -> list[Source]:
             ids = (
                 isinstance(each, dict) and each.get("id") for each in message.get("tool_calls", ())
             )
-            origin, waiting = CALL, dict(zip(numbers, ids, strict=False))
+            goes_on = conversation.messages[place - 1]["role"] == origin  # one call to a message
+            origin, waiting = (
+                CALL,
+                (waiting if goes_on else {}) | dict(zip(numbers, ids, strict=False)),
+            )
         elif origin == TOOL and waiting:
             call = min(waiting, key=lambda number: waiting[number] != message.get("tool_call_id"))
             del waiting[call]

@@ -50,6 +50,9 @@ class Heads(nn.Module):
         )
         self.verdict = nn.Linear(3 * width + 1, len(VERDICTS))
         self.blame, self.passage = nn.Linear(width, 1), nn.Linear(width, 1)
+        # The top blocks spread a verdict over all of a claim's tokens; lower ones keep them apart.
+        self.lower_blame = nn.Linear(2 * width, 1, bias=False)
+        self.lower_blame.weight.data.zero_()
         for head, bias in (self.verdict, [0, -1, -1, -2]), (self.blame, [-3]), (self.passage, [-1]):
             head.weight.data.zero_()
             head.bias.data.copy_(torch.tensor(bias))
@@ -218,7 +221,10 @@ class Reader:
         verdicts = logits + self.model.doubt(top[0]) * logits.new_tensor([0, 0.5, 0.5, 0])
         tokens = heads.passage(middle[1 : 1 + sum(claim.sizes)])[:, 0].split(claim.sizes)
         passages = torch.stack([each.mean() for each in tokens]) + claim.priors / 2
-        return Reading(verdicts, blame, passages)
+        lower = torch.cat([claim.states[start:-1], middle[start:-1]], dim=1)
+        return Reading(
+            verdicts, blame + heads.lower_blame(lower - lower.mean(dim=0))[:, 0], passages
+        )
 
 
 def _lead_mask(claim: Prepared) -> Tensor:
