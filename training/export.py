@@ -19,7 +19,6 @@ from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 import examples
 from examples import Example
 from groundling import defaults, lab
-from groundling.files.saving import write_lines
 from groundling.lab.fitting.train.heads import minimise
 from groundling.lab.stats import auroc, has_both
 from groundling.probes.heads import ANSWER_LENGTHS, Calibration, hazard
@@ -33,15 +32,19 @@ THRESHOLD = 0.5
 ALWAYS_FLAGGED = 0.9  # an answer of any length is flagged above this risk
 WRONG_SHARE = 0.2  # of sentences, for which the risks are calibrated
 NAMES = NETWORK, BIAS, exact.COMPUTED, exact.COMPUTABLE, exact.NEW_NUMBER, exact.NEW_WORD
+_BATCH = 16
 _PRIOR_WEIGHT = 0.5  # towards the network alone, in examples' worth
 
 
 def judged(adapter: Adapter, held_out: Sequence[Example], folder: Path) -> list[Row]:
-    """Return the verifier's figures for each example, which are kept in the folder."""
-    if not (path := folder / f"held-out-{adapter.checksum}.jsonl").exists():
-        verifier = Verifier(adapter, "auto")
-        rulings = verifier.examine([Query(each.claim, each.index) for each in held_out])
-        write_lines(path, (each._asdict() for each in rulings))
+    """Return the verifier's ruling on each example. The folder keeps them, a batch at a time."""
+    (path := folder / f"held-out-{adapter.checksum}.jsonl").touch()
+    done, verifier = len(path.read_bytes().splitlines()), Verifier(adapter, "auto")
+    with path.open("a") as file:
+        for start in range(done, len(held_out), _BATCH):
+            queries = [Query(each.claim, each.index) for each in held_out[start : start + _BATCH]]
+            lines = (json.dumps(each._asdict()) for each in verifier.examine(queries))
+            print(*lines, sep="\n", file=file, flush=True)
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
@@ -87,7 +90,9 @@ def report(x: np.ndarray, odds: np.ndarray, held_out: Sequence[Example]) -> dict
 def main(data: Path, folder: Path, name: str = defaults.VERIFIER) -> None:
     lab.quieten()
     adapter = load_adapter(folder / STATE)
-    held_out = [each for each in examples.load(data) if each.is_held_out]
+    held_out = [
+        e for e in examples.load(data) if e.is_held_out and any(map(str.isalnum, e.claim.text))
+    ]
     rows = judged(adapter, held_out, folder)
     x = np.array([[row["figures"][each] for each in NAMES] for row in rows])
     weights = fit_weights(x, held_out)
