@@ -27,7 +27,7 @@ from groundling.answer import (
 from groundling.files.runs import digest
 from groundling.lab.fitting.datasets.support.pairs import SETS, Pair
 from groundling.support.claims import Claim, ClaimReader
-from groundling.support.index import EvidenceIndex, Source
+from groundling.support.index import EvidenceIndex, EvidenceSource
 from groundling.text.sentences import sentence_spans, trimmed
 from groundling.text.values import AnswerSplitter, JsonValue
 from groundling.text.words import fold, is_function_word, word_spans
@@ -53,7 +53,7 @@ _HELD_OUT = 12  # one group in so many is for development
 
 @dataclass(frozen=True)
 class Example:
-    sources: tuple[Source, ...]
+    sources: tuple[EvidenceSource, ...]
     claim: Claim
     allowed: frozenset[str]  # the verdicts that it may have
     blamed: Sequence[Span]  # in the claim; empty if it is right, or they aren't known
@@ -162,23 +162,23 @@ def _answer(
 
 def _sources(
     scene: Record, messages: list[Record], texts: dict[str, str]
-) -> Iterator[tuple[Source, str, int]]:
+) -> Iterator[tuple[EvidenceSource, str, int]]:
     """Yield each source, with the name of the text that holds it and its offset there."""
     number, waiting = len(scene["documents"]), list[int]()
     for at, document in enumerate(scene["documents"]):
         yield (
-            Source(at, texts[f"d{at}"], name=document.get("name") if at % 2 else None),
+            EvidenceSource(at, texts[f"d{at}"], name=document.get("name") if at % 2 else None),
             f"d{at}",
             0,
         )
     for at, message in enumerate(messages):
         text, role, calls = texts[f"m{at}"], message["role"], message.get("tool_calls") or ()
         for call in text.rsplit("\n", len(calls))[-len(calls) :] if calls else ():
-            yield Source(number, call, CALL), f"m{at}", text.rindex(call)
+            yield EvidenceSource(number, call, CALL), f"m{at}", text.rindex(call)
             waiting, number = [*waiting, number], number + 1
         if role != "assistant" and text.strip():
             answered = waiting.pop(0) if role == TOOL and waiting else None
-            yield Source(number, text, role, call=answered), f"m{at}", 0
+            yield EvidenceSource(number, text, role, call=answered), f"m{at}", 0
             number += 1
 
 
@@ -196,8 +196,8 @@ def _pieces(text: str, form: str | None) -> Iterator[tuple[Span, JsonValue | Non
 def _public(name: str) -> Iterator[Example]:
     for case, pairs in groupby(SETS[name](), lambda pair: pair.case):
         conversation = case.conversation()
-        sources = [Source(*each) for each in conversation.numbered.items()]
-        sources.append(Source(len(sources), conversation.question, USER))
+        sources = [EvidenceSource(*each) for each in conversation.numbered.items()]
+        sources.append(EvidenceSource(len(sources), conversation.question, USER))
         reader = ClaimReader("", conversation.question, conversation.numbered)
         earlier = sentence_spans(case.text)
         for pair in pairs:
@@ -225,7 +225,7 @@ def _out_of_place(written: Sequence[Example], draw: Random) -> Iterator[Example]
         for text in forms.sentences(name, 4, draw):
             host = draw.choice(written)
             question = "Can you help me with this?" if name == "refusals" else host.claim.topic
-            sources = host.sources[0], Source(1, question, USER)
+            sources = host.sources[0], EvidenceSource(1, question, USER)
             yield Example(
                 sources, Claim(text, question, question), allowed, (), (), host.group, name
             )
@@ -245,7 +245,7 @@ def _composed(draw: Random) -> Iterator[Example]:
                 texts = [(CONTEXT, each) for each in case.documents]
                 texts += [] if case.is_from_memory else [(USER, case.question), *case.events]
                 sources = tuple(
-                    Source(at, text, origin, call=at - 1 if origin == TOOL else None)
+                    EvidenceSource(at, text, origin, call=at - 1 if origin == TOOL else None)
                     for at, (origin, text) in enumerate(texts)
                 )
                 found = re.finditer(re.escape(case.blamed), case.answer) if case.blamed else ()

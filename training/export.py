@@ -24,7 +24,7 @@ from groundling.lab.stats import auroc, has_both
 from groundling.probes.heads import ANSWER_LENGTHS, Calibration, hazard
 from groundling.support import exact
 from groundling.support.adapter import BIAS, NETWORK, SHIPPED, Adapter, load_adapter, save_adapter
-from groundling.support.verifier import Query, Verifier
+from groundling.support.verifier import ClaimQuery, Verifier
 
 Row = dict[str, Any]
 
@@ -42,7 +42,9 @@ def judged(adapter: Adapter, held_out: Sequence[Example], folder: Path) -> list[
     done, verifier = len(path.read_bytes().splitlines()), Verifier(adapter, "auto")
     with path.open("a") as file:
         for start in range(done, len(held_out), _BATCH):
-            queries = [Query(each.claim, each.index) for each in held_out[start : start + _BATCH]]
+            queries = [
+                ClaimQuery(each.claim, each.index) for each in held_out[start : start + _BATCH]
+            ]
             lines = (json.dumps(each._asdict()) for each in verifier.examine(queries))
             print(*lines, sep="\n", file=file, flush=True)
     return [json.loads(line) for line in path.read_bytes().splitlines()]

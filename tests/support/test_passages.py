@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from groundling.support.index import WINDOW, EvidenceIndex, Source
+from groundling.support.index import WINDOW, EvidenceIndex, EvidenceSource
 from groundling.support.passages import LONGEST, passages_of
 
 
 def told(text):
     """Each passage after all that it stands under, with the text that it points to."""
-    index = EvidenceIndex([Source(0, text)])
+    index = EvidenceIndex([EvidenceSource(0, text)])
     return {
         " ".join(index.passages[up].text for up in [*index.lineage(at)][::-1]): text[
             p.start : p.end
@@ -58,8 +58,8 @@ def test_a_comment_in_code_is_no_heading():
 
 
 def test_a_result_stands_under_its_own_call():
-    calls = [Source(n, f'cancel {{"order": "A{n}"}}', "call") for n in (0, 1)]
-    index = EvidenceIndex([*calls, Source(2, '{"ok": false}', "tool", call=0)])
+    calls = [EvidenceSource(n, f'cancel {{"order": "A{n}"}}', "call") for n in (0, 1)]
+    index = EvidenceIndex([*calls, EvidenceSource(2, '{"ok": false}', "tool", call=0)])
     assert [index.passages[at].text for at in index.lineage(len(index.passages) - 1)] == [
         "ok: false.",
         "The result was:",
@@ -69,7 +69,7 @@ def test_a_result_stands_under_its_own_call():
 
 def test_a_window_has_whole_sections_with_the_claims_words_and_the_users_last():
     rooms = [f"## Room {n}\n" + f"It has {n} lamps. " * 20 for n in range(300)]
-    sources = [Source(0, "\n".join(rooms)), Source(1, "Thanks.", "user")]
+    sources = [EvidenceSource(0, "\n".join(rooms)), EvidenceSource(1, "Thanks.", "user")]
     index = EvidenceIndex(sources)
     window = index.window("Room 217 has a lamp.", "", None)
     texts = [index.passages[at].text for section in window for at in section.places]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from groundling.support import exact
 from groundling.support.arithmetic import is_derived
 from groundling.support.claims import Claim
-from groundling.support.index import EvidenceIndex, Source
+from groundling.support.index import EvidenceIndex, EvidenceSource
 from groundling.support.quantities import find_quantities, is_day_first
 
 
@@ -90,7 +90,7 @@ def test_a_text_shows_the_order_of_its_dates(text, day_first):
 
 
 def read(evidence, claim):
-    index = EvidenceIndex([Source(0, evidence)])
+    index = EvidenceIndex([EvidenceSource(0, evidence)])
     return Claim(claim, "", ""), index, range(len(index.passages))
 
 

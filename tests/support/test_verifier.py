@@ -17,14 +17,17 @@ from groundling.engines.int8.kernels.cpu import this_cpu
 from groundling.support import adapter as files
 from groundling.support.adapter import load_adapter, save_adapter, shipped_adapter
 from groundling.support.claims import Claim
-from groundling.support.index import EvidenceIndex, Source
+from groundling.support.index import EvidenceIndex, EvidenceSource
 from groundling.support.language import English
 from groundling.support.models import loading
-from groundling.support.models.deberta import Text
+from groundling.support.models.deberta import BlockInput
 from groundling.support.models.reader import Layout, Selected
 
 CPU = torch.device("cpu")
-SOURCES = (Source(0, "The river is the Tagus. It is long."), Source(1, "Which river?", "user"))
+SOURCES = (
+    EvidenceSource(0, "The river is the Tagus. It is long."),
+    EvidenceSource(1, "Which river?", "user"),
+)
 CLAIMS = [Claim(text, "Which river?", "") for text in ("It is long.", "It is in Porto, they say.")]
 
 
@@ -75,7 +78,9 @@ def logits(reader, claims=CLAIMS):
 def test_it_computes_what_transformers_does(layout, length):
     model, ids = loading.untuned_reader(layout, CPU).model, torch.randint(400, (length,))
     plain = hf.AutoModelForSequenceClassification.from_pretrained(layout.model)(ids[None]).logits[0]
-    _, ours = model.run([Text(model.embed([5, 6])), Text(model.embed(ids.tolist()))], range(4))
+    _, ours = model.run(
+        [BlockInput(model.embed([5, 6])), BlockInput(model.embed(ids.tolist()))], range(4)
+    )
     assert abs(model.doubt(ours[0]) - (plain[1] - plain[0])) < 1e-3
 
 
@@ -85,9 +90,9 @@ def test_kept_keys_and_values_serve_as_the_text_would_if_it_were_blind(layout):
     states, kept = model.embed(range(10, 190)), torch.empty(4, 150, 256)
     mask = torch.zeros(180, 180, dtype=torch.bool)
     mask[:150, 150:] = True
-    whole, _ = model.run([Text(states, mask), Text(states[:150], kept=kept)], range(4))
+    whole, _ = model.run([BlockInput(states, mask), BlockInput(states[:150], kept=kept)], range(4))
     assert torch.allclose(
-        model.run([Text(states[150:], past=kept)], range(4))[0], whole[150:], atol=1e-4
+        model.run([BlockInput(states[150:], past=kept)], range(4))[0], whole[150:], atol=1e-4
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from groundling.answer import CALL, CONTEXT, RETRIEVED, SYSTEM, TOOL, USER, DocumentSource
 from groundling.conversation import Conversation, call_texts, quoted_at
-from groundling.support.index import Source
+from groundling.support.index import EvidenceSource
 from groundling.support.inlined import Inlined, Instructs, Span, find_documents, find_statements
 from groundling.text.sentences import trimmed
 
@@ -45,15 +45,17 @@ def find_evidence(conversation: Conversation, instructs: Instructs | None) -> Co
     return _with_facts(conversation, found)
 
 
-def sources_of(conversation: Conversation) -> list[Source]:
+def sources_of(conversation: Conversation) -> list[EvidenceSource]:
     """Return the evidence as the verifier reads it: the documents, then the messages in order."""
-    texts, found = conversation.numbered, list[Source]()
+    texts, found = conversation.numbered, list[EvidenceSource]()
     by_message = defaultdict[int | None, list[int]](list)
     for each in conversation.sources:
         if each.origin == TOOL or each.document in conversation.facts:
             by_message[each.message].append(each.document)
         else:
-            found.append(Source(each.document, str(texts[each.document]), CONTEXT, each.name))
+            found.append(
+                EvidenceSource(each.document, str(texts[each.document]), CONTEXT, each.name)
+            )
     waiting: dict[int, object] = {}  # the ids of the last turn's calls, until their results come
     for place, message in enumerate(conversation.messages):
         numbers, origin, call = by_message[place], message["role"], None
@@ -69,7 +71,9 @@ def sources_of(conversation: Conversation) -> list[Source]:
         elif origin == TOOL and waiting:
             call = min(waiting, key=lambda number: waiting[number] != message.get("tool_call_id"))
             del waiting[call]
-        found += (Source(number, str(texts[number]), origin, None, call) for number in numbers)
+        found += (
+            EvidenceSource(number, str(texts[number]), origin, None, call) for number in numbers
+        )
     return found
 
 

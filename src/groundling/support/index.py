@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from groundling.answer import CALL, CONTEXT, SYSTEM, TOOL, USER
-from groundling.support.passages import Passage, in_parts, passages_of
+from groundling.support.passages import EvidencePassage, in_parts, passages_of
 from groundling.support.quantities import find_quantities, is_day_first, single_spaced
 from groundling.text.places import stem
 from groundling.text.words import is_function_word, split_words
@@ -23,7 +23,7 @@ _TOPIC = 0.3  # the weight of the question's words, beside the claim's
 SIGNALS = 9 + len(_ORIGINS)
 
 
-class Source(NamedTuple):
+class EvidenceSource(NamedTuple):
     """One text that the writer was shown. A call's is its name, a space and its arguments."""
 
     number: int
@@ -33,7 +33,7 @@ class Source(NamedTuple):
     call: int | None = None  # the number of the call whose result it is
 
 
-class Section(NamedTuple):
+class EvidenceSection(NamedTuple):
     """Consecutive passages of one source, and the text that they stand under."""
 
     places: range
@@ -49,10 +49,10 @@ def terms(text: str) -> frozenset[str]:
 
 
 class EvidenceIndex:
-    def __init__(self, sources: Sequence[Source]) -> None:
-        self.passages: list[Passage] = []
-        self.sources: list[Source] = []  # of each passage
-        self.sections: list[Section] = []
+    def __init__(self, sources: Sequence[EvidenceSource]) -> None:
+        self.passages: list[EvidencePassage] = []
+        self.sources: list[EvidenceSource] = []  # of each passage
+        self.sections: list[EvidenceSection] = []
         starts: dict[int | None, int] = {}
         for source in sources:
             starts[source.number] = start = len(self.passages)
@@ -80,7 +80,9 @@ class EvidenceIndex:
             yield place
             place = self.passages[place].under
 
-    def window(self, claim: str, topic: str, within: Collection[int] | None) -> list[Section]:
+    def window(
+        self, claim: str, topic: str, within: Collection[int] | None
+    ) -> list[EvidenceSection]:
         """Return the sections to read for a claim, in order: all of them, if they fit.
 
         Otherwise each is chosen for the words that it adds to those before it. The user's last
@@ -133,24 +135,24 @@ class EvidenceIndex:
         ]
         return np.array(columns, np.float32).T
 
-    def size(self, section: Section) -> int:
+    def size(self, section: EvidenceSection) -> int:
         return len(section.prefix) + sum(len(self.passages[at].text) for at in section.places)
 
-    def _add(self, source: Source, under: int | None) -> None:
+    def _add(self, source: EvidenceSource, under: int | None) -> None:
         """Add a source's passages under its title, which has no span of its own."""
         title = _TITLES.get(source.origin) or (source.name and f"{source.name[:100]}:")
         if title:
-            self.passages.append(Passage(0, 0, title, under))
+            self.passages.append(EvidencePassage(0, 0, title, under))
             under = len(self.passages) - 1
         first = len(self.passages)
         for each in _call(source.text) if source.origin == CALL else passages_of(source.text):
             parent = under if each.under is None else first + each.under
             self.passages.append(each._replace(under=parent))
         if len(self.passages) == len(self.sources):  # so that every window has something to read
-            self.passages.append(Passage(0, 0, "."))
+            self.passages.append(EvidencePassage(0, 0, "."))
         self.sources += [source] * (len(self.passages) - len(self.sources))
 
-    def _sections(self, start: int) -> Iterator[Section]:
+    def _sections(self, start: int) -> Iterator[EvidenceSection]:
         """Split the passages from `start` on, at headings where possible."""
         size = 0
         for at in range(start, len(self.passages) + 1):
@@ -159,11 +161,11 @@ class EvidenceIndex:
             if at > start and (not passage or size + len(passage.text) > longest):
                 above = reversed([*self.lineage(self.passages[start].under)])
                 prefix = " ".join(self.passages[up].text for up in above)
-                yield Section(range(start, at), prefix[-_LONGEST_PREFIX:])
+                yield EvidenceSection(range(start, at), prefix[-_LONGEST_PREFIX:])
                 start, size = at, 0
             size += len(passage.text) if passage else 0
 
-    def _number(self, section: Section) -> int:
+    def _number(self, section: EvidenceSection) -> int:
         return self.sources[section.places.start].number
 
     def _rarity(self, term: str) -> float:
@@ -175,9 +177,9 @@ class EvidenceIndex:
         return math.fsum(map(self._rarity, wanted & held)) / (total or 1)
 
 
-def _call(text: str) -> Iterator[Passage]:
+def _call(text: str) -> Iterator[EvidencePassage]:
     name, _, arguments = text.partition(" ")
     arguments = single_spaced(arguments.replace('"', "")).removeprefix("{").removesuffix("}")
     told = f"The assistant called {name}{f' with {arguments}' if arguments else ''}."
     for number, span in enumerate(in_parts(told)):
-        yield Passage(0, len(text), told[slice(*span)].strip(), 0 if number else None)
+        yield EvidencePassage(0, len(text), told[slice(*span)].strip(), 0 if number else None)

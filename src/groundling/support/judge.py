@@ -24,7 +24,7 @@ from groundling.probes.heads import Calibration, Joint
 from groundling.support.claims import Claim, ClaimReader
 from groundling.support.evidence import sources_of
 from groundling.support.quantities import find_quantities
-from groundling.support.verifier import Query, Ruling, Verifier
+from groundling.support.verifier import ClaimQuery, Ruling, Verifier
 from groundling.text.values import JsonValue
 from groundling.text.words import is_function_word, word_spans
 
@@ -35,7 +35,7 @@ class PendingVerdicts(NamedTuple):
     """Sentences, their claims, and what turns the verifier's rulings into judged sentences."""
 
     sentences: Sequence[Sentence]
-    claims: list[Query]
+    claims: list[ClaimQuery]
     conclude: Callable[[list[Ruling]], list[Sentence]]
     verifier: Verifier | None = None
 
@@ -123,7 +123,7 @@ class SupportJudge:
                 for at, (sentence, claim) in enumerate(zip(sentences, claims, strict=True))
             ]
 
-        queries = [Query(claim, self._index) for claim in asked.values()]
+        queries = [ClaimQuery(claim, self._index) for claim in asked.values()]
         return PendingVerdicts(sentences, queries, conclude, self._verifier)
 
     def _read(self, text: str, value: JsonValue | None) -> Claim | None:
@@ -200,7 +200,7 @@ class SupportJudge:
     def _rule(self, claim: Claim, choices: Iterable[set[int]]) -> list[Ruling]:
         """Judge a claim by each choice of documents, with the rest of the conversation."""
         within = (frozenset(each | self._facts) for each in choices)
-        return self._verifier.examine([Query(claim, self._index, each) for each in within])
+        return self._verifier.examine([ClaimQuery(claim, self._index, each) for each in within])
 
     def _holds(self, ruling: Ruling) -> bool:
         return self._verdict(ruling)[0] <= self.calibration.threshold

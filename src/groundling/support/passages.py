@@ -35,7 +35,7 @@ _LONGEST_TITLE = 160  # characters of a heading or a lead-in
 _BOLD_LEVEL = 7  # a bold line is a heading, below all others
 
 
-class Passage(NamedTuple):
+class EvidencePassage(NamedTuple):
     start: int
     end: int
     text: str  # as the verifier reads it
@@ -44,7 +44,7 @@ class Passage(NamedTuple):
 
 
 @lru_cache(64)
-def passages_of(text: str) -> tuple[Passage, ...]:
+def passages_of(text: str) -> tuple[EvidencePassage, ...]:
     cutter = _Cutter(text)
     for section in sections(text):
         cutter.add_section(section)
@@ -65,7 +65,7 @@ def in_parts(text: str, longest: int = LONGEST) -> Iterator[tuple[int, int]]:
 
 class _Cutter:
     def __init__(self, text: str) -> None:
-        self._text, self.passages = text, list[Passage]()
+        self._text, self.passages = text, list[EvidencePassage]()
         self._headings: dict[int, int] = {}  # the open ones' places, by level
         self._lead: int | None = None  # the lead-in of a list, a table or a block of code
 
@@ -102,7 +102,9 @@ class _Cutter:
         first, text = len(self.passages), text.encode(errors="replace").decode()
         for number, span in enumerate(in_parts(text)):
             part = text[slice(*span)].strip()
-            self.passages.append(Passage(start, end, part, first if number else under, is_heading))
+            self.passages.append(
+                EvidencePassage(start, end, part, first if number else under, is_heading)
+            )
         return first
 
     def _add_code(self, start: int, end: int) -> None:

@@ -15,7 +15,7 @@ from groundling.support import exact
 from groundling.support.adapter import BIAS, NETWORK, Adapter
 from groundling.support.claims import Claim
 from groundling.support.exact import Finding, Respelled, Span
-from groundling.support.index import EvidenceIndex, Source
+from groundling.support.index import EvidenceIndex, EvidenceSource
 from groundling.support.language import English
 from groundling.support.models.batching import Batcher
 from groundling.support.models.entailment import Entailment
@@ -38,7 +38,7 @@ _MOST_DECIDING = 4
 _WHOLE_CLAIM = 4  # words; a named model is given a shorter claim after its lead
 
 
-class Query(NamedTuple):
+class ClaimQuery(NamedTuple):
     claim: Claim
     evidence: EvidenceIndex
     within: frozenset[int] | None = None  # the sources to go by; None for all
@@ -59,10 +59,10 @@ class Verifier:
         self._named = Entailment(named, device) if named else None
         self._adapter, self.reader = adapter, tuned_reader(adapter, pick_device(device))
         self._english, self._batcher = English(), Batcher(self._rule, _CLAIMS_A_BATCH)
-        self._recent: dict[Query, Ruling] = {}
+        self._recent: dict[ClaimQuery, Ruling] = {}
         self._index = lru_cache(8)(EvidenceIndex)
 
-    def index(self, sources: Sequence[Source]) -> EvidenceIndex:
+    def index(self, sources: Sequence[EvidenceSource]) -> EvidenceIndex:
         return self._index(tuple(sources))
 
     def understands(self, text: str, index: EvidenceIndex | None = None) -> bool | None:
@@ -81,7 +81,7 @@ class Verifier:
         for section in index.window(question, question, None):
             self.reader.read_section(section, index)
 
-    def examine(self, queries: Sequence[Query]) -> list[Ruling]:
+    def examine(self, queries: Sequence[ClaimQuery]) -> list[Ruling]:
         """Rule on each claim. Recent rulings are kept, as a guard that goes back repeats them."""
         parts = [[*_parts(query)] for query in queries]
         known = dict(self._recent)
@@ -91,7 +91,7 @@ class Verifier:
         return [_worst([(start, known[part]) for start, part in each]) for each in parts]
 
     @torch.no_grad()
-    def _rule(self, queries: list[Query]) -> list[Ruling]:
+    def _rule(self, queries: list[ClaimQuery]) -> list[Ruling]:
         reader, given, spellings = self.reader, [], []
         for claim, index, within in queries:
             found = reader.candidates(claim, index, within)
@@ -103,7 +103,9 @@ class Verifier:
             map(self._ruling, queries, spellings, ([*each.chosen] for each in given), readings)
         )
 
-    def _ruling(self, query: Query, read: Respelled, places: list[int], reading: Reading) -> Ruling:
+    def _ruling(
+        self, query: ClaimQuery, read: Respelled, places: list[int], reading: Reading
+    ) -> Ruling:
         claim, index, _ = query
         scores = dict(zip(places, reading.passages.tolist(), strict=True))
         ranked = sorted((at for at in places if index.passages[at].end), key=lambda at: -scores[at])
@@ -156,7 +158,7 @@ def _figures(p: Mapping[str, float], findings: Sequence[Finding]) -> dict[str, f
     return {NETWORK: math.log(wrong / right), BIAS: 1.0, **checks}
 
 
-def _parts(query: Query) -> list[tuple[int, Query]]:
+def _parts(query: ClaimQuery) -> list[tuple[int, ClaimQuery]]:
     """Return each part of a long claim with its offset. A part follows the one before it."""
     claim = query.claim._replace(markers=())
     return [

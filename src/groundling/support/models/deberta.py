@@ -34,7 +34,7 @@ _SCALE = (3 * _HEAD_SIZE) ** -0.5
 _BUCKETS, _FARTHEST = 256, 512  # of relative positions, on each side
 
 
-class Text(NamedTuple):
+class BlockInput(NamedTuple):
     states: Tensor  # [tokens, width]
     mask: Tensor | None = None  # [tokens, tokens]: true where a row's token may not see a column's
     past: Tensor | None = None  # the keys and values before it, [blocks, tokens, 2 * width]
@@ -96,7 +96,7 @@ class Deberta:
     def embed(self, ids: Sequence[int]) -> Tensor:
         return _normed(self._words[list(ids)].to(self.device, torch.float32), self._norm)
 
-    def run(self, texts: Sequence[Text], blocks: range) -> list[Tensor]:
+    def run(self, texts: Sequence[BlockInput], blocks: range) -> list[Tensor]:
         """Pass the texts through these blocks, and return each one's states."""
         sizes, states = [len(each.states) for each in texts], torch.cat([t.states for t in texts])
         for number in blocks:
@@ -118,14 +118,14 @@ class Block:
         self._norms = [_affine(tensors, f"{number}.{name}") for name in ("attended", "norm")]
         self._as_queries, self._as_keys = tensors[f"{number}.positions"]
 
-    def __call__(self, states: Tensor, texts: Sequence[Text]) -> Tensor:
+    def __call__(self, states: Tensor, texts: Sequence[BlockInput]) -> Tensor:
         linears, sizes = self._linears, [len(each.states) for each in texts]
         parts = zip(linears["mix"](states).split(sizes), texts, strict=True)
         mixed = torch.cat([self._attend(projected, text) for projected, text in parts])
         states = _normed(states + linears["out"](mixed), self._norms[0])
         return _normed(states + linears["down"](gelu(linears["up"](states))), self._norms[1])
 
-    def _attend(self, projected: Tensor, text: Text) -> Tensor:
+    def _attend(self, projected: Tensor, text: BlockInput) -> Tensor:
         asked, known = projected.tensor_split([projected.shape[1] // 3], dim=1)
         if text.kept is not None:
             text.kept[self._number] = known

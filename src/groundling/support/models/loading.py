@@ -21,7 +21,7 @@ from groundling.support.models.deberta import (
     plain_linear,
     read_weights,
 )
-from groundling.support.models.reader import Heads, Layout, Reader
+from groundling.support.models.reader import Layout, Reader, ReaderHeads
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def hub_file(model: str, name: str) -> Path:
 
 
 def _reader(model: Deberta, layout: Layout) -> Reader:
-    return Reader(model, hub_file(layout.model, "tokenizer.json"), layout, Heads(model.width))
+    return Reader(model, hub_file(layout.model, "tokenizer.json"), layout, ReaderHeads(model.width))
 
 
 def _trusts_int8() -> bool:

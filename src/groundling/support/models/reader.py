@@ -21,8 +21,8 @@ from torch.nn.functional import normalize
 
 from groundling.answer import VERDICTS
 from groundling.support.claims import Claim
-from groundling.support.index import SIGNALS, EvidenceIndex, Section
-from groundling.support.models.deberta import Deberta, Text
+from groundling.support.index import SIGNALS, EvidenceIndex, EvidenceSection
+from groundling.support.models.deberta import BlockInput, Deberta
 
 _FIRST, _SEPARATOR, _UNKNOWN = 1, 2, 3  # tokens
 _SHORTEST_LEAD, _WITH_LEAD = 10, 36  # tokens: a short claim gets more of what it follows
@@ -40,7 +40,7 @@ class Layout:
     room: int  # tokens of the passages that are selected for a claim
 
 
-class Heads(nn.Module):
+class ReaderHeads(nn.Module):
     """What is trained beside the adapter. Untrained, they give the model's own verdict."""
 
     def __init__(self, width: int) -> None:
@@ -61,7 +61,7 @@ class Heads(nn.Module):
 class Candidates(NamedTuple):
     """The passages of a claim's window."""
 
-    sections: list[Section]
+    sections: list[EvidenceSection]
     places: list[int]
     sizes: list[int]  # in tokens
     features: Tensor  # [places, size]
@@ -72,7 +72,7 @@ class Selected(NamedTuple):
 
     claim: Claim
     evidence: EvidenceIndex
-    sections: Sequence[Section]  # of its window
+    sections: Sequence[EvidenceSection]  # of its window
     chosen: dict[int, float]  # the passages' places, with the selector's log-odds
 
 
@@ -100,7 +100,7 @@ class _Read(NamedTuple):
 
 
 class Reader:
-    def __init__(self, model: Deberta, tokenizer: Path, layout: Layout, heads: Heads) -> None:
+    def __init__(self, model: Deberta, tokenizer: Path, layout: Layout, heads: ReaderHeads) -> None:
         self.model, self.layout, self.heads = model, layout, heads.to(model.device)
         self._tokenizer = Tokenizer.from_file(str(tokenizer))
         self._tokenizer.no_truncation()
@@ -171,7 +171,7 @@ class Reader:
             own = self.tokens(claim.text)[0]
             lead = self.tokens(claim.lead)[0][-max(_SHORTEST_LEAD, _WITH_LEAD - len(own)) :]
             past = torch.cat([read.known[:, span] for read, span in pieces], dim=1)
-            texts.append(Text(self.model.embed([*lead, *own, _SEPARATOR]), past=past))
+            texts.append(BlockInput(self.model.embed([*lead, *own, _SEPARATOR]), past=past))
             priors = torch.tensor([*chosen.values()], device=self.model.device)
             before = torch.cat([read.states[span] for read, span in pieces])
             parts.append(Prepared(before, sizes, len(lead), priors))
@@ -179,7 +179,7 @@ class Reader:
         return [part._replace(states=torch.cat([part.states, own])) for part, own in found]
 
     @torch.no_grad()
-    def read_section(self, section: Section, index: EvidenceIndex) -> _Read:
+    def read_section(self, section: EvidenceSection, index: EvidenceIndex) -> _Read:
         """Run the blind blocks on a section, unless its text was read lately."""
         key = section.prefix, *(index.passages[at].text for at in section.places)
         with self._lock:
@@ -198,17 +198,18 @@ class Reader:
         states = self.model.embed([_FIRST, *(each for part in parts for each in part), _SEPARATOR])
         shape = self.layout.blind, len(states), 2 * self.model.width
         known = states.new_empty(shape, dtype=torch.float16)
-        (states,) = self.model.run([Text(states, kept=known)], range(self.layout.blind))
+        (states,) = self.model.run([BlockInput(states, kept=known)], range(self.layout.blind))
         return _Read(states, known, [*accumulate(map(len, parts), initial=1)][1:])
 
     def read(self, claims: Sequence[Prepared]) -> list[Reading]:
         """Run the other blocks and the heads. This is the part that is trained."""
         layout, model = self.layout, self.model
         starts = [sum(each.sizes) + 2 + each.lead for each in claims]
-        texts = [Text(each.states, _lead_mask(each)) for each in claims]
+        texts = [BlockInput(each.states, _lead_mask(each)) for each in claims]
         middle = model.run(texts, range(layout.blind, layout.joint))
         alone = [
-            Text(torch.cat([each[:1], each[at:]])) for each, at in zip(middle, starts, strict=True)
+            BlockInput(torch.cat([each[:1], each[at:]]))
+            for each, at in zip(middle, starts, strict=True)
         ]
         top = model.run(alone, range(layout.joint, len(model.blocks)))
         return list(map(self._conclude, claims, starts, middle, top))
