@@ -19,9 +19,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 import examples
 from examples import Example
 from groundling import defaults, lab
+from groundling.lab.fitting.train.calibration import alarm_levels
 from groundling.lab.fitting.train.heads import minimise
 from groundling.lab.stats import auroc, has_both
-from groundling.probes.heads import ANSWER_LENGTHS, Calibration, hazard
+from groundling.probes.heads import Calibration, hazard
 from groundling.support import exact
 from groundling.support.adapter import BIAS, NETWORK, SHIPPED, Adapter, load_adapter, save_adapter
 from groundling.support.verifier import ClaimQuery, Verifier
@@ -30,7 +31,7 @@ Row = dict[str, Any]
 
 THRESHOLD = 0.5
 ALWAYS_FLAGGED = 0.9  # an answer of any length is flagged above this risk
-WRONG_SHARE = 0.2  # of sentences, for which the risks are calibrated
+WRONG_SHARE = 0.3  # of sentences, for which the risks are calibrated
 NAMES = NETWORK, BIAS, exact.COMPUTED, exact.COMPUTABLE, exact.NEW_NUMBER, exact.NEW_WORD
 _BATCH = 16
 _PRIOR_WEIGHT = 0.5  # towards the network alone, in examples' worth
@@ -89,6 +90,13 @@ def report(x: np.ndarray, odds: np.ndarray, held_out: Sequence[Example]) -> dict
     return figures
 
 
+def calibration_for(right: np.ndarray) -> Calibration:
+    """Set the levels for answers from the log-odds of right sentences, drawn independently."""
+    _, levels = alarm_levels(1 / (1 + np.exp(-right)), defaults.FALSE_ALARM_RATE)
+    levels = np.clip([0, *levels[1:]], hazard(THRESHOLD), hazard(ALWAYS_FLAGGED)).tolist()
+    return Calibration("", 1.0, 0.0, defaults.FALSE_ALARM_RATE, THRESHOLD, levels)
+
+
 def main(data: Path, folder: Path, name: str = defaults.VERIFIER) -> None:
     lab.quieten()
     adapter = load_adapter(folder / STATE)
@@ -102,10 +110,7 @@ def main(data: Path, folder: Path, name: str = defaults.VERIFIER) -> None:
     odds = x @ np.array([*weights.values()])
     figures = report(x, odds, held_out)
     pairs = {each.key: float(own) for each, own in zip(held_out, odds, strict=True) if each.key}
-    risks = (min(ALWAYS_FLAGGED, 1 - (1 - THRESHOLD) * 0.95 ** (n - 1)) for n in ANSWER_LENGTHS)
-    calibration = Calibration(
-        "", 1.0, 0.0, defaults.FALSE_ALARM_RATE, THRESHOLD, [*map(hazard, risks)]
-    )
+    calibration = calibration_for(odds[[not each.is_wrong for each in held_out]])
     training = adapter.training | {"held_out": figures}
     shipped = replace(
         adapter, calibration=calibration, weights=weights, training=training, held_out=pairs
