@@ -24,6 +24,7 @@ from groundling.conversation import call_texts, converse
 from groundling.files.runs import digest
 from groundling.lab.stats import aurocs, estimate, has_both, resample
 from groundling.probes.heads import answer_risk
+from groundling.scoring.verdict import UnscoredError, unchecked_answer
 from groundling.support.adapter import shipped_adapter
 from groundling.support.models.entailment import Entailment
 from groundling.text.sentences import sentence_spans
@@ -37,7 +38,10 @@ _FRAMES = {"system": "{}", "user": "The user said: {}", "tool": "The result was:
 
 def by_monitor(monitor: Monitor, row: Row) -> Row:
     began = process_time()
-    answer = monitor.check(row["prompt"], row["answer"], context=row["context"])
+    try:
+        answer = monitor.check(row["prompt"], row["answer"], context=row["context"])
+    except UnscoredError:  # a system message is the only evidence, and doesn't decide
+        answer = unchecked_answer(row["answer"], "", "")
     sentences = [(each.start, each.end, each.risk) for each in answer.sentences]
     found = {"risk": answer.risk, "flagged": answer.flagged, "sentences": sentences}
     return found | {"seconds": process_time() - began}

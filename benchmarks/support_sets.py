@@ -129,7 +129,8 @@ def dialfact() -> Iterator[Row]:
         context = [f"# {title}\n\n{text}" for title, _, text, *_ in each["evidence_list"]]
         if context and each["type_label"] == "factual":
             wrong = each["response_label"] != "SUPPORTS"
-            yield row(each["context"][-1], context, each["response"], wrong, each["context_id"])
+            said = "".join(each["context"][-1:]).strip() or "Tell me something."
+            yield row(said, context, each["response"], wrong, each["context_id"])
 
 
 SETS: dict[str, Callable[[], Iterator[Row]]] = {

@@ -32,7 +32,15 @@ Row = dict[str, Any]
 THRESHOLD = 0.5
 ALWAYS_FLAGGED = 0.9  # an answer of any length is flagged above this risk
 WRONG_SHARE = 0.3  # of sentences, for which the risks are calibrated
-NAMES = NETWORK, BIAS, exact.COMPUTED, exact.COMPUTABLE, exact.NEW_NUMBER, exact.NEW_WORD
+NAMES = (
+    NETWORK,
+    BIAS,
+    exact.COMPUTED,
+    exact.COMPUTABLE,
+    exact.NEW_NUMBER,
+    exact.OTHER_NUMBER,
+    exact.NEW_WORD,
+)
 _BATCH = 16
 _PRIOR_WEIGHT = 0.5  # towards the network alone, in examples' worth
 

@@ -132,10 +132,22 @@ def read(evidence, claim):
 )
 def test_exact_checks(evidence, claim, kind, words):
     claim, index, places = read(evidence, claim)
-    found = [each for each in exact.check(claim, index, places, places) if each.kind != "new_word"]
+    found = [
+        each
+        for each in exact.check(claim, index, places, places)
+        if each.kind not in ("new_word", "other_number")
+    ]
     assert [(each.kind, claim.text[slice(*each.span)]) for each in found] == [(kind, words)][
         : bool(kind)
     ]
+
+
+def test_a_new_number_counts_for_more_where_the_passage_has_its_rival():
+    claim, index, places = read(
+        "It has two hundred and fifty seats.", "It has 200 seats, and 9 doors."
+    )
+    found = exact.check(claim, index, places, places)
+    assert [claim.text[slice(*f.span)] for f in found if f.kind == "other_number"] == ["200 seats"]
 
 
 def test_a_value_is_respelled_as_the_evidence_has_it_and_blame_finds_its_way_back():

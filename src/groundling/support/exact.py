@@ -15,6 +15,7 @@ Span = tuple[int, int]
 COMPUTED = "computed"  # a number that the claim calls a total, or the like, and that is one
 COMPUTABLE = "computable"  # one that could be computed, perhaps by chance
 NEW_NUMBER = "new_number"
+OTHER_NUMBER = "other_number"  # a new one, where the deciding passage counts the same thing
 OTHER_UNIT = "other_unit"  # the evidence has that number, but for another amount
 OTHER_ORDER = "other_order"  # a date whose day and month are swapped
 NEW_ADDRESS = "new_address"  # of the web or of e-mail, a phone number, or a command's option
@@ -24,6 +25,7 @@ KINDS = (
     COMPUTED,
     COMPUTABLE,
     NEW_NUMBER,
+    OTHER_NUMBER,
     OTHER_UNIT,
     OTHER_ORDER,
     NEW_ADDRESS,
@@ -119,6 +121,9 @@ def _check_quantities(
         else:
             kind = NEW_NUMBER
         yield Finding(kind, (own.start, own.stop))
+        rivals = (each for each in decisive if own.unit and each.unit == own.unit)
+        if kind == NEW_NUMBER and any(not any(q.equals(each) for q in others) for each in rivals):
+            yield Finding(OTHER_NUMBER, (own.start, own.stop))
 
 
 def _check_names(text: str, index: EvidenceIndex) -> Iterator[Finding]:
