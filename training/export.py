@@ -36,7 +36,6 @@ NAMES = (
     NETWORK,
     BIAS,
     exact.COMPUTED,
-    exact.COMPUTABLE,
     exact.NEW_NUMBER,
     exact.OTHER_NUMBER,
     exact.NEW_WORD,

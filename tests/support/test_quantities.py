@@ -63,6 +63,7 @@ def test_two_spellings(claimed, stated, same):
             for n in ("17", "7", "60", "20", "19")
         ),
         ("$88", "$80 and 10 % tax", True),
+        ("$45", "$35 for 10 seats", False),
         ("$110", "$80 for 30 days", False),
         ("9 April 2026", "30 days from 2026-03-10", True),
         ("10 April 2026", "30 days from 2026-03-10", False),

@@ -116,9 +116,13 @@ def test_every_way_of_scoring_gives_the_same_support(teller):
     served = Answer.from_dict(reply["choices"][0]["groundling"])
     assert served.sentences[0].support.spans[0].name == "inn"
     by_tool = teller.check([*messages, {"role": "tool", "content": INN}], STORY)
-    for answer in stream.answer, served, by_tool:
+    assert verdicts(served) == verdicts(by_tool) == VERDICTS
+    named = teller.check(
+        ASKED, STORY, context=body["groundling"]["context"]
+    )  # its name is read too
+    for answer, alike in (stream.answer, checked), (served, named):
         assert [s.risk for s in answer.sentences] == pytest.approx(
-            [s.risk for s in checked.sentences], abs=1e-3
+            [s.risk for s in alike.sentences], abs=1e-3
         )
 
 

@@ -25,11 +25,12 @@ def is_derived(wanted: Quantity, stated: Sequence[Quantity]) -> bool:
 
 def _results(terms: list[Any], moments: list[Any], wanted: Quantity) -> Iterator[Any]:
     """Yield the sums, differences, products and shares that have the wanted unit."""
-    alike = [each.value for each in terms if each.kind in (wanted.kind, "")]
-    for first, second in combinations(alike, 2):
-        yield from (first + second, abs(first - second))
-    for start, stop in combinations(range(len(alike) + 1), 2):
-        yield sum(alike[start:stop])
+    for kind in {wanted.kind, ""}:  # the fields of a result have no unit
+        alike = [each.value for each in terms if each.kind == kind]
+        for first, second in combinations(alike, 2):
+            yield from (first + second, abs(first - second))
+        for start, stop in combinations(range(len(alike) + 1), 2):
+            yield sum(alike[start:stop])
     for first, second in permutations(terms, 2):
         if first.kind in (wanted.kind, "") and second.unit == "%":
             share = first.value * second.value / 100

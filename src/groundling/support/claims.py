@@ -1,18 +1,22 @@
 """Each sentence of an answer, with the text before it that tells what it refers to."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from groundling.support.citations import Marker, find_markers
 from groundling.support.quantities import single_spaced
 from groundling.text.values import JsonValue
+from groundling.text.words import content_words
 
 _ITEM = re.compile(r"(?:[-*+•]|\(?(?:\d{1,2}|[a-z])[.)]) (?=\S)")
 _ENUMERATOR = re.compile(r"(?<=\S) (\d{1,2})[.)](?= |\Z)")
 # Marks that cost tokens and say nothing: of fences, emphasis, headings and a table's rule.
 _MARKUP = re.compile(r"^(?:```|~~~)[\w+-]*|`+|(?<!\w)\*\*|\*\*(?!\w)|^#+ |^[|\-: ]+$", re.MULTILINE)
 _LONGEST_LEAD = 400  # characters
+_SHORTEST_REPEAT = 2  # content words
+_MOST_REMEMBERED = 8  # sentences; a lead holds no more
 
 
 class Claim(NamedTuple):
@@ -20,6 +24,7 @@ class Claim(NamedTuple):
     lead: str  # what it follows; it supports nothing
     topic: str  # the user's question
     markers: tuple[Marker, ...] = ()
+    is_code: bool = False  # a fenced block
 
 
 class ClaimReader:
@@ -30,6 +35,7 @@ class ClaimReader:
         self._question, self._documents = question[-_LONGEST_LEAD:], documents
         self._so_far = _tail(_blanked(earlier[-_LONGEST_LEAD:], ()), self._question)
         self._before_list, self._header = self._so_far, ""
+        self._said = deque[str](maxlen=_MOST_REMEMBERED)
         self._count = 0  # the last number of a list that runs on in one line
 
     def read(self, sentence: str, value: JsonValue | None = None) -> Claim:
@@ -38,15 +44,23 @@ class ClaimReader:
             return Claim(value.claim(sentence), self._question, self._question)
         markers = tuple(find_markers(sentence, self._documents))
         spans, item = [(each.start, each.end) for each in markers], _ITEM.match(sentence)
-        text = _blanked(
-            sentence, [*spans, *self._numbering(sentence), *([item.span()] if item else [])]
-        )
-        is_row = sentence.startswith("|")
-        lead = self._before_list if item else (is_row and self._header) or self._so_far
+        is_item, is_row = bool(item or self._count), sentence.startswith("|")
+        spans += [*self._numbering(sentence), *([item.span()] if item else [])]
+        text = _blanked(sentence, spans)
+        lead = self._before_list if is_item else (is_row and self._header) or self._so_far
         self._so_far, self._header = _tail(self._so_far, text), (self._header or text) * is_row
-        if not item or text.rstrip().endswith(":"):
+        if not is_item or text.rstrip().endswith(":"):
             self._before_list = self._so_far
-        return Claim(text, lead, self._question, markers)
+        lead = self._without_repeats(lead, text)
+        self._said.append(single_spaced(text))
+        return Claim(text, lead, self._question, markers, sentence.startswith(("```", "~~~")))
+
+    def _without_repeats(self, lead: str, text: str) -> str:
+        """Drop the answer's sentences that say all of this one, lest it bear itself out."""
+        if len(words := content_words(text)) >= _SHORTEST_REPEAT:
+            for said in (each for each in self._said if words <= content_words(each)):
+                lead = lead.replace(said, "")
+        return single_spaced(lead)
 
     def _numbering(self, sentence: str) -> Iterator[tuple[int, int]]:
         """Yield the numbers of a list in one line, as in `Do this: 1. Go 2. Stop`."""

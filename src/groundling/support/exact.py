@@ -13,7 +13,7 @@ Span = tuple[int, int]
 
 # What a check can find. The adapter's file has the weight of each, and which ones are sure.
 COMPUTED = "computed"  # a number that the claim calls a total, or the like, and that is one
-COMPUTABLE = "computable"  # one that could be computed, perhaps by chance
+COMPUTABLE = "computable"  # one that could be computed, perhaps by chance; it has no weight
 NEW_NUMBER = "new_number"
 OTHER_NUMBER = "other_number"  # a new one, where the deciding passage counts the same thing
 OTHER_UNIT = "other_unit"  # the evidence has that number, but for another amount
@@ -96,8 +96,11 @@ def check(
 ) -> list[Finding]:
     """`places` are the passages that the claim was read with, the most telling first."""
     found = [*_check_quantities(claim, index, places, deciding), *_check_names(claim.text, index)]
-    new = (term for term in terms(claim.text) if term.isalpha() and not index.has(term))
-    return found + [Finding(NEW_WORD, (0, len(claim.text))) for _ in new]
+    words, whole = [term for term in terms(claim.text) if term.isalpha()], (0, len(claim.text))
+    new = [word for word in words if not index.has(word)]
+    if claim.is_code and new and new == words:  # unlike prose, code is no paraphrase
+        found.append(Finding(NEW_IDENTIFIER, whole))
+    return found + [Finding(NEW_WORD, whole) for _ in new]
 
 
 def _check_quantities(

@@ -128,8 +128,8 @@ class SupportJudge:
 
     def _read(self, text: str, value: JsonValue | None) -> Claim | None:
         """Return None for a sentence in another language. Code is in the question's."""
-        claim, is_code = self._reader.read(text, value), text.startswith(("```", "~~~"))
-        known = None if is_code else self._verifier.understands(text, self._index)
+        claim = self._reader.read(text, value)
+        known = None if claim.is_code else self._verifier.understands(text, self._index)
         return claim if (self._asked_in_english if known is None else known) else None
 
     def _concluded(
