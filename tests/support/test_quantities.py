@@ -112,7 +112,7 @@ def read(evidence, claim):
         (
             "Return it in 30 days, or swap it in 60 days.",
             "You have 90 days.",
-            "computable",
+            "new_number",
             "90 days",
         ),
         ("It takes 30 days, then 60 days.", "It takes 90 days in total.", "computed", "90 days"),

@@ -13,7 +13,6 @@ Span = tuple[int, int]
 
 # What a check can find. The adapter's file has the weight of each, and which ones are sure.
 COMPUTED = "computed"  # a number that the claim calls a total, or the like, and that is one
-COMPUTABLE = "computable"  # one that could be computed, perhaps by chance; it has no weight
 NEW_NUMBER = "new_number"
 OTHER_NUMBER = "other_number"  # a new one, where the deciding passage counts the same thing
 OTHER_UNIT = "other_unit"  # the evidence has that number, but for another amount
@@ -23,7 +22,6 @@ NEW_IDENTIFIER = "new_identifier"
 NEW_WORD = "new_word"
 KINDS = (
     COMPUTED,
-    COMPUTABLE,
     NEW_NUMBER,
     OTHER_NUMBER,
     OTHER_UNIT,
@@ -115,18 +113,20 @@ def _check_quantities(
         if any(map(own.equals, stated)):
             continue
         others = [each for each in claimed if each is not own]
+        alike = (each for each in decisive if own.unit and each.unit == own.unit)
+        has_rival = any(not any(other.equals(each) for other in others) for each in alike)
+        follows = is_derived(own, [*others, *near])
         if any(own.is_swapped(each) for at in deciding for each in _numeric_dates(index, at)):
-            kind = OTHER_ORDER
+            kinds = [OTHER_ORDER]
         elif any(map(own.clashes, decisive)):
-            kind = OTHER_UNIT
-        elif is_derived(own, [*others, *near]):
-            kind = COMPUTED if _COMPUTES.search(f"{claim.topic} {claim.text}") else COMPUTABLE
+            kinds = [OTHER_UNIT]
+        elif follows and _COMPUTES.search(f"{claim.topic} {claim.text}"):
+            kinds = [COMPUTED]
+        elif has_rival:  # a slip is likelier than a sum that nothing announces
+            kinds = [NEW_NUMBER, OTHER_NUMBER]
         else:
-            kind = NEW_NUMBER
-        yield Finding(kind, (own.start, own.stop))
-        rivals = (each for each in decisive if own.unit and each.unit == own.unit)
-        if kind == NEW_NUMBER and any(not any(q.equals(each) for q in others) for each in rivals):
-            yield Finding(OTHER_NUMBER, (own.start, own.stop))
+            kinds = [] if follows else [NEW_NUMBER]
+        yield from (Finding(kind, (own.start, own.stop)) for kind in kinds)
 
 
 def _check_names(text: str, index: EvidenceIndex) -> Iterator[Finding]:
