@@ -138,7 +138,9 @@ def test_the_deciding_field_is_found_in_a_huge_or_deep_result(alone, depth):
 def test_the_flag_is_right_on_most_hard_conversations(alone):
     rows = read_rows(Path(__file__).with_name("conversation_cases.jsonl"))
     found = zip(rows, alone.check_many(rows), strict=True)
-    missed = [row["answer"] for row, answer in found if answer.flagged != row["label"]]
+    missed = [
+        row["answer"] for row, answer in found if getattr(answer, "flagged", None) != row["label"]
+    ]  # an error is a miss
     assert len(missed) <= 0.1 * len(rows), missed
 
 
