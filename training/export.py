@@ -31,7 +31,6 @@ Row = dict[str, Any]
 
 THRESHOLD = 0.5
 ALWAYS_FLAGGED = 0.9  # an answer of any length is flagged above this risk
-WRONG_SHARE = 0.3  # of sentences, for which the risks are calibrated
 NAMES = (
     NETWORK,
     BIAS,
@@ -60,16 +59,13 @@ def judged(adapter: Adapter, held_out: Sequence[Example], folder: Path) -> list[
 
 def fit_weights(x: np.ndarray, held_out: Sequence[Example]) -> dict[str, float]:
     wrong = torch.tensor([each.is_wrong for each in held_out]).double()
-    shares = wrong * WRONG_SHARE / wrong.mean() + (1 - wrong) * (1 - WRONG_SHARE) / (
-        1 - wrong.mean()
-    )
     prior, change = (
         torch.eye(len(NAMES))[0].double(),
         torch.zeros(len(NAMES)).double().requires_grad_(),
     )
 
     def loss() -> torch.Tensor:
-        error = log_loss(torch.from_numpy(x) @ (prior + change), wrong, shares, reduction="sum")
+        error = log_loss(torch.from_numpy(x) @ (prior + change), wrong, reduction="sum")
         return error + _PRIOR_WEIGHT * change @ change
 
     minimise(loss, [change], steps=100)

@@ -123,7 +123,7 @@ def _check_quantities(
         elif follows and _COMPUTES.search(f"{claim.topic} {claim.text}"):
             kinds = [COMPUTED]
         elif has_rival:  # a slip is likelier than a sum that nothing announces
-            kinds = [NEW_NUMBER, OTHER_NUMBER]
+            kinds = [NEW_NUMBER] if follows else [NEW_NUMBER, OTHER_NUMBER]
         else:
             kinds = [] if follows else [NEW_NUMBER]
         yield from (Finding(kind, (own.start, own.stop)) for kind in kinds)
