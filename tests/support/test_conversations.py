@@ -94,7 +94,6 @@ def test_the_users_words_support_their_own_case(alone):
 
 
 @pytest.mark.model
-@pytest.mark.xfail(reason="the shipped adapter gives this a risk of only 0.4", strict=True)
 def test_the_users_words_outrank_no_document(alone):
     belief = "I know that returns are open for 90 days."
     assert alone.check(belief, "Right, you have 90 days to return it.", context=RETURNS).flagged
