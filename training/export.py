@@ -94,8 +94,9 @@ def report(x: np.ndarray, odds: np.ndarray, held_out: Sequence[Example]) -> dict
 
 
 def calibration_for(right: np.ndarray) -> Calibration:
-    """Set the levels for answers from the log-odds of right sentences, drawn independently."""
-    _, levels = alarm_levels(1 / (1 + np.exp(-right)), defaults.FALSE_ALARM_RATE)
+    """Set the levels so that an answer of right sentences is flagged as often as one alone."""
+    risks = 1 / (1 + np.exp(-right))
+    _, levels = alarm_levels(risks, float((risks > THRESHOLD).mean()))
     levels = np.clip([0, *levels[1:]], hazard(THRESHOLD), hazard(ALWAYS_FLAGGED)).tolist()
     return Calibration("", 1.0, 0.0, defaults.FALSE_ALARM_RATE, THRESHOLD, levels)
 

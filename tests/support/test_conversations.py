@@ -134,7 +134,6 @@ def test_the_deciding_field_is_found_in_a_huge_or_deep_result(alone, depth):
 
 
 @pytest.mark.model
-@pytest.mark.xfail(reason="the shipped adapter is right on 104 of the 116, one too few")
 def test_the_flag_is_right_on_most_hard_conversations(alone):
     rows = read_rows(Path(__file__).with_name("conversation_cases.jsonl"))
     found = zip(rows, alone.check_many(rows), strict=True)
