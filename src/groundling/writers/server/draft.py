@@ -102,8 +102,7 @@ class ServerDraft:
         self, held: Sequence[Segment], found: list[str]
     ) -> tuple["ServerDraft", list[str]]:
         body = _with_documents(self.dialect.body, found)
-        conversation = self._scoring.evidence.find_evidence(self.conversation.adding(found))
-        return self._another(body, conversation), found
+        return self._another(body, self.conversation.adding(found)), found
 
     def rivals(self, held: Sequence[Segment], count: int) -> list["ServerDraft"]:
         body, seed = self.dialect.body, self.dialect.body.get("seed")
@@ -139,7 +138,7 @@ class ServerDraft:
         return ServerDraft(self._send, body, scoring, self.family)
 
     async def _write(self) -> None:
-        self.following, ahead = Following(self._scoring, self._add), self._scoring.read_ahead()
+        self.following = Following(self._scoring, self._add)
         try:
             await self._read(await self.open())
             self.following.end()
@@ -148,7 +147,6 @@ class ServerDraft:
             self.failure = error
         finally:
             self.following.task.cancel()
-            ahead.cancel()
             self.finished = True
             self._news.set()
 
