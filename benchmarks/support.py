@@ -1,97 +1,175 @@
-"""How often `flagged` is right on labelled answers, by kind, and what the verifier costs.
+"""The verifiers on labelled answers, beside the last release's, the untuned model and a control.
 
-Without a file, it takes the model-labelled answers in `support_answers.json`.
+python benchmarks/support.py FOLDER everyday bump my.jsonl --system default --system release
+
+A set is a name in `support_sets.py`, or a file in that shape. The folder keeps every score, so a
+stopped run resumes, and a larger `--groups` only adds to it.
 """
 
 import json
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from time import perf_counter
-from typing import Annotated, Any
+from time import process_time
 
 import numpy as np
 import typer
+from support_sets import SETS, Row, from_file
+from versions import RELEASE, versions
 
 from groundling import Monitor, defaults, lab
-from groundling.engines.loading import exact_dtype
-from groundling.lab.stats import auroc, calibration_error
+from groundling.conversation import call_texts, converse
+from groundling.files.runs import digest
+from groundling.lab.stats import aurocs, estimate, has_both, resample
+from groundling.probes.heads import answer_risk
+from groundling.scoring.verdict import UnscoredError, unchecked_answer
+from groundling.support.adapter import shipped_adapter
+from groundling.support.models.entailment import Entailment
+from groundling.text.sentences import sentence_spans
 from groundling.text.words import content_words
 
+Scorer = Callable[[Row], Row]  # gives an answer's risk, flag, sentences and processor seconds
 
-def own_rows() -> list[dict[str, Any]]:
-    groups = json.loads(Path(__file__).with_name("support_answers.json").read_bytes())
-    return [
-        {
-            "context": group["context"],
-            "prompt": prompt,
-            "answer": answer,
-            "label": label,
-            "kind": kind,
-        }
-        for group in groups
-        for prompt, answers in group["answers"].items()
-        for label, kind, answer in answers
+CONTROL, UNTUNED, LAST = "new-words", "untuned", "release"
+_FRAMES = {"system": "{}", "user": "The user said: {}", "tool": "The result was: {}"}
+
+
+def by_monitor(monitor: Monitor, row: Row) -> Row:
+    began = process_time()
+    try:
+        answer = monitor.check(row["prompt"], row["answer"], context=row["context"])
+    except UnscoredError:  # a system message is the only evidence, and doesn't decide
+        answer = unchecked_answer(row["answer"], "", "")
+    sentences = [(each.start, each.end, each.risk) for each in answer.sentences]
+    found = {"risk": answer.risk, "flagged": answer.flagged, "sentences": sentences}
+    return found | {"seconds": process_time() - began}
+
+
+def by_sentence(risk: Callable[[str, str], float], row: Row) -> Row:
+    """Score each sentence alone, against all the evidence as plain text."""
+    conversation, text, began = (
+        converse(row["prompt"], row["context"]),
+        row["answer"],
+        process_time(),
+    )
+    parts = list(conversation.unplaced)
+    for message in conversation.messages:
+        parts += [f"The assistant called {call}." for call in call_texts(message)]
+        parts.append(_FRAMES.get(message["role"], "").format(message["content"]))
+    sentences = [(a, b, risk("\n".join(parts), text[a:b])) for a, b in sentence_spans(text)]
+    risks = [each for _, _, each in sentences]
+    found = {"risk": answer_risk(risks), "flagged": max(risks) > 0.5, "sentences": sentences}
+    return found | {"seconds": process_time() - began}
+
+
+def new_words(evidence: str, sentence: str) -> float:
+    """A count, squeezed so that the counts of an answer's sentences add up."""
+    return 1 - 0.8 ** len(content_words(sentence) - content_words(evidence))
+
+
+def doubt(model: Entailment, evidence: str, sentence: str) -> float:
+    pairs = [(window, sentence) for window in model.windows(evidence, sentence)]
+    return 1 - float(model.support(pairs).max())
+
+
+def scorer(system: str, stack: ExitStack) -> Scorer:
+    if system == CONTROL:
+        return partial(by_sentence, new_words)
+    if system == UNTUNED:
+        model = Entailment(shipped_adapter().layout.model, "auto")
+        return partial(by_sentence, partial(doubt, model))
+    if system == LAST:
+        script = str(Path(__file__).with_name("support_release.py"))
+        return partial(stack.enter_context(versions(script, RELEASE))[0].run, "score")
+    monitor = Monitor.load(None, verifier=system)
+    monitor.check("Where?", "It is 2 km away.", context="It is 2 m away.")  # loads all its parts
+    return partial(by_monitor, monitor)
+
+
+def sample(rows: Iterator[Row], groups: int | None, each: int | None) -> list[Row]:
+    """Return a fixed sample: so many groups, and so many rows of each."""
+    found: dict[str, list[Row]] = {}
+    for row in sorted(rows, key=lambda row: (digest([row["group"]]), digest([row]))):
+        found.setdefault(row["group"], []).append(row)
+    return [row for group in [*found.values()][:groups] for row in group[:each]]
+
+
+def scores(system: str, rows: list[Row], folder: Path) -> list[Row]:
+    is_ours = system in (defaults.VERIFIER, defaults.FAST)
+    name = f"{system}-{shipped_adapter(system).checksum}" if is_ours else system.replace("/", "-")
+    (path := folder / f"{name}.jsonl").touch()
+    known = dict(map(json.loads, path.read_bytes().splitlines()))
+    if new := {key: row for row in rows if (key := digest([row])) not in known}:
+        with ExitStack() as stack, path.open("a") as file:
+            score = scorer(system, stack)
+            for key, row in new.items():
+                known[key] = score(row)
+                print(json.dumps([key, known[key]]), file=file, flush=True)
+    return [known[digest([row])] for row in rows]
+
+
+def told(measure: Callable[[np.ndarray], np.ndarray], groups: list[str]) -> str:
+    with np.errstate(invalid="ignore"):
+        found = estimate(resample(lambda weights: {"": measure(weights)}, groups)[""])
+    return "{:.3f} ({:.2f}–{:.2f})".format(found["value"], *found["interval"]) if found else "none"
+
+
+def auroc(risks: list[float], wrong: list[bool], groups: list[str]) -> str:
+    return told(partial(aurocs, np.array(risks), np.array(wrong, bool)), groups)
+
+
+def share(hits: list[bool], among: np.ndarray, groups: list[str]) -> str:
+    figure = told(lambda weights: weights @ (hits & among) / (weights @ among), groups)
+    return f"{(hits & among).sum()} of {among.sum()}, {figure}"
+
+
+def risk_of(found: Row, start: int, end: int) -> float:
+    return answer_risk([risk for a, b, risk in found["sentences"] if a < end and start < b])
+
+
+def figures(rows: list[Row], found: list[Row]) -> Iterator[str]:
+    wrong, groups = np.array([row["label"] for row in rows], bool), [row["group"] for row in rows]
+    flagged = [each["flagged"] for each in found]
+    if has_both(wrong):
+        yield f"AUROC by answer {auroc([each['risk'] for each in found], wrong.tolist(), groups)}"
+    marks = [
+        (risk_of(each, start, end), label, row["group"], number)
+        for number, (row, each) in enumerate(zip(rows, found, strict=True))
+        for start, end, label in row.get("sentences", ())
     ]
-
-
-def verifier_cost(seconds: dict[str, float], sentences: int) -> str:
-    added = seconds["verifier"] - seconds["states"]
-    each, share = 1000 * added / sentences, added / seconds["verifier"]
-    return f"the verifier adds {each:.0f} ms a sentence, {share:.0%} of the time"
-
-
-def share_of_ask(monitors: dict[str, Monitor], rows: list[dict[str, Any]]) -> None:
-    """Each monitor writes the same answers, in turns."""
-    seconds, count = dict.fromkeys(monitors, 0.0), 0
-    for turn, row in enumerate(rows):
-        for name in sorted(monitors, reverse=turn % 2 == 0):
-            began = perf_counter()
-            answer = monitors[name].ask(row["prompt"], context=row["context"], max_new_tokens=64)
-            seconds[name] += perf_counter() - began
-        count += len(answer.sentences)
-    print(f"{len(rows)} answers: {verifier_cost(seconds, count)}")
+    if marks:
+        yield f"AUROC by sentence {auroc(*map(list, [*zip(*marks, strict=True)][:3]))}"
+        placed = {number for risk, label, _, number in marks if label and risk > 0.5}
+        hits = [number in placed and each for number, each in enumerate(flagged)]
+        yield f"wrong flagged at the right sentence {share(hits, wrong, groups)}"
+    yield f"wrong flagged {share(flagged, wrong, groups)}"
+    yield f"right flagged {share(flagged, ~wrong, groups)}"
+    yield f"flag right {share((flagged == wrong).tolist(), np.ones_like(wrong), groups)}"
+    yield f"processor seconds an answer {np.mean([each['seconds'] for each in found]):.2f}"
+    missed = (
+        row.get("kind") for row, each in zip(rows, flagged, strict=True) if each != row["label"]
+    )
+    if kinds := Counter(filter(None, missed)):
+        yield f"missed by kind {dict(kinds)}"
 
 
 def main(
-    file: Annotated[Path | None, typer.Argument()] = None,
-    model: str = defaults.MODEL,
-    mistakes: bool = False,
-    ask: Annotated[bool, typer.Option(help="Time `ask` on every fifth question instead.")] = False,
+    folder: Path,
+    sets: list[str],
+    system: list[str] | None = None,
+    groups: int | None = None,
+    each: int | None = None,
 ) -> None:
+    """Score so many `groups` of each set, and `each` answers of a group; without them, all."""
     lab.quieten()
-    rows = [json.loads(line) for line in file.read_bytes().splitlines()] if file else own_rows()
-    wrong = np.array([bool(row["label"]) for row in rows])
-    ours = Monitor.load(model, dtype=exact_dtype(model, "auto"))
-    monitors = {"verifier": ours, "states": Monitor(ours.model, ours.tokenizer, verifier="none")}
-    ours.check("Where?", "In Porto.", context="It is in Porto.")  # loads the verifier
-    if ask:
-        share_of_ask(monitors, rows[::5])
-        return
-    found, seconds = {}, {}
-    for name, monitor in monitors.items():
-        began, found[name] = perf_counter(), list(monitor.check_many(rows))
-        seconds[name] = perf_counter() - began
-        risks, flagged = map(
-            np.array, zip(*((a.risk, a.flagged) for a in found[name]), strict=True)
-        )
-        print(
-            f"{name}: right on {(flagged == wrong).mean():.1%}; flagged {flagged[wrong].sum()} of "
-            f"{wrong.sum()} wrong and {flagged[~wrong].sum()} of {(~wrong).sum()} right; AUROC "
-            f"{auroc(risks, wrong):.3f}; calibration error {calibration_error(risks, wrong):.3f}"
-        )
-    new = [len(content_words(r["answer"]) - content_words(str(r["context"]))) for r in rows]
-    print(f"count of new words: AUROC {auroc(np.array(new, float), wrong):.3f}")
-    print(verifier_cost(seconds, sum(len(a.sentences) for a in found["states"])))
-    kinds = defaultdict(list)
-    for row, answer in zip(rows, found["verifier"], strict=True):
-        kinds[row["kind"]].append((row["label"], answer.flagged))
-        if mistakes and answer.flagged != row["label"]:
-            print(f"  {row['label']} {answer.risk:.2f} {row['prompt']} {row['answer']!r}")
-    for kind, pairs in kinds.items():
-        told = (
-            f"{pairs.count((n, True))} of {sum(label == n for label, _ in pairs)}" for n in (1, 0)
-        )
-        print("{:36} flagged {} wrong, {} right".format(kind, *told))
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in sets:
+        rows = sample(SETS[name]() if name in SETS else from_file(Path(name)), groups, each)
+        for one in [*(system or (defaults.VERIFIER, defaults.FAST, LAST, UNTUNED)), CONTROL]:
+            lines = figures(rows, scores(one, rows, folder))
+            print(f"{name}, {len(rows)} answers: {one}", *lines, sep="\n    ", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,113 +1,148 @@
-"""Support on the test splits of RAGTruth, SummEdits and BUMP, beside its parts and the controls.
+"""Labelled answers with their evidence, all in one shape, for `support.py`.
 
-`--heads FILE` adds heads that `training/support.py --without ragtruth --out FILE` made.
+A row has `prompt`, `context`, `answer`, `label` (1 if wrong) and `group`. It may have `sentences`,
+each a start, an end and a label, and a `kind`.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+import csv
+import json
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import typer
+from groundling.answer import CONTRADICTED, NOT_STATED
+from groundling.files.runs import digest
+from groundling.lab.benches.items import ANSWER, SENTENCE, Item
+from groundling.lab.benches.sets.bump import bump
+from groundling.lab.benches.sets.faithbench import faithbench
+from groundling.lab.benches.sets.ragtruth import ragtruth
+from groundling.lab.benches.sets.selection import Selection
+from groundling.lab.benches.sets.summedits import summedits
+from groundling.lab.data.catalogue import fetch, fetch_lines
+from groundling.lab.data.ragtruth import SUMMARISE
 
-from groundling import defaults, lab
-from groundling.answer import Sentence
-from groundling.lab.benches.detectors.support import VerifierAlone
-from groundling.lab.benches.texts import Text
-from groundling.lab.stats import estimate, resample
-from groundling.scoring.verdict import answer_verdict
-from groundling.support.heads import load_heads
-from groundling.support.judge import SupportJudge
-from groundling.support.models.reader import has_bfloat16
-from groundling.support.verifier import Verifier
+HERE = Path(__file__).parent
+sys.path.append(str(HERE.parent / "training"))
 
-SOURCES = {"ragtruth": 120, "summedits": 45, "bump": 40}
-OURS = ["support", "verifier", "support-states", "probe"]
+import authoring  # noqa: E402
+from public_text import markdown_table  # noqa: E402
+
 Row = dict[str, Any]
 
-
-class OtherHeads(VerifierAlone):
-    name = "other-heads"
-
-    def __init__(self, path: Path) -> None:
-        self._heads = load_heads(path)
-        self._verifier = Verifier(defaults.VERIFIER, "auto", self._heads)
-
-    def prepare(self) -> None:
-        pass
-
-    def judge(self, text: Text) -> SupportJudge:
-        conversation, heads = text.item.case.conversation(), self._heads
-        return SupportJudge(self._verifier, conversation, heads.calibration, None, heads=heads)
+_COLUMNS = "PLAYER_NAME TEAM_CITY START_POSITION MIN PTS REB AST STL BLK FGM FGA FG3M FG3A FTM FTA"
 
 
-def told(figure: Row) -> str:
-    return "{:.3f} ({:.2f} to {:.2f})".format(figure["value"], *figure["interval"])
+def row(prompt: Any, context: Any, answer: str, wrong: bool, group: object, **more: Any) -> Row:
+    given = {"prompt": prompt, "context": context, "answer": answer}
+    return given | {"label": int(wrong), "group": str(group), **more}
 
 
-def flags_by_answer(rows: list[Row], name: str) -> str:
-    """Of the answers that `check` would flag at its default level."""
-    answers, risks = [], defaultdict(list)
-    for row in rows:
-        if row["level"] == "answer":
-            answers.append(row)
-        elif row["level"] == "sentence":
-            risks[len(answers) - 1].append(row["scores"][name])
-    calibration, wrong = load_heads().calibration, np.array([row["label"] for row in answers])
-    scored = ([Sentence("", 0, 0, risk, False) for risk in each] for each in risks.values())
-    flagged = np.array([answer_verdict(each, calibration, calibration, None)[1] for each in scored])
-    groups = [row["prompt"] + row["id"].rpartition("/")[0] for row in answers]
-    drawn = resample(lambda w: {"f1": 2 * w @ (flagged * wrong) / (w @ (flagged + wrong))}, groups)
-    long = np.array([len(each) >= 10 for each in risks.values()])
-    kinds = {"wrong": wrong == 1, "right": wrong == 0, "right and long": (wrong == 0) & long}
-    counts = (f"{flagged[on].sum()} of {on.sum()} {kind}" for kind, on in kinds.items())
-    return f"F1 {told(estimate(drawn['f1']))}; flagged {', '.join(counts)}"
+def from_file(path: Path) -> Iterator[Row]:
+    for each in map(json.loads, path.read_bytes().splitlines()):
+        yield {"group": digest([each["prompt"], each["context"]])} | each
 
 
-def riskier_twins(rows: list[Row], name: str) -> Row:
-    """The share of pairs in which the edited summary is riskier. A tie counts half."""
-    right, edited = (np.array([row["scores"][name] for row in rows[at::2]]) for at in (0, 1))
-    wins = (np.sign(edited - right) + 1) / 2
-    drawn = resample(lambda w: {"share": w @ wins / w.sum(axis=1)}, [r["text"] for r in rows[::2]])
-    return estimate(drawn["share"])
+def everyday() -> Iterator[Row]:
+    for number, group in enumerate(json.loads((HERE / "support_answers.json").read_bytes())):
+        for prompt, answers in group["answers"].items():
+            for label, kind, answer in answers:
+                yield row(prompt, group["context"], answer, label, number, kind=kind)
 
 
-def lines(name: str, report: lab.BenchReport) -> Iterator[str]:
-    for result in report.summary["results"]:
-        if result["level"] == "span":
-            continue
-        yield f"\n{name} {result['part'] or 'all'}, by {result['level']}: {result['examples']}"
-        for detector, found in result["detectors"].items():
-            error = found.get("calibration_error")
-            if found.get("auroc"):
-                calibration = f"  calibration error {error['value']:.3f}" if error else ""
-                yield f"  {detector:15} AUROC {told(found['auroc'])}{calibration}"
-    scored = set.intersection(*({*row["scores"]} for row in report.scores))
-    for detector in sorted(scored):
-        if name == "bump":
-            yield f"{detector}: riskier twin {told(riskier_twins(report.scores, detector))}"
-        if name == "ragtruth" and detector in ("support", "verifier", OtherHeads.name):
-            yield f"{detector}: by answer, {flags_by_answer(report.scores, detector)}"
+def conversations(name: str) -> Iterator[Row]:
+    """Our test sets, which name no public text."""
+    for scene in authoring.read(HERE / "conversations" / f"{name}.jsonl"):
+        for exchange in scene["exchanges"]:
+            for answer in exchange["answers"]:
+                texts = authoring.sources(HERE, scene, exchange, answer.get("changes", ()))
+                messages = [
+                    each if "tool_calls" in each else each | {"content": texts[f"m{number}"]}
+                    for number, each in enumerate(exchange["messages"])
+                ]
+                documents = [texts[f"d{number}"] for number in range(len(scene["documents"]))]
+                labels = [
+                    (each["start"], each["end"], each["verdict"] in (CONTRADICTED, NOT_STATED))
+                    for each in answer["sentences"]
+                ]
+                wrong = any(label for _, _, label in labels)
+                yield row(messages, documents, answer["text"], wrong, scene["id"], sentences=labels)
 
 
-def main(
-    folder: Path,
-    only: list[str] | None = None,
-    detector: list[str] | None = None,
-    heads: Path | None = None,
-    split: str = "test",
-    limit: int | None = None,
-) -> None:
-    lab.quieten()
-    folder.mkdir(parents=True, exist_ok=True)
-    detectors = [OtherHeads(heads)] if heads else detector or OURS
-    dtype = "bfloat16" if has_bfloat16() else "float32"
-    for name in only or SOURCES:
-        out, sources = folder / f"{name}.jsonl", limit or SOURCES[name]
-        options: Row = {"split": split, "limit": sources, "out": out, "dtype": dtype}
-        print(*lines(name, lab.bench(name, detectors=detectors, **options)), sep="\n", flush=True)
+def _of_bench(items: Callable[[Selection], list[Item]], split: str) -> Iterator[Row]:
+    for item in items(Selection(split)):
+        labels = [piece.wrong for piece in item.pieces if piece.level == ANSWER]
+        if labels:
+            case, marks = (
+                item.case,
+                [(*p.span, p.wrong) for p in item.pieces if p.level == SENTENCE],
+            )
+            yield row(case.prompt, case.context, case.text, labels[0], item.group, sentences=marks)
 
 
-if __name__ == "__main__":
-    typer.run(main)
+def _by_sentence(context: str, sentences: list[str], wrong: list[bool], group: object) -> Row:
+    starts = accumulate((len(each) + 1 for each in sentences), initial=0)
+    marks = [(at, at + len(s), w) for at, s, w in zip(starts, sentences, wrong, strict=False)]
+    return row(SUMMARISE, context, " ".join(sentences), any(wrong), group, sentences=marks)
+
+
+def storysumm() -> Iterator[Row]:
+    for each in json.loads(fetch("storysumm", "storysumm.json").read_bytes()).values():
+        wrong = [not faithful for faithful in each["errors"]]
+        yield _by_sentence(each["story"], each["summary"], wrong, digest([each["story"]]))
+
+
+def box_scores() -> Iterator[Row]:
+    def table(name: str) -> list[Row]:
+        with fetch("box-scores", name).open(encoding="utf-8", newline="") as file:
+            return list(csv.DictReader(file))
+
+    games = {g["shared_task_text_id"]: g for g in fetch_lines("box-scores", "shared_task.jsonl")}
+    errors = {(each["TEXT_ID"], int(each["SENTENCE_ID"])) for each in table("gsml.csv")}
+    for report in table("games.csv"):
+        game, columns = games[key := report["TEXT_ID"]], _COLUMNS.split()
+        teams = [
+            [*game["home_line"]],
+            *([game[s][k] for k in game["home_line"]] for s in ("home_line", "vis_line")),
+        ]
+        players = [[game["box_score"][c][n] for c in columns] for n in game["box_score"]["MIN"]]
+        first = teams[0].index("TEAM-NAME")
+        teams = [[each[first], *each[:first], *each[first + 1 :]] for each in teams]
+        context = f"{markdown_table(teams)}\n\n{markdown_table([columns, *players])}"
+        sentences = [f"{each} ." for each in report["GENERATED_TEXT"].strip(" .").split(" . ")]
+        wrong = [(f"{key}.txt", number) in errors for number in range(1, len(sentences) + 1)]
+        yield _by_sentence(context, sentences, wrong, key)
+
+
+def scitab() -> Iterator[Row]:
+    for each in json.loads(fetch("scitab", "sci_tab.json").read_bytes()):
+        cells = [each["table_column_names"], *each["table_content_values"]]
+        context = f"{each['table_caption']}\n\n{markdown_table(cells)}"
+        wrong = each["label"] != "supports"
+        yield row("What does the table show?", context, each["claim"], wrong, each["table_id"])
+
+
+def dialfact() -> Iterator[Row]:
+    for each in fetch_lines("dialfact", "testsmall.jsonl"):
+        context = [f"# {title}\n\n{text}" for title, _, text, *_ in each["evidence_list"]]
+        if context and each["type_label"] == "factual":
+            wrong = each["response_label"] != "SUPPORTS"
+            said = "".join(each["context"][-1:]).strip() or "Tell me something."
+            yield row(said, context, each["response"], wrong, each["context_id"])
+
+
+SETS: dict[str, Callable[[], Iterator[Row]]] = {
+    "assistants": partial(conversations, "assistants"),
+    "agents": partial(conversations, "agents"),
+    "everyday": everyday,
+    "faithbench": partial(_of_bench, faithbench, "all"),
+    "bump": partial(_of_bench, bump, "test"),
+    "storysumm": storysumm,
+    "box-scores": box_scores,
+    "scitab": scitab,
+    "dialfact": dialfact,
+    "summedits": partial(_of_bench, summedits, "test"),
+    "ragtruth": partial(_of_bench, ragtruth, "test"),
+}

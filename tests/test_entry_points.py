@@ -37,14 +37,15 @@ class Row(NamedTuple):
 ABOUT = [said("user", "Tell me about the firm.")]
 WRONG = "The firm is based in Porto. It has 900 staff."
 HALF = ["supported", "contradicted"], f"The firm is based in Porto. {NOTICE}"
+NAMED = ["context", "user"]
 TABLE = {
-    "a named context": Row(ABOUT, [FIRM], WRONG, HALF[0], ["context"], HALF[1]),
+    "a named context": Row(ABOUT, [FIRM], WRONG, HALF[0], NAMED, HALF[1]),
     "a tool's result": Row(
         [*ABOUT, said("assistant", "", tool_calls=[CALL]), said("tool", FIRM, tool_call_id="c")],
         [],
         WRONG,
         HALF[0],
-        ["tool"],
+        ["tool", "user", "call"],
         HALF[1],
     ),
     "a document in the question": Row(
@@ -52,7 +53,7 @@ TABLE = {
         [],
         WRONG,
         HALF[0],
-        ["user"],
+        ["user"] * 3,  # the document, and the words on either side of it
         HALF[1],
     ),
     "a short system message": Row(
@@ -68,7 +69,7 @@ TABLE = {
         [FIRM],
         "The firm makes pumps. The firm has a canteen.",
         ["supported", "not_stated"],
-        ["context", "system"],
+        ["context", "system", "user"],
         f"The firm makes pumps. {NOTICE}",
     ),
     "German": Row(
@@ -76,13 +77,13 @@ TABLE = {
         ["Die Firma hat ihren Sitz in Porto und beschäftigt dort seit Jahren 140 Mitarbeiter."],
         "Die Firma beschäftigt dort inzwischen 900 Mitarbeiter.",
         ["language"],
-        ["context"],
+        NAMED,
         NOTICE,
     ),
     "a fenced answer": Row(
-        ABOUT, [FIRM], "```\nIt has 900 staff.\n```", ["unsupported_form"], ["context"], NOTICE
+        ABOUT, [FIRM], "```\nIt has 900 staff.\n```", ["contradicted"], NAMED, NOTICE
     ),
-    "JSON": Row(ABOUT, [FIRM], '{"city": "Porto", "staff": 900}', HALF[0], ["context"], NOTICE),
+    "JSON": Row(ABOUT, [FIRM], '{"city": "Porto", "staff": 900}', HALF[0], NAMED, NOTICE),
 }
 each_row = pytest.mark.parametrize("row", TABLE.values(), ids=TABLE)
 

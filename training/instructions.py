@@ -51,7 +51,7 @@ def main() -> None:
         rows |= {each: (False, text[:60]) for each in chosen if not each.endswith("?")}
     for line in Path(__file__).with_suffix(".txt").read_text("utf-8").splitlines()[2:]:
         rows |= {filled(line, draw): (True, line) for _ in range(EACH)}
-    x = torch.stack([each.whole for each in SentenceEncoder(defaults.ENCODER, "cpu")(list(rows))])
+    x = torch.stack([*map(SentenceEncoder(defaults.ENCODER, "cpu"), rows)])
     labels, groups = map(np.array, zip(*rows.values(), strict=True))
     model = LogisticRegression(C=5, class_weight="balanced")
     guessed = cross_val_predict(model, x.numpy(), labels, groups=groups, cv=GroupKFold(5))

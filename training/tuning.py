@@ -1,167 +1,113 @@
-"""Tune a low-rank adapter on the verifier's upper layers, from the lower ones' stored output."""
+"""Tune a low-rank adapter on the verifier's upper blocks, and the heads on their states."""
 
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
-from pathlib import Path
-from random import Random
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import safetensors.torch
 import torch
-from labels import allowed, word_labels
-from stored import Row
+from frozen import Frozen
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 from torch.nn.functional import linear
-from torch.nn.utils.rnn import pad_sequence
 
-from groundling.files.runs import digest
-from groundling.support.models.embedding import word_means
-from groundling.support.models.reader import Adapter, EntailmentReader, Inference
+from groundling.answer import VERDICTS
+from groundling.engines.int8.matrix import Int8Linear
+from groundling.support.adapter import FACTORS, HEADS
+from groundling.support.models.deberta import Linear, plain_linear
+from groundling.support.models.loading import untuned_reader
+from groundling.support.models.reader import Layout, Reading
 
-FROZEN, RANK, RATE, WORD_LOSS = 6, 8, 1e-3, 0.5
-_BATCH_TOKENS, _SHARD_SIZE = 1200, 500
-_SMOOTHING = 0.02
+RANK, BATCH = 8, 8
+_RATE, _HEADS_RATE, _WARM_STEPS, _SLOWING_STEPS = 8e-4, 3e-4, 25, 400
+_BLAME_LOSS, _RANK_LOSS, _PASSAGE_LOSS = 1.0, 0.3, 0.3
+_AVERAGED = 0.12  # the weights that are shipped are a moving mean over this share of the steps
+
+
+class _Int8Product(torch.autograd.Function):
+    """A frozen layer that multiplies in int8, both forward and backward."""
+
+    @staticmethod
+    def forward(context: Any, states: Tensor, forward: Linear, backward: Linear) -> Tensor:
+        context.transposed = backward
+        return forward(states).contiguous()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return context.transposed(gradient), None, None
 
 
 class Tuner:
-    """Tunes adapters and reads with them. `folder` caches the frozen layers' output."""
+    """The rate never falls to zero, so that training can be stopped or continued at any step."""
 
-    def __init__(self, verifier: EntailmentReader, rows: Sequence[Row], folder: Path) -> None:
-        self._verifier, self._rows = verifier, rows
-        self._model = verifier.model.requires_grad_(False)
-        self._encoder, self._lower = self._model.deberta.encoder, list[Tensor]()
-        folder.mkdir(parents=True, exist_ok=True)
-        for start in range(0, len(rows), _SHARD_SIZE):
-            pairs = [(row.premise, row.claim) for row in rows[start : start + _SHARD_SIZE]]
-            name = digest([pairs, verifier.fingerprint, FROZEN])[:16]
-            if not (path := folder / f"{name}.safetensors").exists():
-                safetensors.torch.save_file(self._read_lower(pairs), path.with_suffix(".part"))
-                path.with_suffix(".part").rename(path)
-                print("frozen layers", start, file=sys.stderr, flush=True)
-            stored = safetensors.torch.load_file(path)
-            self._lower += (stored[str(n)] for n in range(len(pairs)))
+    def __init__(self, layout: Layout, device: torch.device) -> None:
+        torch.manual_seed(0)
+        self._layout, self._is_cpu = layout, device.type == "cpu"
+        self.weights: dict[str, Tensor] = {}
+        self.reader = untuned_reader(layout, device, self._linear)
+        factors, heads = [*self.weights.values()], self.reader.heads
+        self.weights |= {HEADS + name: each for name, each in heads.named_parameters()}
+        self.mean = {name: each.detach().clone() for name, each in self.weights.items()}
+        trained = [w for name, w in heads.named_parameters() if not name.startswith("selector")]
+        groups = [{"params": factors}, {"params": trained}]
+        self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.0)
+        self.steps = self._resumed = 0
 
-    def tune(self, rows: Sequence[int], seed: int = 0) -> Adapter:
-        """Train an adapter on these rows' verdicts and blamed words. A row may be repeated."""
-        torch.manual_seed(seed)
-        adapter = {
-            name: (
-                nn.Parameter(torch.randn(RANK, layer.in_features) * layer.in_features**-0.5),
-                nn.Parameter(torch.zeros(layer.out_features, RANK)),
-            )
-            for name, layer in self._model.named_modules()
-            if isinstance(layer, nn.Linear) and ".layer." in name
-            if int(name.split(".")[3]) >= FROZEN
-        }
-        blame = nn.Linear(self._model.config.hidden_size, 1)
-        nn.init.zeros_(blame.weight)
-        nn.init.constant_(blame.bias, -2)
-        weights = [*(w for pair in adapter.values() for w in pair), *blame.parameters()]
-        steps = _batches(rows, list(map(len, self._lower)), Random(seed))
-        optimiser = torch.optim.AdamW(weights, RATE, weight_decay=0.0)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimiser, lambda n: min((n + 1) / 30, 1 - n / len(steps))
+    def _linear(self, name: str, weight: Tensor, bias: Tensor) -> Linear:
+        base = Int8Linear.of(weight, bias) if self._is_cpu else plain_linear(name, weight, bias)
+        if int(name.partition(".")[0]) < self._layout.blind:
+            return base
+        transposed = Int8Linear.of(weight.T, None) if self._is_cpu else None
+        down = nn.Parameter(
+            weight.new_empty(RANK, weight.shape[1]).normal_() * weight.shape[1] ** -0.5
         )
-        with self._applied(adapter):
-            for number, step in enumerate(steps):
-                losses = map(partial(_loss, blame), (self._rows[n] for n in step), self._read(step))
-                optimiser.zero_grad()
-                (sum(losses) / 12).backward()
-                nn.utils.clip_grad_norm_(weights, 1.0)
-                optimiser.step()
-                schedule.step()
-                if number % 100 == 0:
-                    print("step", number, "of", len(steps), file=sys.stderr, flush=True)
-        return {name: (down.detach(), up.detach()) for name, (down, up) in adapter.items()}
+        up = nn.Parameter(weight.new_zeros(len(weight), RANK))
+        self.weights |= {f"{FACTORS}{name}.down": down, f"{FACTORS}{name}.up": up}
+
+        def tuned(states: Tensor) -> Tensor:
+            product = _Int8Product.apply(states, base, transposed) if transposed else base(states)
+            return product.addmm(linear(states, down), up.T)
+
+        return tuned
 
     @torch.no_grad()
-    def infer(self, rows: Sequence[int], adapter: Adapter) -> list[Inference]:
-        found = {}
-        with self._applied(adapter):
-            for step in _batches(rows, list(map(len, self._lower)), Random(0)):
-                for n, (log_p, whole, words) in zip(step, self._read(step), strict=True):
-                    found[n] = Inference(log_p, whole.half(), words.half())
-        return [found[n] for n in rows]
+    def resume(self, tensors: Mapping[str, Tensor], steps: int) -> None:
+        self.steps = self._resumed = steps
+        for name, weight in self.weights.items():
+            self.mean[name].copy_(weight.copy_(tensors[name]))
 
-    @contextmanager
-    def _applied(self, adapter: Adapter) -> Iterator[None]:
-        hooks = [
-            self._model.get_submodule(name).register_forward_hook(partial(_add_adapter, *factors))
-            for name, factors in adapter.items()
-        ]
-        yield
-        for hook in hooks:
-            hook.remove()
+    def step(self, batch: Sequence[Frozen]) -> list[Tensor]:
+        """Learn from a batch, and return the logits of its verdicts from before."""
+        self.steps += 1
+        warmth = min(1.0, (self.steps - self._resumed) / _WARM_STEPS)
+        pace = warmth * (1 + self.steps / _SLOWING_STEPS) ** -0.5
+        for group, rate in zip(self._optimiser.param_groups, (_RATE, _HEADS_RATE), strict=True):
+            group["lr"] = rate * pace
+        self._optimiser.zero_grad()
+        self.reader.heads.zero_grad()
+        verdicts = []
+        for half in batch[: BATCH // 2], batch[BATCH // 2 :]:
+            readings = self.reader.read([each.prepared for each in half]) if half else []
+            if readings:
+                (sum(map(self._loss, half, readings)) / BATCH).backward()
+            verdicts += [each.verdicts.detach() for each in readings]
+        nn.utils.clip_grad_norm_(self.weights.values(), 1.0)
+        self._optimiser.step()
+        for name, weight in self.weights.items():
+            self.mean[name].lerp_(weight.detach(), min(1.0, 1 / (_AVERAGED * self.steps)))
+        return verdicts
 
-    @torch.no_grad()
-    def _read_lower(self, pairs: list[tuple[str, str]]) -> dict[str, Tensor]:
-        found, sizes = {}, [self._verifier.length(*pair) for pair in pairs]
-        for step in _batches(range(len(pairs)), sizes, Random(0)):
-            inputs, _ = self._verifier.encode([pairs[n] for n in step])
-            mask = inputs.attention_mask
-            states = self._model.deberta.embeddings(inputs.input_ids, mask=mask)
-            states = self._through(self._encoder.layer[:FROZEN], states, mask)[-1]
-            for n, row in zip(step, states, strict=True):
-                found[str(n)] = row[: sizes[n]].bfloat16().clone()
-        return found
-
-    def _read(self, step: Sequence[int]) -> list[Inference]:
-        """Run the upper layers on a batch, and return what `EntailmentReader.infer` would."""
-        pairs = [(self._rows[n].premise, self._rows[n].claim) for n in step]
-        inputs, claims = self._verifier.encode(pairs)
-        lower = pad_sequence([self._lower[n] for n in step], batch_first=True)
-        layers = self._encoder.layer
-        hidden = self._through(layers[FROZEN:], lower.to(self._model.dtype), inputs.attention_mask)
-        states = torch.cat([hidden[2 * (len(layers) + 1) // 3 - FROZEN], hidden[-1]], dim=-1)
-        log_p = self._verifier.classes(self._model.classifier(self._model.pooler(hidden[-1])))
-        return [
-            Inference(verdict, row[0, row.shape[1] // 2 :], word_means(claim, row[own], offsets))
-            for verdict, row, (_, claim), (own, offsets) in zip(
-                log_p, states.float(), pairs, claims, strict=True
-            )
-        ]
-
-    def _through(self, layers: Sequence[nn.Module], states: Tensor, mask: Tensor) -> list[Tensor]:
-        mask, positions = self._encoder.get_attention_mask(mask), self._encoder.get_rel_pos(states)
-        found = [states]
-        for layer in layers:
-            found.append(layer(found[-1], mask, relative_pos=positions)[0])
-        return found
-
-
-def _add_adapter(down: Tensor, up: Tensor, _: nn.Module, x: tuple[Tensor], y: Tensor) -> Tensor:
-    return y + linear(linear(x[0], down.to(y.dtype)), up.to(y.dtype))
-
-
-def _loss(blame: nn.Linear, row: Row, read: Inference) -> Tensor:
-    supported, contradicted, not_stated = allowed(row)
-    possible = torch.tensor([supported, not_stated, contradicted], dtype=torch.bool)
-    verdict = -(1 - _SMOOTHING) * read.log_p[possible].logsumexp(0) - _SMOOTHING * read.log_p.mean()
-    blamed, known = word_labels(row)
-    odds = blame(read.words[:, -blame.in_features :])[:, 0]
-    weights = torch.where(blamed, 3.0, 1.0).masked_fill(~known, 0.0)
-    words = log_loss(odds, blamed.float(), weights, reduction="sum")
-    return verdict + WORD_LOSS * words / len(odds) ** 0.5
-
-
-def _batches(rows: Sequence[int], sizes: Sequence[int], draw: Random) -> list[list[int]]:
-    """Batch rows of similar length, since padding costs as much as text, and shuffle batches."""
-    batches: list[list[int]] = [[]]
-    for n in sorted(rows, key=lambda n: sizes[n] * draw.uniform(0.95, 1.05)):
-        if (len(batches[-1]) + 1) * (sizes[n] + 15) > _BATCH_TOKENS:
-            batches.append([])
-        batches[-1].append(n)
-    return draw.sample(batches, len(batches))
-
-
-def merged(adapters: Sequence[Adapter]) -> Adapter:
-    """Return one adapter whose change to the weights is the mean of theirs."""
-    return {
-        name: (
-            torch.cat([each[name][0] for each in adapters]),
-            torch.cat([each[name][1] for each in adapters], dim=1) / len(adapters),
-        )
-        for name in adapters[0]
-    }
+    def _loss(self, frozen: Frozen, reading: Reading) -> Tensor:
+        example = frozen.example
+        allowed = [VERDICTS.index(each) for each in sorted(example.allowed)]
+        loss = -reading.verdicts.log_softmax(dim=0)[allowed].logsumexp(dim=0)
+        if example.blamed or not example.is_wrong:
+            offsets = self.reader.tokens(example.claim.text)[1]
+            blamed = [
+                any(a < end and start < b for a, b in example.blamed) for start, end in offsets
+            ]
+            loss = loss + _BLAME_LOSS * log_loss(reading.blame, reading.blame.new_tensor(blamed))
+            if any(blamed):
+                loss = loss - _RANK_LOSS * reading.blame.log_softmax(dim=0)[blamed].mean()
+        if deciding := example.deciding_places:
+            targets = reading.passages.new_tensor([at in deciding for at in frozen.places])
+            loss = loss + _PASSAGE_LOSS * log_loss(reading.passages, targets)
+        return loss

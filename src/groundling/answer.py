@@ -17,10 +17,10 @@ SUPPORTED, CONTRADICTED, NOT_STATED, NO_CLAIM = (
 )
 VERDICTS = SUPPORTED, CONTRADICTED, NOT_STATED, NO_CLAIM
 # Why a sentence wasn't judged against the evidence.
-NO_VERIFIER, LANGUAGE, OVERLOADED = "no_verifier", "language", "overloaded"
-BROKEN, UNSUPPORTED_FORM = "broken", "unsupported_form"
+NO_VERIFIER, LANGUAGE, OVERLOADED, BROKEN = "no_verifier", "language", "overloaded", "broken"
 # Where a document came from.
-CONTEXT, TOOL, SYSTEM, USER, RETRIEVED = "context", "tool", "system", "user", "retrieved"
+CONTEXT, RETRIEVED = "context", "retrieved"
+SYSTEM, USER, CALL, TOOL = "system", "user", "call", "tool"
 STATES, PROBABILITIES, VERIFIER, OBSERVER = "states", "probabilities", "verifier", "observer"
 
 
@@ -62,7 +62,7 @@ class DocumentSource:
     """Where the document with this number came from. One found in a message has its span there."""
 
     document: int
-    origin: str  # context, tool, system, user or retrieved
+    origin: str  # context, tool, system, user, call or retrieved
     message: int | None = None
     start: int | None = None
     end: int | None = None

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from groundling.answer import CONTEXT, RETRIEVED, TOOL, Answer, DocumentSource, Evidence
+from groundling.answer import CALL, CONTEXT, RETRIEVED, TOOL, Answer, DocumentSource, Evidence
 from groundling.errors import InputError
 from groundling.text.words import STOPS, split_words
 
@@ -46,7 +46,7 @@ class Conversation:
     thinking: bool | None = None  # may the model think first? None leaves that to its template
     tools: Sequence[Mapping[str, Any]] = ()  # in OpenAI's shape
     template: Mapping[str, Any] = field(default_factory=dict)  # further variables for it
-    # What the system message states besides, by number. Unlike a document, it may leave things out.
+    # The evidence beside the documents, by number: the system message, the user's words and calls.
     facts: Mapping[int, str] = field(default_factory=dict)
     sources: Sequence[DocumentSource] = ()  # of the documents and the facts
 
@@ -60,6 +60,11 @@ class Conversation:
         return bool(self.documents or self.facts)
 
     @property
+    def is_grounded(self) -> bool:
+        """Is a claim wrong if nothing bears it out? Otherwise the answer is from memory."""
+        return bool(self.documents) or any("tool_calls" in each for each in self.messages)
+
+    @property
     def next_number(self) -> int:
         return max([*self.numbers, *self.facts], default=-1) + 1
 
@@ -71,14 +76,27 @@ class Conversation:
             if source.origin == RETRIEVED:
                 texts[source.document] = next(retrieved)
             elif source.message is not None:
-                content = self.messages[source.message]["content"]
-                texts[source.document] = content[source.start : source.end]
+                texts[source.document] = self.text_of(source)
         return texts
+
+    def text_of(self, source: DocumentSource) -> str:
+        """The text of a source that stands in a message."""
+        message = self.messages[source.message or 0]
+        text = "\n".join(call_texts(message)) if source.origin == CALL else message["content"]
+        return text[source.start : source.end]
 
     @property
     def texts(self) -> list[str]:
         """All that the model is to read."""
         return [*(message["content"] for message in self.messages), *self.unplaced]
+
+    @property
+    def last_reply(self) -> str:
+        """What the assistant last wrote before the question."""
+        roles = [message["role"] for message in self.messages]
+        asked = max((at for at, role in enumerate(roles) if role == "user"), default=0)
+        replies = (m["content"] for m in self.messages[:asked][::-1] if m["role"] == "assistant")
+        return next(filter(None, replies), "")
 
     @property
     def question(self) -> str:
@@ -166,6 +184,22 @@ def as_sent(messages: Sequence[Message]) -> list[Message]:
     return [message | each for message, each in zip(messages, calls, strict=True)]
 
 
+def call_texts(message: Message) -> list[str]:
+    """Each call of a message, as its name, a space, and its arguments in JSON."""
+
+    def text(call: Any) -> str:
+        with suppress(KeyError, TypeError):
+            name, arguments = call["function"]["name"], call["function"].get("arguments", {})
+            return f"{name} {arguments if isinstance(arguments, str) else _as_json(arguments)}"
+        return f"tool {_as_json(call)}"
+
+    return [text(call).encode(errors="replace").decode() for call in message.get("tool_calls", ())]
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
 def tidied(document: str) -> str:
     """As the model reads it: accents in one piece, plain spaces, and none at the end of a line."""
     text = unicodedata.normalize("NFC", document).replace("\xa0", " ")
@@ -189,6 +223,15 @@ def _quotes(message: str, document: str) -> bool:
     return (text := document.strip()) in message and (
         _is_distinct(text) or text == message.strip() or bool(re.search(_pattern(text), message))
     )
+
+
+def quoted_at(message: str, document: str) -> tuple[int, int] | None:
+    """Where a message first quotes a document, if it does."""
+    if not _quotes(message, text := document.strip()):
+        return None
+    found = None if _is_distinct(text) else re.search(_pattern(text), message)
+    start = found.start() if found else message.index(text)
+    return start, start + len(text)
 
 
 def _swap(text: str, replacements: dict[str, str]) -> str:

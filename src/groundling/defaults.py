@@ -3,8 +3,8 @@
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MAX_NEW_TOKENS = 256
 PREFIX_CACHE = 512  # megabytes
-VERIFIER = "cross-encoder/nli-deberta-v3-base"
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"  # finds what the verifier reads
+VERIFIER, FAST = "default", "fast"  # the shipped verifiers
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"  # tells a prompt's instructions from its facts
 UPSTREAM_KEY = "GROUNDLING_UPSTREAM_KEY"  # the variable that holds it
 TAGGER = "dslim/bert-base-NER"
 ENTITIES = 2000  # of a corpus

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from groundling import defaults
 from groundling.answer import Action, Answer, Event
 from groundling.conversation import Context, Conversation, Prompt, converse, listed_documents
-from groundling.engines.base import INT8, Engine
+from groundling.engines.base import Engine
 from groundling.engines.loading import load_model, wrap
 from groundling.errors import GroundlingError, InputError
 from groundling.files.cases import COLUMNS, Case
@@ -29,6 +29,7 @@ from groundling.scoring.observer import server_scorer
 from groundling.scoring.setup import Setup, portable_probe, require_method
 from groundling.scoring.verdict import require_scored
 from groundling.scoring.watch import WatchedRows
+from groundling.support.adapter import named_model
 from groundling.support.loading import NONE, VerifierLoader
 from groundling.support.models.entailment import require_entailment_model
 from groundling.tracing.result import Trace
@@ -121,8 +122,8 @@ class Monitor:
     `probe` is a file, a hub name or the name of a shipped probe; without it, the shipped probe for
     these weights is used, or else `portable`. `threshold` replaces its levels for `flagged`.
     `grounding` is `head`, which is free, `contrast`, which runs a second row without the context,
-    or `auto` for the probe's choice. `verifier` is the entailment model that judges each sentence
-    against a context, by hub name or folder, or `none`. `prefix_cache` is the megabytes in which a
+    or `auto` for the probe's choice. `verifier` judges each sentence against the evidence: `fast`,
+    an entailment model's hub name or folder, or `none`. `prefix_cache` is the megabytes in which a
     model that `load` loaded keeps what it has read of recent prompts.
     """
 
@@ -138,8 +139,8 @@ class Monitor:
         prefix_cache: float = defaults.PREFIX_CACHE,
     ) -> None:
         engine = None if model is None else wrap(model, tokenizer)
-        device, int8 = (str(engine.device), engine.is_quantised) if engine else (AUTO, True)
-        self._assemble(engine, probe, threshold, grounding, verifier, prefix_cache, device, int8)
+        device = str(engine.device) if engine else AUTO
+        self._assemble(engine, probe, threshold, grounding, verifier, prefix_cache, device)
         if model is not engine:
             self.model, self.tokenizer = model, tokenizer
 
@@ -152,9 +153,8 @@ class Monitor:
         verifier: str | Path | None,
         prefix_cache: float,
         device: str,
-        int8: bool,
     ) -> None:
-        """The verifier runs on `device`, and with `int8` in that type where it is faster."""
+        """The verifier runs on `device`."""
         require_threshold(threshold)
         if not prefix_cache >= 0:
             raise InputError(f"The prefix cache takes 0 or more megabytes, not {prefix_cache}.")
@@ -163,7 +163,7 @@ class Monitor:
         verification = None
         if verifier != NONE:
             name = str(verifier) if verifier else None
-            verification = VerifierLoader(name, device, heads.support, heads.joint, int8)
+            verification = VerifierLoader(name, device, heads.support, heads.joint)
         self._setup = Setup(engine, heads, threshold, grounding, verification, prefix_cache)
         self._probe_name, self._index = probe, cache(Index.of)
         self._server: ServerWriter | None = None
@@ -201,16 +201,16 @@ class Monitor:
         require_method(grounding)
         if probe is not None:
             open_probe(probe)
-        if verifier and verifier != NONE:
+        if verifier and verifier != NONE and named_model(str(verifier)):
             require_entailment_model(str(verifier))
         if model == AUTO:
             model = None if server else defaults.MODEL
-        engine, int8 = None, dtype in (AUTO, INT8)
+        engine = None
         if model is not None and model != NONE:
             engine = load_model(model, device, dtype)
-            device, int8 = str(engine.device), engine.is_quantised
+            device = str(engine.device)
         monitor = cls.__new__(cls)
-        monitor._assemble(engine, probe, threshold, grounding, verifier, prefix_cache, device, int8)
+        monitor._assemble(engine, probe, threshold, grounding, verifier, prefix_cache, device)
         monitor._server = server
         return monitor
 
@@ -235,7 +235,7 @@ class Monitor:
 
     @property
     def verifier(self) -> str | None:
-        """The model that judges support; None without one, or once it has failed to load."""
+        """The name of what judges support; None without one, or once it has failed to load."""
         found = self._setup.verification
         return found.name if found and not found.failure else None
 
@@ -452,7 +452,8 @@ class Monitor:
         evidence: bool,
     ) -> Events:
         scorer = partial(server_scorer, self._setup, str(server.name), evidence)
-        scoring = ServerScoring(lambda: conversation, scorer, server.pools, self._setup.has_model)
+        setup = self._setup
+        scoring = ServerScoring(lambda: conversation, scorer, setup, server.pools, setup.has_model)
         generation = Generation(server.draft(conversation, sampling, scoring), guard)
 
         def events() -> Events:

@@ -10,12 +10,14 @@ from huggingface_hub import constants
 
 from groundling import defaults
 from groundling.engines import hub
+from groundling.support.adapter import shipped_adapter
 
 NAME, PINNED, NEWER = "owner/pinned", "a" * 40, "b" * 40
 
 
 def test_the_default_verifier_and_encoder_are_pinned():
-    assert {defaults.VERIFIER, defaults.ENCODER} <= hub.REVISIONS.keys()
+    models = {shipped_adapter(name).layout.model for name in (defaults.VERIFIER, defaults.FAST)}
+    assert {*models, defaults.ENCODER} == hub.REVISIONS.keys()
 
 
 @pytest.mark.parametrize("main_has_an_adapter", [False, True])

@@ -149,7 +149,7 @@ def test_a_linear_layer_of_any_shape_and_scale(rows, outputs, size):
     torch.manual_seed(rows)
     weight, states = torch.randn(outputs, 128), size * torch.randn(rows, 128)
     states[:, 7] *= 50
-    error = Int8Linear(weight, None)(states) - states @ weight.T
+    error = Int8Linear.of(weight, None)(states) - states @ weight.T
     assert (error.abs() <= 0.07 * states.norm(dim=1, keepdim=True)).all()
 
 
@@ -157,7 +157,7 @@ def test_a_linear_layer_of_any_shape_and_scale(rows, outputs, size):
 def test_an_overflow_never_becomes_a_number(bad):
     states = torch.ones(3, 128)
     states[1, 70] = bad
-    found = Int8Linear(torch.randn(5, 128), None)(states)
+    found = Int8Linear.of(torch.randn(5, 128), None)(states)
     assert found.isfinite().all(dim=1).tolist() == [True, False, True]
 
 

@@ -327,7 +327,8 @@ def test_an_unchanged_retrieval_app_gets_verdicts(endpoint):
             found = scored(messages, "The deposit is 150 euros. The ferry leaves at 06:40.")
             verdicts = [each["support"]["verdict"] for each in found["sentences"]]
             assert (verdicts, found["signals"]) == (["contradicted", "supported"], ["verifier"])
-        (place,) = found["documents"]
+        place, *others = found["documents"]
+        assert [each["origin"] for each in others] == ["system", "user"]
         assert (place["message"], system[place["start"] : place["end"]]) == (0, POLICY)
         values = scored(told, '{"deposit": "90 euros", "ferry_time": "07:15"}')["sentences"]
         assert [(v["path"], v["flagged"]) for v in values] == [

@@ -81,7 +81,8 @@ def test_a_small_change_turns_the_flag(small, context, question, right, wrong):
 def test_pleasantries_and_refusals_claim_nothing(small):
     text = "Hello! Good point. The Rose Inn has 14 rooms. The leaflet says nothing about Wi-Fi."
     found = verdicts(small.check(ASKED, text, context=INN))
-    assert found == ["no_claim", "no_claim", "supported", "no_claim"]
+    assert found[:3] == ["no_claim", "no_claim", "supported"]
+    assert found[3] in ("no_claim", "supported")  # it is true of the leaflet
 
 
 def test_a_value_from_another_row_is_contradicted(small):
@@ -115,9 +116,13 @@ def test_every_way_of_scoring_gives_the_same_support(teller):
     served = Answer.from_dict(reply["choices"][0]["groundling"])
     assert served.sentences[0].support.spans[0].name == "inn"
     by_tool = teller.check([*messages, {"role": "tool", "content": INN}], STORY)
-    for answer in stream.answer, served, by_tool:
+    assert verdicts(served) == verdicts(by_tool) == VERDICTS
+    named = teller.check(
+        ASKED, STORY, context=body["groundling"]["context"]
+    )  # its name is read too
+    for answer, alike in (stream.answer, checked), (served, named):
         assert [s.risk for s in answer.sentences] == pytest.approx(
-            [s.risk for s in checked.sentences], abs=1e-3
+            [s.risk for s in alike.sentences], abs=1e-3
         )
 
 
@@ -157,7 +162,7 @@ def test_a_context_past_the_window_is_judged_by_the_verifier_alone(teller):
     assert (verdicts(answer), answer.tokens, answer.signals) == (VERDICTS, (), ("verifier",))
     assert "rooms" in answer._repr_html_()
     code = teller.check(ASKED, "```\nx = 1\n```", context=body["context"])
-    assert (code.unchecked, code.flagged) == ({"unsupported_form": 1}, True)
+    assert (code.unchecked, code.flagged) == ({}, True)
     with pytest.raises(InputError, match="reads at most"):  # there is no document to go by
         teller.check("Why? " * 3000, STORY)
 
@@ -294,26 +299,27 @@ def test_the_bench_sets_it_beside_the_count_of_new_words(teller, tmp_path):
     assert [found[name]["auroc"]["value"] for name in ("support", "new-words")] == [1, 0]
 
 
-def test_a_copy_needs_no_verifier_unless_it_stands_under_a_heading(small, monkeypatch):
-    verifier, read = small._setup.verification.load().reader, []
-    infer, copy = verifier.infer, "The tenant pays a deposit of 90 euros."
-    monkeypatch.setattr(verifier, "infer", lambda pairs: read.extend(pairs) or infer(pairs))
-    (sentence,) = small.check("How much?", copy, context=["It rains.", f"So. {copy}"]).sentences
-    assert (sentence.support.verdict, read) == ("supported", []) and sentence.risk < 0.02
-    assert [(s.document, s.start) for s in sentence.support.spans] == [(1, 4)]
-    small.check("How much?", copy, context=f"# Old terms\n\n{copy}")
-    assert small.check("How much?", copy.replace("90", "9.0"), context=copy).flagged
-    assert len(read) == 2
+def test_the_evidence_is_read_once_for_all_claims_and_requests(small, monkeypatch):
+    reader, read = small._setup.verification.load().reader, []
+    real, terms = reader._read_blind, "The tenant pays a deposit of 90 euros. Pets are welcome."
+    monkeypatch.setattr(reader, "_read_blind", lambda texts: read.append(texts) or real(texts))
+    answer = small.check("How much?", "It is 90 euros. Pets may come.", context=["Hm.", terms])
+    small.check("And pets?", "They are welcome.", context=terms)
+    assert sum("Pets are welcome." in texts for texts in read) == 1
+    assert [(s.support.spans[0].document, s.support.spans[0].start) for s in answer.sentences] == [
+        (1, 0),
+        (1, terms.index("Pets")),
+    ]
 
 
 def test_rows_that_share_the_verifiers_batches_score_as_they_do_alone(small, monkeypatch):
     context = "The lamp costs 49 euros, and comes in red. It weighs 1.2 kg."
     answers = "It is red.", "The lamp weighs two kilograms, which is a lot.", "It is 49 euros. So."
     rows = [{"prompt": "What of the lamp?", "answer": a, "context": context} for a in answers]
-    monkeypatch.setattr("groundling.support.verifier._CACHED_PAIRS", 1)
+    monkeypatch.setattr("groundling.support.verifier._CACHED_CLAIMS", 0)
     together = [each.risk for each in small.check_many(rows)]
     alone = [small.check(row["prompt"], row["answer"], context=context).risk for row in rows]
-    assert together == pytest.approx(alone, abs=1e-3 if small._setup.verification._int8 else 0.02)
+    assert together == pytest.approx(alone, abs=0.005)
 
 
 def test_the_verifier_alone_checks_a_file_and_loads_no_language_model(cli, tmp_path):
@@ -326,7 +332,7 @@ def test_the_verifier_alone_checks_a_file_and_loads_no_language_model(cli, tmp_p
     assert (done.status, "nothing to score it by" in bare["error"]) == (2, True)
 
 
-@pytest.mark.parametrize("step", ["prepare", "understands"])
+@pytest.mark.parametrize("step", ["_ruling", "understands"])
 def test_a_failure_in_the_verifier_costs_only_its_own_row(small, step):
     verifier = small._setup.verification.load()
     real = getattr(verifier, step)

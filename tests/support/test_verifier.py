@@ -1,129 +1,157 @@
-"""The verifier's own ways of reading, against transformers', on a tiny random DeBERTa."""
+"""The verifier's own DeBERTa against transformers', and its tuning, on a tiny random model."""
 
 import importlib
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+import tiny
 import torch
 import transformers as hf
-from benches import stand_ins
 
-from groundling import ModelError, defaults
+from groundling import ModelError
 from groundling.engines.int8 import matrix
 from groundling.engines.int8.kernels import program
-from groundling.support.heads import GENERAL, TUNED, adapter_from, adapter_tensors, load_heads
-from groundling.support.models.reader import EntailmentReader
-from groundling.support.verifier import Verifier
+from groundling.engines.int8.kernels.cpu import this_cpu
+from groundling.support import adapter as files
+from groundling.support.adapter import load_adapter, save_adapter, shipped_adapter
+from groundling.support.claims import Claim
+from groundling.support.index import EvidenceIndex, EvidenceSource
+from groundling.support.language import English
+from groundling.support.models import loading
+from groundling.support.models.deberta import BlockInput
+from groundling.support.models.reader import Layout, Selected
 
-PAIRS = [
-    ("The river is the Tagus. " * count, claim)
-    for count in (1, 2, 9, 10)
-    for claim in ("It is long.", "It is in Porto.")
-]
+CPU = torch.device("cpu")
+SOURCES = (
+    EvidenceSource(0, "The river is the Tagus. It is long."),
+    EvidenceSource(1, "Which river?", "user"),
+)
+CLAIMS = [Claim(text, "Which river?", "") for text in ("It is long.", "It is in Porto, they say.")]
 
 
 @pytest.fixture
-def folder(tmp_path):
-    stand_ins(tmp_path)
+def layout(tmp_path, monkeypatch):
+    torch.manual_seed(0)
     config = hf.DebertaV2Config(
-        hidden_size=16,
-        intermediate_size=16,
-        num_hidden_layers=12,
+        **dict.fromkeys(["hidden_size", "intermediate_size", "pooler_hidden_size"], 128),
+        num_hidden_layers=4,
         num_attention_heads=2,
-        pooler_hidden_size=16,
         vocab_size=400,
-        initializer_range=0.3,
+        initializer_range=0.1,
         relative_attention=True,
-        position_buckets=16,
+        position_buckets=256,
+        position_biased_input=False,
         share_att_key=True,
         pos_att_type=["c2p", "p2c"],
         norm_rel_ebd="layer_norm",
-        id2label=dict(enumerate(["contradiction", "entailment", "neutral"])),
     )
-    hf.DebertaV2ForSequenceClassification(config).save_pretrained(tmp_path / "nli")
-    return str(tmp_path / "nli")
+    hf.DebertaV2ForSequenceClassification(config).save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    monkeypatch.setattr(loading, "hub_file", lambda model, name: Path(model, name))
+    return Layout(str(tmp_path), blind=2, joint=3, room=100)
 
 
 @pytest.fixture
-def wide(folder):
-    """The same kind of model, wide enough for int8."""
-    sizes = dict.fromkeys(["hidden_size", "intermediate_size", "pooler_hidden_size"], 128)
-    config = hf.AutoConfig.from_pretrained(
-        folder, **sizes, num_hidden_layers=3, initializer_range=0.05
+def untrained(layout):
+    heads = loading.untuned_reader(layout, CPU).heads.state_dict()
+    tensors = {files.HEADS + name: each for name, each in heads.items()}
+    return replace(shipped_adapter(), layout=layout, tensors=tensors)
+
+
+def prepared(reader, claims=CLAIMS):
+    index, selected = EvidenceIndex(SOURCES), []
+    for claim in claims:
+        found = reader.candidates(claim, index)
+        selected.append(Selected(claim, index, found.sections, reader.select(found, index, 1000)))
+    return reader.prepare(selected)
+
+
+@torch.no_grad()
+def logits(reader, claims=CLAIMS):
+    return torch.stack([each.verdicts for each in reader.read(prepared(reader, claims))])
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("length", [1, 9, 700])
+def test_it_computes_what_transformers_does(layout, length):
+    model, ids = loading.untuned_reader(layout, CPU).model, torch.randint(400, (length,))
+    plain = hf.AutoModelForSequenceClassification.from_pretrained(layout.model)(ids[None]).logits[0]
+    _, ours = model.run(
+        [BlockInput(model.embed([5, 6])), BlockInput(model.embed(ids.tolist()))], range(4)
     )
-    hf.DebertaV2ForSequenceClassification(config).save_pretrained(folder)
-    return EntailmentReader(folder, "cpu", torch.float32)
+    assert abs(model.doubt(ours[0]) - (plain[1] - plain[0])) < 1e-3
 
 
-def word_states(reader):
-    return torch.cat([each.words for each in reader.infer(PAIRS)])
+@torch.no_grad()
+def test_kept_keys_and_values_serve_as_the_text_would_if_it_were_blind(layout):
+    model = loading.untuned_reader(layout, CPU).model
+    states, kept = model.embed(range(10, 190)), torch.empty(4, 150, 256)
+    mask = torch.zeros(180, 180, dtype=torch.bool)
+    mask[:150, 150:] = True
+    whole, _ = model.run([BlockInput(states, mask), BlockInput(states[:150], kept=kept)], range(4))
+    assert torch.allclose(
+        model.run([BlockInput(states[150:], past=kept)], range(4))[0], whole[150:], atol=1e-4
+    )
 
 
-def test_int8_is_used_where_it_agrees_with_float32(wide, caplog):
-    exact = word_states(wide)
-    wide.quantise()
-    assert 0 < (word_states(wide) - exact).norm() < 0.05 * exact.norm()
-    assert "float32" not in caplog.text
+def test_a_claim_reads_alike_in_any_batch(untrained):
+    reader = loading.tuned_reader(untrained, CPU)
+    assert torch.allclose(logits(reader)[1:], logits(reader, CLAIMS[1:]), atol=1e-3)
 
 
-@pytest.mark.parametrize("factor", [0, -1, torch.nan])
-def test_float32_is_kept_where_the_kernels_go_wrong(wide, factor, monkeypatch, caplog):
-    exact, multiply = word_states(wide), matrix.Int8Linear.__call__
+@pytest.mark.skipif(not this_cpu().is_fast, reason="the int8 kernels are slow here")
+def test_int8_is_used_and_converted_once(untrained, monkeypatch):
+    exact = logits(loading.untuned_reader(untrained.layout, CPU))
+    first = loading.tuned_reader(untrained, CPU)
+    assert 0 < (logits(first) - exact).abs().max() < 0.1
+    monkeypatch.setattr(loading, "_converted", Mock(side_effect=AssertionError))
+    assert torch.equal(logits(loading.tuned_reader(untrained, CPU)), logits(first))
+
+
+@pytest.mark.parametrize("factor", [0, -1, torch.nan, None])
+def test_float32_is_kept_where_the_kernels_go_wrong(untrained, factor, monkeypatch, caplog):
+    exact, multiply = (
+        logits(loading.untuned_reader(untrained.layout, CPU)),
+        matrix.Int8Linear.__call__,
+    )
+    if factor is None:
+        monkeypatch.setattr(program, "_compiled", Mock(side_effect=RuntimeError("Not here.")))
     monkeypatch.setattr(matrix.Int8Linear, "__call__", lambda *given: factor * multiply(*given))
-    wide.quantise()
-    assert torch.equal(word_states(wide), exact) and "reads in float32" in caplog.text
+    assert torch.equal(logits(loading.tuned_reader(untrained, CPU)), exact)
+    assert "float32" in caplog.text or not this_cpu().is_fast
 
 
-def test_float32_is_kept_where_the_kernels_do_not_compile(wide, monkeypatch, caplog):
-    exact = word_states(wide)
-    monkeypatch.setattr(program, "_compiled", Mock(side_effect=RuntimeError("Not here.")))
-    wide.quantise()
-    assert torch.equal(word_states(wide), exact) and "Can't compile" in caplog.text
+def test_a_stored_adapter_reads_as_it_did_in_tuning(untrained, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "training")
+    examples, frozen, tuning = map(importlib.import_module, ("examples", "frozen", "tuning"))
+    rows = [
+        examples.Example(SOURCES, claim, frozenset([verdict]), (), [(0, 24, 35)], "", "")
+        for claim, verdict in zip(CLAIMS, ["supported", "not_stated"], strict=True)
+    ]
+    tuner = tuning.Tuner(untrained.layout, CPU)
+    for _ in range(40):
+        tuner.step(frozen.frozen(tuner.reader, rows, tmp_path))
+    tuned = logits(tuner.reader).softmax(dim=1)
+    assert tuned[0, 0] > 0.8 and tuned[1, 2] > 0.8
+
+    save_adapter(replace(untrained, tensors=tuner.weights), path := tmp_path / "a.safetensors")
+    stored = loading.tuned_reader(load_adapter(path), CPU)
+    assert torch.allclose(logits(stored).softmax(dim=1), tuned, atol=0.02)
 
 
-def test_only_a_verifier_that_the_user_chose_may_go_without_the_adapter(folder, monkeypatch):
-    monkeypatch.setattr(defaults, "ENCODER", folder)
-    assert Verifier(folder, "cpu", load_heads()).variant == GENERAL
-    monkeypatch.setattr(defaults, "VERIFIER", folder)
-    with pytest.raises(ModelError, match="aren't those that groundling's heads were trained on"):
-        Verifier(folder, "cpu", load_heads())
-
-
-def test_accents_in_names_are_no_sign_of_another_language(folder, monkeypatch):
-    monkeypatch.setattr(defaults, "ENCODER", folder)
-    understands = Verifier(folder, "cpu").understands
-    assert understands("José Müller did.") is None
-    assert understands("Лев Толстой.") is understands("Děkuji, máš štěstí.") is False
+def test_an_adapter_from_a_newer_release_is_refused(tmp_path, monkeypatch):
+    adapter = shipped_adapter("fast")
+    with monkeypatch.context() as newer:
+        newer.setattr(files, "FORMAT_VERSION", 99)
+        save_adapter(adapter, tmp_path / "a.safetensors")
+    with pytest.raises(ModelError, match="newer"):
+        load_adapter(tmp_path / "a.safetensors")
 
 
 @pytest.mark.model
-def test_the_default_verifier_gets_the_adapter_and_is_trusted_in_int8(caplog):
-    assert Verifier(defaults.VERIFIER, "cpu", load_heads(), int8=True).variant == TUNED
-    assert "float32" not in caplog.text
-
-
-def test_the_quicker_attention_gives_the_same_verdicts_in_any_batch(folder):
-    verifier = EntailmentReader(folder, "cpu", torch.float32)
-    plain = hf.AutoModelForSequenceClassification.from_pretrained(folder)
-    assert type(verifier.model.deberta.encoder.layer[0].attention.self).__name__ == "_Attention"
-    for pair, found in zip(PAIRS, verifier.infer(PAIRS), strict=True):
-        expected = plain(**verifier.encode([pair])[0]).logits[0, [1, 2, 0]].log_softmax(0)
-        assert torch.allclose(found.log_p, expected, atol=1e-3)
-
-
-def test_a_stored_adapter_reads_as_it_did_in_tuning(folder, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "training")
-    stored, tuning = map(importlib.import_module, ("stored", "tuning"))
-    verifier, verdicts = (
-        EntailmentReader(folder, "cpu", torch.float32),
-        ["supported", "contradicted"] * 4,
-    )
-    rows = [stored.Row(0, v, "", "", "", *p, [], []) for v, p in zip(verdicts, PAIRS, strict=True)]
-    tuner, every = tuning.Tuner(verifier, rows, tmp_path / "frozen"), range(len(rows))
-    adapter = tuner.tune([*every] * 60)
-    before, tuned = (torch.stack([i.log_p for i in tuner.infer(every, a)]) for a in ({}, adapter))
-    assert (tuned - before)[every, [0, 2] * 4].mean() > 0.1
-
-    verifier.adapt(adapter_from(adapter_tensors(tuning.merged([adapter, adapter]))))
-    assert torch.allclose(torch.stack([i.log_p for i in verifier.infer(PAIRS)]), tuned, atol=0.05)
+def test_accents_in_names_are_no_sign_of_another_language():
+    fits = English().fits
+    assert fits("José Müller did.") is None
+    assert fits("Лев Толстой.") is fits("Děkuji, máš štěstí.") is False

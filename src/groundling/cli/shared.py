@@ -80,8 +80,8 @@ VerifierName = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="The entailment model that judges sentences against a context, or none. "
-        f"Without it, {defaults.VERIFIER}.",
+        help="What judges sentences against the evidence: fast for the smaller verifier, "
+        "an entailment model, or none.",
     ),
 ]
 Thinking = Annotated[

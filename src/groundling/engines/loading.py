@@ -132,3 +132,7 @@ def pick_device(name: str) -> torch.device:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError):
         raise InputError(f"There is no device {name!r} here. Use auto, cpu, cuda or mps.") from None
+
+
+def has_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()

@@ -48,12 +48,14 @@ class ChatDialect:
         self.body, self._writes_nulls = body, False
 
     def messages(self, choice: int = 0) -> list[Row]:
-        """Their text alone."""
+        """Their text and their calls."""
         known = "system", "developer", "assistant", "tool", "function"
         return [
             {
                 "role": each.get("role") if each.get("role") in known else "user",
                 "content": text_of(each.get("content")) or "",
+                "tool_calls": rows(each.get("tool_calls")),
+                "tool_call_id": each.get("tool_call_id"),
             }
             for each in rows(self.body.get("messages"))
         ]

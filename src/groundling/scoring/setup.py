@@ -116,6 +116,10 @@ class Setup:
     def judge(self, conversation: Conversation) -> Judge | None:
         return self.verification.judge(conversation, self.threshold) if self.verification else None
 
+    def read_ahead(self, conversation: Conversation) -> None:
+        if self.verification:
+            self.verification.read_ahead(conversation)
+
     def scorer(
         self,
         prompt: EncodedPrompt,

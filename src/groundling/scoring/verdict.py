@@ -31,8 +31,9 @@ def answer_verdict(
         return risk, True
     if threshold is not None:
         return risk, risk > threshold
-    judged = [each.risk for each in sentences if each.support]
-    others = [each.risk for each in sentences if not each.support]
+    claims = [each for each in sentences if each.risk]  # a pleasantry doesn't raise the level
+    judged = [each.risk for each in claims if each.support]
+    others = [each.risk for each in claims if not each.support]
     is_over = by_verifier.flags_answer(judged) or by_probe.flags_answer(others)
     return risk, is_over or risk >= _CERTAIN
 

@@ -114,10 +114,16 @@ class Gateway:
                 lambda sent: self.upstream.write(kind(sent), headers, query), body, scoring(0)
             )
             return await _guarded(draft, guard, recorder)
-        reply = await self.upstream.write(dialect, headers, query)
+        ahead = scoring(0).read_ahead()
+        try:
+            reply = await self.upstream.write(dialect, headers, query)
+        except BaseException:
+            ahead.cancel()
+            raise
         relay = Relay(dialect, scoring, self.limits.patience, recorder)
 
         async def close() -> None:
+            ahead.cancel()
             relay.close()
             await reply.close()
 
@@ -134,6 +140,7 @@ class Gateway:
         return ServerScoring(
             lambda: setup.find_evidence(converse(dialect.messages(choice), options.context)),
             partial(server_scorer, setup, writer, options.evidence),
+            setup,
             self.pools,
             setup.has_model,
             wanted if isinstance(wanted, int) else 0,

@@ -1,212 +1,185 @@
-"""Find the few excerpts of a context by which a claim is to be judged."""
+"""All passages of the evidence, in sections that are read whole, and the words that they hold."""
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby, product
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from groundling.support.excerpts import Excerpt, excerpts_of
-from groundling.support.models.embedding import Embedding, SentenceEncoder
-from groundling.support.quantities import Quantity, find_quantities
+from groundling.answer import CALL, CONTEXT, SYSTEM, TOOL, USER
+from groundling.support.passages import EvidencePassage, in_parts, passages_of
+from groundling.support.quantities import find_quantities, is_day_first, single_spaced
 from groundling.text.places import stem
-from groundling.text.words import fold, is_function_word, split_words, word_spans
+from groundling.text.words import is_function_word, split_words
 
-_MOST_EMBEDDED, _CANDIDATES = 160, 40  # excerpts; of more, only the best by words are embedded
-_LEAST_COPY = 5  # words
-_TOPIC, _SIMILARITY, _NEW_SIMILARITY = 0.25, 0.35, 1.0  # weights, beside the claim's own words
-_LEAST_GAIN, _LEAST_SIMILARITY = 0.07, 0.35
-_ADJACENT = 0.05  # added to the score of a sentence beside a chosen one
-_LEAST_ROOM, _ROOM_A_CHARACTER, _MOST_ROOM = 220, 2.4, 620  # characters of a premise
+_ORIGINS = CONTEXT, SYSTEM, USER, CALL, TOOL
+_TITLES = {USER: "The user said:", TOOL: "The result was:"}
+_SHORTEST_SECTION, _LONGEST_SECTION = 450, 1000  # characters
+_LONGEST_PREFIX = 300  # characters of what a section stands under
+WINDOW = 4200  # characters of the sections that are read for one claim
+_TOPIC = 0.3  # the weight of the question's words, beside the claim's
+SIGNALS = 9 + len(_ORIGINS)
 
 
-@dataclass(frozen=True)
-class Premise:
-    excerpts: list[Excerpt]  # the most telling first
+class EvidenceSource(NamedTuple):
+    """One text that the writer was shown. A call's is its name, a space and its arguments."""
+
+    number: int
     text: str
-    word_similarity: list[float]  # of each word of the claim, to the nearest one here
-    word_similarity_anywhere: list[float]  # to the nearest one in any candidate excerpt
-    similarity: float  # of the whole claim, to the nearest excerpt
+    origin: str = CONTEXT
+    name: str | None = None
+    call: int | None = None  # the number of the call whose result it is
 
 
-def terms(text: str) -> set[str]:
+class EvidenceSection(NamedTuple):
+    """Consecutive passages of one source, and the text that they stand under."""
+
+    places: range
+    prefix: str
+
+
+@lru_cache(2**16)
+def terms(text: str) -> frozenset[str]:
     """Return the stems of a text's content words, and the values of its numbers."""
-    words = {stem(word) for word in split_words(text) if not is_function_word(word)}
-    return words | {str(quantity.value) for quantity in find_quantities(text)}
+    words = split_words(text.replace("_", " "))
+    values = (str(quantity.value) for quantity in find_quantities(text))
+    return frozenset([*(stem(word) for word in words if not is_function_word(word)), *values])
 
 
-class ContextIndex:
-    """The excerpts of some documents, searchable by their terms and their embeddings."""
-
-    def __init__(self, documents: Mapping[int, str], encoder: SentenceEncoder) -> None:
-        self._encoder, self._embeddings = encoder, dict[int, Embedding]()
-        self.excerpts = [e for number, text in documents.items() for e in excerpts_of(number, text)]
-        self._texts = [f"{e.title}: {e.text}" if e.title else e.text for e in self.excerpts]
-        self._alone = {
-            e.text: e for e in self.excerpts[::-1] if not (e.title or e.is_value or e.refers_back)
-        }
-        self._folded = "".join(map(fold, self._texts))
-        self._terms, self._places = list(map(terms, self._texts)), defaultdict[str, list[int]](list)
-        for place, found in enumerate(self._terms):
-            for term in found:
+class EvidenceIndex:
+    def __init__(self, sources: Sequence[EvidenceSource]) -> None:
+        self.passages: list[EvidencePassage] = []
+        self.sources: list[EvidenceSource] = []  # of each passage
+        self.sections: list[EvidenceSection] = []
+        starts: dict[int | None, int] = {}
+        for source in sources:
+            starts[source.number] = start = len(self.passages)
+            self._add(source, starts.get(source.call))
+            self.sections += self._sections(start)
+        self.text = "\n".join(each.text for each in sources).casefold()
+        self.day_first = is_day_first(self.text)
+        latest = {each.origin: each.number for each in sources if each.origin in (USER, CALL, TOOL)}
+        self._latest = frozenset(latest.values())
+        self._places = defaultdict[str, list[int]](list)
+        for place, passage in enumerate(self.passages):
+            for term in terms(passage.text):
                 self._places[term].append(place)
 
-    def original_of(self, claim: str) -> Excerpt | None:
-        """Return the sentence that a claim copies exactly, if it needs no heading or antecedent."""
-        return self._alone.get(claim) if len(claim.split()) >= _LEAST_COPY else None
-
-    def holds(self, phrase: str) -> bool:
-        """Tell whether the context has a phrase, whatever its case and punctuation."""
-        return fold(phrase) in self._folded
-
     def has(self, term: str) -> bool:
-        """Tell whether any excerpt has a term."""
         return term in self._places
 
-    def quantities(self, term: str) -> list[Quantity]:
-        """Return the quantities in the first few excerpts that have a term."""
-        return [
-            q for at in self._places.get(term, [])[:8] for q in find_quantities(self._texts[at])
-        ]
+    def holding(self, term: str) -> list[int]:
+        """Return the places of the passages that have a term."""
+        return self._places.get(term, [])
 
-    def premise(
-        self,
-        claim: str,
-        topic: str,
-        embedding: Embedding,
-        within: Collection[int] | None,
-        room: float | None,
-    ) -> Premise:
-        """Pick excerpts greedily, each for the terms and the meaning that it adds.
+    def lineage(self, place: int | None) -> Iterator[int]:
+        """Yield a passage's place, and those of the passages that it stands under."""
+        while place is not None:
+            yield place
+            place = self.passages[place].under
 
-        `within` limits the documents, and `room` the characters.
+    def window(
+        self, claim: str, topic: str, within: Collection[int] | None
+    ) -> list[EvidenceSection]:
+        """Return the sections to read for a claim, in order: all of them, if they fit.
+
+        Otherwise each is chosen for the words that it adds to those before it. The user's last
+        words and the last call come first. `within` limits the sources.
         """
-        wanted = {term: self._rarity(term) for term in terms(claim)}
-        total = sum(wanted.values()) or 1.0
-        about = self._overlap(terms(topic) - wanted.keys())
-        if not (places := self._candidates(self._overlap(wanted) + _TOPIC * about, within)):
-            zeros = [0.0] * len(embedding.words)
-            return Premise([], "", zeros, zeros, 0.0)
-        embeddings = self._embedded(places)
-        similarity = (torch.stack([each.whole for each in embeddings]) @ embedding.whole).numpy()
-        by_word = np.stack(
-            [_nearest(embedding, each) for each in embeddings]
-        )  # [candidates, words]
-        counts = np.array(
-            [not is_function_word(claim[a:b]) for a, b in word_spans(claim, 0, len(claim))]
-        )
-        counts = counts / max(counts.sum(), 1)
-        prior = _SIMILARITY * similarity + _TOPIC * about[places]
-        if room is None:
-            room = min(_MOST_ROOM, _LEAST_ROOM + _ROOM_A_CHARACTER * len(claim))
-        least_gain = _LEAST_GAIN / 2 if len(claim) > 100 else _LEAST_GAIN
-        rows, chosen, reached = (
-            list[int](),
-            list[int](),
-            np.full(by_word.shape[1], _LEAST_SIMILARITY),
-        )
-        while len(rows) < len(places):
-            gains = (
-                np.array([sum(wanted.get(t, 0) for t in self._terms[at]) for at in places]) / total
-            )
-            gains += _NEW_SIMILARITY * np.maximum(by_word - reached, 0) @ counts
-            scores = gains + prior * (0.3 if rows else 1)
-            scores[rows] = -math.inf
-            for row, at in enumerate(places):
-                if chosen and len(self._joined([*chosen, at])) > room:
-                    scores[row] = -math.inf
-            best = int(scores.argmax())
-            if scores[best] == -math.inf or (chosen and gains[best] < least_gain):
-                break
-            rows.append(best)
-            chosen += self._with_antecedent(places[best], chosen)
-            reached = np.maximum(reached, by_word[best])
-            wanted = {t: w for t, w in wanted.items() if t not in self._terms[places[best]]}
-        chosen += self._counterparts(chosen, terms(claim) | terms(topic), places)
-        chosen += self._neighbours(chosen, dict(zip(places, prior, strict=True)), room)
-        nearest = by_word[[row for row, at in enumerate(places) if at in chosen]].max(axis=0)
-        excerpts = [self.excerpts[at] for at in chosen]
-        return Premise(
-            excerpts,
-            self._joined(chosen),
-            nearest.tolist(),
-            by_word.max(axis=0).tolist(),
-            float(similarity.max()),
-        )
+        sections = [s for s in self.sections if within is None or self._number(s) in within]
+        if sum(map(self.size, sections)) <= WINDOW:
+            return sections
+        wanted = {term: _TOPIC * self._rarity(term) for term in sorted(terms(topic))}
+        wanted |= {term: self._rarity(term) for term in sorted(terms(claim))}
+        held = np.zeros((len(wanted), len(self.passages)), bool)
+        for row, term in enumerate(wanted):
+            held[row, self.holding(term)] = True
+        bounds = [each.places.start for each in self.sections]
+        allowed = [within is None or self._number(each) in within for each in self.sections]
+        weights, room, chosen = np.array([*wanted.values()]), WINDOW, list[int]()
+        in_section = np.logical_or.reduceat(held, bounds, axis=1)[:, allowed]
+        in_passage = np.maximum.reduceat(weights @ held, bounds)[allowed]
+        latest = {self._number(s): n for n, s in reversed([*enumerate(sections)])}
+        first = [latest[number] for number in sorted(self._latest & latest.keys())]
+        while room > 0 and len(chosen) < len(sections):
+            scores = weights @ in_section + in_passage / 2
+            scores[chosen] = -math.inf
+            chosen.append(best := first.pop() if first else int(scores.argmax()))
+            weights = np.where(in_section[:, best], weights / 2, weights)
+            room -= self.size(sections[best])
+        return [sections[at] for at in sorted(chosen)]
+
+    def signals(self, places: Sequence[int], claim: str, topic: str) -> np.ndarray:
+        """Return what these passages share with a claim, and what they are: [places, SIGNALS]"""
+        own = [terms(self.passages[at].text) for at in places]
+        lines = [
+            frozenset().union(*(terms(self.passages[up].text) for up in self.lineage(at)))
+            for at in places
+        ]
+        wanted, asked = terms(claim), terms(topic) - terms(claim)
+        shared = np.array([self._share(wanted, each) for each in own])
+        beside = np.pad(shared, 1)
+        columns = [
+            shared,
+            shared / max(shared.max(), 0.1),
+            [self._share(wanted, each) for each in lines],
+            [self._share(asked, each) for each in lines],
+            beside[:-2],
+            beside[2:],
+            [max((1 / len(self._places[t]) for t in wanted & each), default=0) for each in own],
+            [self.passages[at].is_heading or not self.passages[at].end for at in places],
+            [self.sources[at].number in self._latest for at in places],
+            *([self.sources[at].origin == origin for at in places] for origin in _ORIGINS),
+        ]
+        return np.array(columns, np.float32).T
+
+    def size(self, section: EvidenceSection) -> int:
+        return len(section.prefix) + sum(len(self.passages[at].text) for at in section.places)
+
+    def _add(self, source: EvidenceSource, under: int | None) -> None:
+        """Add a source's passages under its title, which has no span of its own."""
+        title = _TITLES.get(source.origin) or (source.name and f"{source.name[:100]}:")
+        if title:
+            self.passages.append(EvidencePassage(0, 0, title, under))
+            under = len(self.passages) - 1
+        first = len(self.passages)
+        for each in _call(source.text) if source.origin == CALL else passages_of(source.text):
+            parent = under if each.under is None else first + each.under
+            self.passages.append(each._replace(under=parent))
+        if len(self.passages) == len(self.sources):  # so that every window has something to read
+            self.passages.append(EvidencePassage(0, 0, "."))
+        self.sources += [source] * (len(self.passages) - len(self.sources))
+
+    def _sections(self, start: int) -> Iterator[EvidenceSection]:
+        """Split the passages from `start` on, at headings where possible."""
+        size = 0
+        for at in range(start, len(self.passages) + 1):
+            passage = self.passages[at] if at < len(self.passages) else None
+            longest = _SHORTEST_SECTION if passage and passage.is_heading else _LONGEST_SECTION
+            if at > start and (not passage or size + len(passage.text) > longest):
+                above = reversed([*self.lineage(self.passages[start].under)])
+                prefix = " ".join(self.passages[up].text for up in above)
+                yield EvidenceSection(range(start, at), prefix[-_LONGEST_PREFIX:])
+                start, size = at, 0
+            size += len(passage.text) if passage else 0
+
+    def _number(self, section: EvidenceSection) -> int:
+        return self.sources[section.places.start].number
 
     def _rarity(self, term: str) -> float:
-        return math.log1p(len(self.excerpts) / max(len(self._places.get(term, ())), 1))
+        return math.log1p(len(self.passages) / max(len(self.holding(term)), 1))
 
-    def _overlap(self, wanted: Collection[str]) -> np.ndarray:
-        """Return the share of these terms, weighted by rarity, that each excerpt has."""
-        found = np.zeros(len(self.excerpts))
-        for term in sorted(wanted):
-            found[self._places.get(term, [])] += self._rarity(term)
-        return found / (sum(map(self._rarity, wanted)) or 1)
-
-    def _candidates(self, overlap: np.ndarray, within: Collection[int] | None) -> list[int]:
-        ranked = np.argsort(-overlap, kind="stable").tolist()
-        places = [at for at in ranked if within is None or self.excerpts[at].document in within]
-        return sorted(places if len(places) <= _MOST_EMBEDDED else places[:_CANDIDATES])
-
-    def _embedded(self, places: Sequence[int]) -> list[Embedding]:
-        new = [at for at in places if at not in self._embeddings]
-        self._embeddings.update(
-            zip(new, self._encoder([self._texts[at] for at in new]), strict=True)
-        )
-        return [self._embeddings[at] for at in places]
-
-    def _with_antecedent(self, place: int, chosen: Collection[int]) -> list[int]:
-        """Return an excerpt and the one that its pronoun refers to, unless already chosen."""
-        first, excerpts = place, self.excerpts
-        while first > max(0, place - 6) and excerpts[first].refers_back:
-            if excerpts[first - 1].document != excerpts[place].document:
-                break
-            first -= 1
-        return [at for at in dict.fromkeys([place, first]) if at not in chosen]
-
-    def _counterparts(self, chosen: list[int], claimed: set[str], places: list[int]) -> list[int]:
-        """For each chosen cell of a row that the claim doesn't name, return the named row's."""
-        found = []
-        for one, at in product((self.excerpts[at] for at in chosen), places):
-            other = self.excerpts[at]
-            if one.is_value and other.is_value and _column(one) == _column(other):
-                theirs, ours = terms(one.title), terms(other.title)
-                named = [term for term in (ours - theirs) & claimed if term.isalpha()]
-                if named and claimed.isdisjoint(theirs - ours):
-                    found.append(at)
-        return [at for at in dict.fromkeys(found) if at not in chosen][:2]
-
-    def _neighbours(self, chosen: list[int], prior: Mapping[int, float], room: float) -> list[int]:
-        """Return the most relevant sentence that isn't chosen yet, if there is room for it."""
-        rest = [at for at in prior if at not in chosen and not self.excerpts[at].is_value]
-        beside = {at + step for at in chosen for step in (-1, 1)}
-        scores = {at: prior[at] + _ADJACENT if at in beside else prior[at] for at in rest}
-        best = sorted(rest, key=lambda at: -scores[at])[:1]
-        best = [each for at in best for each in self._with_antecedent(at, chosen)]
-        return best if len(chosen) < 3 and len(self._joined(chosen + best)) <= room else []
-
-    def _joined(self, places: Collection[int]) -> str:
-        """Join excerpts in the context's own order, with each title once."""
-        parts, excerpts = [], [self.excerpts[at] for at in sorted({*places})]
-        titles = {each.title for each in excerpts}
-        for title, group in groupby(excerpts, lambda each: each.title):
-            if title:
-                parts.append(f"{title}:")
-            texts = [each.text for each in group if title or each.text.rstrip(":") not in titles]
-            parts += [text if text[-1] in '.!?:;,"' else f"{text}." for text in texts]
-        return " ".join(parts)
+    def _share(self, wanted: frozenset[str], held: frozenset[str]) -> float:
+        """Return the share of the wanted terms that are held, weighted by their rarity."""
+        total = math.fsum(map(self._rarity, wanted))
+        return math.fsum(map(self._rarity, wanted & held)) / (total or 1)
 
 
-def _column(value: Excerpt) -> str:
-    return value.text.partition(" is ")[0]
-
-
-def _nearest(claim: Embedding, excerpt: Embedding) -> np.ndarray:
-    """Return the similarity of each word of the claim to the nearest word of the excerpt."""
-    if not len(excerpt.words):
-        return np.zeros(len(claim.words), np.float32)
-    return (claim.words @ excerpt.words.T).amax(dim=1).numpy()
+def _call(text: str) -> Iterator[EvidencePassage]:
+    name, _, arguments = text.partition(" ")
+    arguments = single_spaced(arguments.replace('"', "")).removeprefix("{").removesuffix("}")
+    told = f"The assistant called {name}{f' with {arguments}' if arguments else ''}."
+    for number, span in enumerate(in_parts(told)):
+        yield EvidencePassage(0, len(text), told[slice(*span)].strip(), 0 if number else None)

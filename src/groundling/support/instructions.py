@@ -20,6 +20,6 @@ def instructs_by(encoder: SentenceEncoder) -> Instructs:
 
     @lru_cache(4096)
     def instructs(sentence: str) -> float:
-        return float(network(encoder([sentence])[0].whole))
+        return float(network(encoder(sentence)))
 
     return lambda sentence: instructs(sentence[:LONGEST])

@@ -1,15 +1,11 @@
 """The stage after the scorer: it gives each sentence of an answer its support, and its risk."""
 
 import logging
-import math
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, zip_longest
+from itertools import islice
 from typing import NamedTuple
-
-import numpy as np
-import torch
 
 from groundling.answer import (
     BROKEN,
@@ -17,9 +13,7 @@ from groundling.answer import (
     DIGITS,
     LANGUAGE,
     NO_CLAIM,
-    NOT_STATED,
     SUPPORTED,
-    UNSUPPORTED_FORM,
     Citation,
     Sentence,
     Support,
@@ -28,38 +22,25 @@ from groundling.answer import (
 from groundling.conversation import Conversation
 from groundling.errors import first_line
 from groundling.probes.heads import Calibration, Joint
-from groundling.support.claims import Statement
-from groundling.support.excerpts import Excerpt
-from groundling.support.heads import Odds, SupportHeads, load_heads
-from groundling.support.quantities import find_quantities
-from groundling.support.questions import last_question
-from groundling.support.verifier import Claim, PartReading, Verifier
+from groundling.support.claims import Claim, ClaimReader
+from groundling.support.evidence import sources_of
+from groundling.support.quantities import find_quantities, single_spaced
+from groundling.support.verifier import ClaimQuery, Ruling, Verifier
 from groundling.text.values import JsonValue
-from groundling.text.words import fold, is_function_word, word_spans
+from groundling.text.words import is_function_word, split_words, word_spans
 
 logger = logging.getLogger(__name__)
 
-_BLAME_WITHIN = 1.0  # log-odds of the likeliest word
-_COPY = -4.7  # log-odds: the verifier's median for copies in RAGTruth's development split
-_SAME_SUBJECT = 0.45  # cosine; unrelated pairs lay under 0.35 in a small sample
-_CODE = re.compile(r"```|~~~")
-
-
-class Verdict(NamedTuple):
-    """On a claim's worst part."""
-
-    risk: float
-    odds: Odds
-    claim: str  # as the verifier read it
-    spans: list[SupportSpan]  # of all its parts, the worst first
+_SHORTEST_ALONE = 3  # words; a shorter claim means little without all that it follows
+_MOST_REMEMBERED = 8  # wrong sentences; a lead holds no more
 
 
 class PendingVerdicts(NamedTuple):
-    """Sentences, their claims, and what turns the verifier's readings into judged sentences."""
+    """Sentences, their claims, and what turns the verifier's rulings into judged sentences."""
 
     sentences: Sequence[Sentence]
-    claims: list[Claim]
-    conclude: Callable[[list[list[PartReading]]], list[Sentence]]
+    claims: list[ClaimQuery]
+    conclude: Callable[[list[Ruling]], list[Sentence]]
     verifier: Verifier | None = None
 
     @classmethod
@@ -98,8 +79,8 @@ class AbsentJudge(NamedTuple):
 class SupportJudge:
     """Judges one answer's sentences in order. One that it can't judge is marked as unchecked.
 
-    Without documents the answer is from memory. A sentence then keeps the probe's risk, unless a
-    fact in the system message supports or contradicts it.
+    Without documents or calls the answer is from memory. A sentence then keeps the probe's risk,
+    unless a fact in the system message supports or contradicts it.
     """
 
     def __init__(
@@ -109,17 +90,19 @@ class SupportJudge:
         calibration: Calibration,
         threshold: float | None,
         joint: Joint | None = None,
-        heads: SupportHeads | None = None,
     ) -> None:
-        self._verifier, self.calibration = verifier, calibration
-        self._joint, self._heads = joint, heads or load_heads()
+        self._verifier, self.calibration, self._joint = verifier, calibration, joint
         self._threshold = calibration.threshold if threshold is None else threshold
-        self._documents, question = conversation.numbered, conversation.question
-        self._index = verifier.index(self._documents)
-        self._reader = verifier.statement_reader(question, self._documents, self._heads.form)
-        self._asked_in_english = verifier.understands(question, self._index) is not False
-        self._question, self._from_memory = question, not conversation.documents
-        self._last: Statement | None = None
+        self._question, self._from_memory = conversation.question, not conversation.is_grounded
+        self._index, self._facts = verifier.index(sources_of(conversation)), {*conversation.facts}
+        documents = dict(zip(conversation.numbers, conversation.documents, strict=True))
+        self._reader = ClaimReader(conversation.last_reply, self._question, documents)
+        self._asked_in_english = verifier.understands(self._question) is not False
+        self._last: Claim | None = None
+        self._wrong = deque[str](maxlen=_MOST_REMEMBERED)
+
+    def read_ahead(self) -> None:
+        self._verifier.read_ahead(self._index, self._question)
 
     def prepare(
         self,
@@ -133,189 +116,127 @@ class SupportJudge:
         by their start.
         """
         try:
-            return self._prepare(sentences, states, values or {})
+            claims = [self._read(each.text, (values or {}).get(each.start)) for each in sentences]
         except Exception as error:
             return _failed(sentences, error)
+        asked = {at: c for at, c in enumerate(claims) if c and any(map(str.isalnum, c.text))}
 
-    def _prepare(
-        self,
-        sentences: Sequence[Sentence],
-        states: Sequence[float | None],
-        values: Mapping[int, JsonValue],
-    ) -> PendingVerdicts:
-        read = [self._read(each.text, values.get(each.start)) for each in sentences]
-        plain = [self._as_copy(s.text, each) for s, each in zip(sentences, read, strict=True)]
-        claims = {
-            at: Claim(each, self._index)
-            for at, each in enumerate(read)
-            if each and each.text and not plain[at]
-        }
-
-        def conclude(findings: list[list[PartReading]]) -> list[Sentence]:
-            found = self._verdicts(findings, [states[at] for at in claims if states])
-            verdicts = dict(zip(claims, found, strict=True))
+        def conclude(rulings: list[Ruling]) -> list[Sentence]:
+            found = dict(zip(asked, rulings, strict=True))
             return [
-                self._concluded(sentence, each, verdicts.get(at) or plain[at])
-                for at, (sentence, each) in enumerate(zip(sentences, read, strict=True))
+                self._concluded(sentence, claim, found.get(at), states[at] if states else None)
+                for at, (sentence, claim) in enumerate(zip(sentences, claims, strict=True))
             ]
 
-        return PendingVerdicts(sentences, [*claims.values()], conclude, self._verifier)
+        queries = [ClaimQuery(claim, self._index) for claim in asked.values()]
+        return PendingVerdicts(sentences, queries, conclude, self._verifier)
 
-    def _read(self, text: str, value: JsonValue | None) -> Statement | None:
-        """An argument that the user gave is no claim about the documents."""
-        if not self._can_judge(text):
-            return None
-        if not value:
-            return self._reader.read(text)
-        if value.is_argument and fold(text) in fold(self._question):
-            return Statement("", [])
-        claim = value.claim(text)
-        return Statement(claim, [], last_question(self._question), claim != text)
-
-    def _as_copy(self, text: str, statement: Statement | None) -> Verdict | None:
-        """A sentence that the context has word for word needs no verifier."""
-        is_unchanged = statement and statement.text == text
-        if not (is_unchanged and (original := self._index.original_of(text))):
-            return None
-        risk = round(self.calibration.risk(_COPY), DIGITS)
-        return Verdict(risk, Odds(-math.inf, _COPY, []), "", [self._span(original)])
-
-    def _span(self, excerpt: Excerpt) -> SupportSpan:
-        name = getattr(self._documents[excerpt.document], "name", None)
-        return SupportSpan(excerpt.document, excerpt.start, excerpt.end, name)
-
-    def _can_judge(self, text: str) -> bool:
-        known = self._verifier.understands(text, self._index)
-        return not _CODE.match(text) and (self._asked_in_english if known is None else known)
-
-    def _risk(self, odds: Odds, states: float | None) -> float:
-        logit = float(np.logaddexp(odds.contradicted, odds.not_stated))
-        if self._joint and states is not None:
-            logit += self._joint.shift(logit, states)
-        return self.calibration.risk(logit)
-
-    def _rule(self, claims: Sequence[Claim]) -> list[Verdict]:
-        return self._verdicts(self._verifier.examine(claims), ())
-
-    def _verdicts(
-        self, examined: Sequence[list[PartReading]], states: Sequence[float | None]
-    ) -> list[Verdict]:
-        verdicts = []
-        for findings, inner in zip_longest(examined, states):
-            odds = [self._heads.odds(each.reading, self._verifier.variant) for each in findings]
-            risks = [self._risk(each, inner) for each in odds]
-            ranked = sorted(range(len(risks)), key=lambda part: -risks[part])
-            spans = [self._span(e) for part in ranked for e in findings[part].premise.excerpts]
-            worst = ranked[0]
-            verdicts.append(
-                Verdict(
-                    round(risks[worst], DIGITS),
-                    odds[worst],
-                    findings[worst].comparison.claim,
-                    [*dict.fromkeys(spans)],
-                )
-            )
-        return verdicts
+    def _read(self, text: str, value: JsonValue | None) -> Claim | None:
+        """Return None for a sentence in another language. Code is in the question's."""
+        claim = self._reader.read(text, value)
+        known = None if claim.is_code else self._verifier.understands(text, self._index)
+        return claim if (self._asked_in_english if known is None else known) else None
 
     def _concluded(
-        self, sentence: Sentence, statement: Statement | None, ruling: Verdict | None
+        self, sentence: Sentence, claim: Claim | None, ruling: Ruling | None, states: float | None
     ) -> Sentence:
-        if self._from_memory:
-            is_decided = self._decides(ruling) if ruling else sentence.risk == 1  # no other signal
-            return (
-                self._judged(sentence, statement, ruling) if statement and is_decided else sentence
-            )
-        if not statement:
-            return sentence.as_unchecked(
-                UNSUPPORTED_FORM if _CODE.match(sentence.text) else LANGUAGE
-            )
-        return self._judged(sentence, statement, ruling)
-
-    def _decides(self, ruling: Verdict) -> bool:
-        """Do the system message's facts support or contradict the claim?
-
-        The verifier gives arbitrary verdicts on unrelated text, so a fact must be on its subject.
-        """
-        is_supported = ruling.risk <= self.calibration.threshold
-        if not (is_supported or ruling.odds.contradicted > ruling.odds.not_stated):
-            return False
-        if not ruling.claim:  # a copy, which the verifier didn't read
-            return True
-        facts = [self._documents[span.document][span.start : span.end] for span in ruling.spans]
-        claims = ruling.claim, f"{last_question(self._question)} {ruling.claim}"
-        return any(self._similarity(a, b) >= _SAME_SUBJECT for a in claims for b in facts)
-
-    def _similarity(self, first: str, second: str) -> float:
-        embed = self._verifier.embedding
-        return float(torch.cosine_similarity(embed(first).whole, embed(second).whole, dim=0))
-
-    def _judged(self, sentence: Sentence, statement: Statement, ruling: Verdict | None) -> Sentence:
-        self._last = statement if ruling else self._last
-        citations = self._citations(sentence.text, statement, ruling)
-        if not ruling:
-            support = Support(NO_CLAIM, 1.0, ())
+        if not claim:
+            return sentence if self._from_memory else sentence.as_unchecked(LANGUAGE)
+        if ruling:
+            claim, ruling = self._without_errors_before(claim, ruling)
+        risk, verdict = self._verdict(ruling, states) if ruling else (0.0, NO_CLAIM)
+        has_no_other_signal = verdict == NO_CLAIM and sentence.risk == 1
+        if self._from_memory and not (verdict in (SUPPORTED, CONTRADICTED) or has_no_other_signal):
+            return sentence
+        if not ruling or verdict == NO_CLAIM:
+            support, citations = Support(NO_CLAIM, 1.0, ()), self._citations(sentence, claim, None)
             return replace(sentence, risk=0.0, flagged=False, support=support, citations=citations)
-        verdict, blamed = (
-            SUPPORTED,
-            _blamed(sentence, ruling) if ruling.risk > self._threshold / 2 else (),
-        )
-        if ruling.risk > self.calibration.threshold:
-            verdict = (
-                CONTRADICTED if ruling.odds.contradicted > ruling.odds.not_stated else NOT_STATED
-            )
-        support = Support(verdict, round(1 - ruling.risk, DIGITS), tuple(ruling.spans), blamed)
-        flagged = ruling.risk > self._threshold
+        self._last = claim
+        blamed = _blamed(sentence, ruling) if risk > self._threshold / 2 else ()
+        support = Support(verdict, round(1 - risk, DIGITS), self._spans(ruling), blamed)
+        citations = self._citations(sentence, claim, ruling)
         return replace(
-            sentence, risk=ruling.risk, flagged=flagged, support=support, citations=citations
+            sentence,
+            risk=risk,
+            flagged=risk > self._threshold,
+            support=support,
+            citations=citations,
         )
+
+    def _without_errors_before(self, claim: Claim, ruling: Ruling) -> tuple[Claim, Ruling]:
+        """A wrong sentence casts doubt on the next, so a doubted one is read again without it."""
+        if self._holds(ruling):
+            return claim, ruling
+        lead = claim.lead
+        for wrong in self._wrong:
+            lead = single_spaced(lead.replace(wrong, ""))
+        self._wrong.append(single_spaced(claim.text))
+        if lead == claim.lead or len(split_words(claim.text)) < _SHORTEST_ALONE:
+            return claim, ruling
+        claim = claim._replace(lead=lead)
+        return claim, self._verifier.examine([ClaimQuery(claim, self._index)])[0]
+
+    def _verdict(self, ruling: Ruling, states: float | None = None) -> tuple[float, str]:
+        """The states have a say only where something is claimed."""
+        odds = ruling.odds
+        if self._joint and states is not None and ruling.if_right == SUPPORTED:
+            odds += self._joint.shift(odds, states)
+        risk = round(self.calibration.risk(odds), DIGITS)
+        return risk, ruling.if_wrong if risk > self.calibration.threshold else ruling.if_right
+
+    def _spans(self, ruling: Ruling) -> tuple[SupportSpan, ...]:
+        found = ((self._index.sources[at], self._index.passages[at]) for at in ruling.deciding)
+        return tuple(dict.fromkeys(SupportSpan(s.number, p.start, p.end, s.name) for s, p in found))
 
     def _citations(
-        self, text: str, statement: Statement, ruling: Verdict | None
+        self, sentence: Sentence, claim: Claim, ruling: Ruling | None
     ) -> tuple[Citation, ...]:
         """The cited documents alone must support it, and each must have a part in that.
 
-        Markers that stand alone are about the claim before them.
+        Markers in a sentence that claims nothing are about the claim before them.
         """
-        cited = {n for marker in statement.markers for n in marker.documents if n is not None}
+        cited = {n for marker in claim.markers for n in marker.documents if n is not None}
         holding: set[int] = set()
-        if cited and (claim := self._last):
-            if not (ruling and {span.document for span in ruling.spans} <= cited):
-                (ruling,) = self._rule([Claim(claim, self._index, cited)])
-            if ruling.risk <= self.calibration.threshold:
-                holding = self._contributing(claim, ruling, cited)
+        if cited and (about := self._last):
+            if not (ruling and self._documents_of(ruling) - self._facts == cited):
+                (ruling,) = self._rule(about, [cited])
+            if self._holds(ruling):
+                holding = self._contributing(about, ruling, sorted(cited))
         return tuple(
-            Citation(text[marker.start : marker.end].rstrip(","), number, number in holding)
-            for marker in statement.markers
+            Citation(
+                sentence.text[marker.start : marker.end].rstrip(","), number, number in holding
+            )
+            for marker in claim.markers
             for number in marker.documents
         )
 
-    def _contributing(self, claim: Statement, ruling: Verdict, cited: set[int]) -> set[int]:
+    def _contributing(self, claim: Claim, ruling: Ruling, cited: list[int]) -> set[int]:
         """Those that support it alone; or if none does, those that it was judged by together."""
         if len(cited) == 1:
-            return cited
-        alone = self._rule([Claim(claim, self._index, {number}) for number in sorted(cited)])
-        enough = {
-            n
-            for n, r in zip(sorted(cited), alone, strict=True)
-            if r.risk <= self.calibration.threshold
-        }
-        return enough or {span.document for span in ruling.spans}
+            return {*cited}
+        alone = zip(cited, self._rule(claim, ({number} for number in cited)), strict=True)
+        return {number for number, each in alone if self._holds(each)} or self._documents_of(ruling)
+
+    def _rule(self, claim: Claim, choices: Iterable[set[int]]) -> list[Ruling]:
+        """Judge a claim by each choice of documents, with the rest of the conversation."""
+        within = (frozenset(each | self._facts) for each in choices)
+        return self._verifier.examine([ClaimQuery(claim, self._index, each) for each in within])
+
+    def _holds(self, ruling: Ruling) -> bool:
+        return self._verdict(ruling)[0] <= self.calibration.threshold
+
+    def _documents_of(self, ruling: Ruling) -> set[int]:
+        return {span.document for span in self._spans(ruling)}
 
 
-def _blamed(sentence: Sentence, ruling: Verdict) -> tuple[tuple[int, int], ...]:
-    """Where the sentence has the words that are likeliest to be wrong; else all of it."""
-    claim = ruling.claim
-    words = [claim[start:end] for start, end in word_spans(claim, 0, len(claim))]
-    found = [
-        (odds, match.span())
-        for word, odds in zip(words, ruling.odds.words, strict=True)
-        if not is_function_word(word)
-        for match in re.finditer(rf"(?<!\w){re.escape(word)}(?!\w)", sentence.text, re.IGNORECASE)
-    ]
-    most = max((odds for odds, _ in found), default=0.0)
-    numbers = [(each.start, each.end) for each in find_quantities(sentence.text)]
-    likely = (span for odds, span in found if odds > most - _BLAME_WITHIN)
-    spans = sorted({next((n for n in numbers if n[0] < b and a < n[1]), (a, b)) for a, b in likely})
-    return tuple(
-        (sentence.start + a, sentence.start + b) for a, b in spans or [(0, len(sentence.text))]
-    )
+def _blamed(sentence: Sentence, ruling: Ruling) -> tuple[tuple[int, int], ...]:
+    """Widen the blamed tokens to whole words and numbers. A JSON value is blamed whole."""
+    text = sentence.text
+    numbers = [(each.start, each.end) for each in find_quantities(text)]
+    words = {
+        next((number for number in numbers if number[0] < end and start < number[1]), (start, end))
+        for start, end in word_spans(text, 0, len(text))
+        if sentence.path is None and any(a < end and start < b for a, b in ruling.blamed)
+    }
+    spans = sorted({s for s in words if not is_function_word(text[slice(*s)])} or words)
+    return tuple((sentence.start + a, sentence.start + b) for a, b in spans or [(0, len(text))])

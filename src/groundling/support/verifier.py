@@ -1,159 +1,179 @@
-"""The verifier: an encoder that finds a claim's premise, and an NLI model that reads the pair."""
+"""The verifier: it selects a claim's passages, reads them, and adds the exact checks."""
 
-import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
-from groundling import defaults
-from groundling.errors import ModelError
-from groundling.support.claims import Form, Statement, StatementReader
-from groundling.support.excerpts import in_parts
-from groundling.support.heads import GENERAL, TUNED, Reading, SupportHeads
-from groundling.support.index import ContextIndex, Premise
-from groundling.support.models.embedding import Embedding, SentenceEncoder
-from groundling.support.models.reader import EntailmentReader, Inference
-from groundling.support.signals import Comparison, compare
-from groundling.text.places import stem
-from groundling.text.words import is_function_word, split_words
+from groundling.answer import CONTRADICTED, NO_CLAIM, NOT_STATED, SUPPORTED, VERDICTS
+from groundling.engines.loading import pick_device
+from groundling.support import exact
+from groundling.support.adapter import BIAS, NETWORK, Adapter
+from groundling.support.claims import Claim
+from groundling.support.exact import Finding, Respelled, Span
+from groundling.support.index import EvidenceIndex, EvidenceSource
+from groundling.support.language import English
+from groundling.support.models.batching import Batcher
+from groundling.support.models.entailment import Entailment
+from groundling.support.models.loading import tuned_reader
+from groundling.support.models.reader import Reading, Selected
+from groundling.support.passages import in_parts
 
-_CACHED_PAIRS = 128
+# These are errors whatever the network says. In our training answers nine in ten of them are.
+_SURE = {
+    exact.OTHER_UNIT: CONTRADICTED,
+    exact.OTHER_ORDER: CONTRADICTED,
+    exact.NEW_ADDRESS: None,
+    exact.NEW_IDENTIFIER: None,
+}
+_SURE_ODDS = 2.2
+_CLAIMS_A_BATCH, _CACHED_CLAIMS = 4, 128
 _LONGEST_CLAIM = 400  # characters; a longer one is judged in parts
-_ENGLISH_FUNCTION_WORDS, _ENGLISH_VOCABULARY = 0.22, 0.8  # shares of a text's words
-_PROSE = re.compile(r"\b(?:[^\W\d_]+(?:,? |['’])){4,}[^\W\d_]+|[^\W\0-\u024f]+")  # or not Latin
+_BLAME_WITHIN = 1.0  # log-odds of the likeliest token
+_MOST_DECIDING = 4
+_WHOLE_CLAIM = 4  # words; a named model is given a shorter claim after its lead
 
 
-class Claim(NamedTuple):
-    statement: Statement
-    context: ContextIndex
-    within: Collection[int] | None = None  # the documents to go by; None for all
+class ClaimQuery(NamedTuple):
+    claim: Claim
+    evidence: EvidenceIndex
+    within: frozenset[int] | None = None  # the sources to go by; None for all
 
 
-@dataclass(frozen=True)
-class PartReading:
-    premise: Premise
-    comparison: Comparison
-    reading: Reading
+class Ruling(NamedTuple):
+    odds: float  # log-odds that the claim is wrong
+    if_right: str  # the verdict then: supported or no_claim
+    if_wrong: str  # contradicted or not_stated
+    blamed: list[Span]  # in the claim, if it is wrong
+    deciding: list[int]  # the places of passages, the most telling first
+    figures: Mapping[str, float]  # that the adapter's weights turned into `odds`
 
 
 class Verifier:
-    def __init__(
-        self, verifier: str, device: str, heads: SupportHeads | None = None, int8: bool = False
-    ) -> None:
-        """Load both models. If `heads` were trained on this verifier, apply their adapter.
+    def __init__(self, adapter: Adapter, device: str, named: str | None = None) -> None:
+        """A `named` entailment model gives the odds, on the passages that the adapter's picks."""
+        self._named = Entailment(named, device) if named else None
+        self._adapter, self.reader = adapter, tuned_reader(adapter, pick_device(device))
+        self._english, self._batcher = English(), Batcher(self._rule, _CLAIMS_A_BATCH)
+        self._recent: dict[ClaimQuery, Ruling] = {}
+        self._index = lru_cache(8)(EvidenceIndex)
 
-        Raises `ModelError` if the default verifier isn't the one that they were trained on.
-        """
-        self.reader = EntailmentReader(verifier, device, torch.float32 if int8 else None)
-        self.variant = GENERAL
-        if heads and np.allclose(self.reader.fingerprint, heads.fingerprint, atol=1e-3):
-            self.reader.adapt(heads.adapter)
-            self.variant = TUNED
-        elif heads and verifier == defaults.VERIFIER:
-            raise ModelError(
-                f"The weights of {verifier} aren't those that groundling's heads were trained on. "
-                f"Run `hf cache rm model/{verifier}`, so that they are downloaded again."
-            )
-        self.encoder = SentenceEncoder(defaults.ENCODER, device)
-        if int8:
-            self.reader.quantise()
-        self._recent: dict[tuple[str, str], Inference] = {}
-        self.embedding = lru_cache(256)(self._embed)
-        self._index = lru_cache(8)(lambda numbered: ContextIndex(dict(numbered), self.encoder))
+    def index(self, sources: Sequence[EvidenceSource]) -> EvidenceIndex:
+        return self._index(tuple(sources))
 
-    def index(self, documents: Mapping[int, str]) -> ContextIndex:
-        return self._index(tuple(documents.items()))
-
-    def statement_reader(
-        self, message: str, documents: Mapping[int, str], form: Callable[[str, Embedding], Form]
-    ) -> StatementReader:
-        holds = self.index(documents).holds
-        return StatementReader(
-            message, documents, holds, lambda c: form(c, self.embedding(strip_punctuation(c)))
-        )
-
-    def understands(self, text: str, index: ContextIndex | None = None) -> bool | None:
-        """Return whether the verifier knows the text's language; None if it is too short.
-
-        A word that an English context has counts as English.
-        """
-        if self.reader.is_multilingual:
-            return True
-        words = [word for word in split_words(text[:4000]) if word.isalpha()]
-        if 2 * sum(map(_may_be_english, words)) < len(words) > 1:
-            return False
-        if len(common := {word for word in words if word.islower()}) < 3:
-            return None
-        rare = common - self.encoder.vocabulary
-        known = 1 - sum(not (index and index.has(stem(word))) for word in rare) / len(common)
-        functional = sum(map(is_function_word, words)) / len(words)
-        return functional >= _ENGLISH_FUNCTION_WORDS or known >= _ENGLISH_VOCABULARY
+    def understands(self, text: str, index: EvidenceIndex | None = None) -> bool | None:
+        """Return whether it knows the text's language; None if the text is too short to tell."""
+        return self._is_multilingual or self._english.fits(text, index)
 
     def is_foreign(self, documents: Sequence[str]) -> bool:
-        """Return whether the documents are in a language that the verifier doesn't know.
+        return not (self._is_multilingual or self._english.fits_documents(documents))
 
-        Their prose is tested on its own too, since keys and table cells look foreign.
-        """
-        text = " ".join(document[:1000] for document in documents)[:4000]
-        if self.understands(text) is not False:
-            return False
-        return self.understands(" ".join(_PROSE.findall(text))) is False
+    @property
+    def _is_multilingual(self) -> bool:
+        return bool(self._named and self._named.is_multilingual)
 
-    def examine(self, claims: Sequence[Claim]) -> list[list[PartReading]]:
-        """Return, for each claim, a reading of each of its parts."""
-        prepared = list(map(self.prepare, claims))
-        read = iter(self._infer([(c.premise, c.claim) for parts in prepared for _, c in parts]))
-        return [
-            [PartReading(premise, c, Reading(next(read), c.words, c.whole)) for premise, c in parts]
-            for parts in prepared
-        ]
+    def read_ahead(self, index: EvidenceIndex, question: str) -> None:
+        """Read the sections that an answer to this question is likely to need."""
+        for section in index.window(question, question, None):
+            self.reader.read_section(section, index)
 
-    def prepare(self, claim: Claim) -> list[tuple[Premise, Comparison]]:
-        """Return the premise and the comparison for each part of a claim."""
-        return [self._prepare(claim, part) for part in self._parts(claim.statement.text)]
-
-    def _infer(self, pairs: list[tuple[str, str]]) -> list[Inference]:
-        """Read the pairs, reusing recent results, since a guard that goes back repeats them."""
+    def examine(self, queries: Sequence[ClaimQuery]) -> list[Ruling]:
+        """Rule on each claim. Recent rulings are kept, as a guard that goes back repeats them."""
+        parts = [[*_parts(query)] for query in queries]
         known = dict(self._recent)
-        new = [pair for pair in pairs if pair not in known]
-        known.update(zip(new, self.reader.infer(new), strict=True))
-        self._recent = dict(list(known.items())[-_CACHED_PAIRS:])
-        return [known[pair] for pair in pairs]
+        new = dict.fromkeys(part for each in parts for _, part in each if part not in known)
+        known |= self._batcher.run([*new], lambda _: 1)
+        self._recent = dict(islice(known.items(), max(0, len(known) - _CACHED_CLAIMS), None))
+        return [_worst([(start, known[part]) for start, part in each]) for each in parts]
 
-    def _parts(self, claim: str, longest: int = _LONGEST_CLAIM) -> list[str]:
-        parts = []
-        for part in (claim[slice(*span)].strip() for span in in_parts(claim, longest)):
-            if len(part) > 8 and self.reader.length("", part) > self.reader.window // 3:
-                parts += self._parts(part, len(part) * 2 // 3)
-            elif split_words(part):
-                parts.append(part)
-        return parts
+    @torch.no_grad()
+    def _rule(self, queries: list[ClaimQuery]) -> list[Ruling]:
+        reader, given, spellings = self.reader, [], []
+        for claim, index, within in queries:
+            found = reader.candidates(claim, index, within)
+            chosen = reader.select(found, index, reader.layout.room)
+            spellings.append(exact.respell(claim, index, [*chosen]))
+            given.append(Selected(spellings[-1].claim, index, found.sections, chosen))
+        readings = reader.read(reader.prepare(given))
+        return list(
+            map(self._ruling, queries, spellings, ([*each.chosen] for each in given), readings)
+        )
 
-    def _prepare(self, whole: Claim, claim: str) -> tuple[Premise, Comparison]:
-        statement, index, within = whole
-        room = None
-        while True:
-            premise = index.premise(
-                claim, statement.topic, self.embedding(strip_punctuation(claim)), within, room
+    def _ruling(
+        self, query: ClaimQuery, read: Respelled, places: list[int], reading: Reading
+    ) -> Ruling:
+        claim, index, _ = query
+        scores = dict(zip(places, reading.passages.tolist(), strict=True))
+        ranked = sorted((at for at in places if index.passages[at].end), key=lambda at: -scores[at])
+        deciding = ranked[:1] + [at for at in ranked[1:_MOST_DECIDING] if scores[at] > 0]
+        p = dict(zip(VERDICTS, reading.verdicts.double().softmax(dim=0).tolist(), strict=True))
+        if self._named:
+            p = self._by_named(
+                self._named, read.claim, [index.passages[at].text for at in places], p
             )
-            found = compare(claim, statement.topic, statement.is_fragment, premise, index)
-            if room == 0 or self.reader.length(found.premise, found.claim) <= self.reader.window:
-                return premise, replace(found, premise=found.premise or ".")
-            room = len(premise.text) * 2 // 3 if len(premise.excerpts) > 2 else 0
+        findings = exact.check(claim, index, ranked, deciding)
+        figures = _figures(p, findings)
+        odds = sum(weight * figures[name] for name, weight in self._adapter.weights.items())
+        if_right = max(SUPPORTED, NO_CLAIM, key=p.__getitem__)
+        if_wrong = max(CONTRADICTED, NOT_STATED, key=p.__getitem__)
+        if sure := [each for each in findings if each.kind in _SURE]:
+            odds, if_wrong = max(odds, _SURE_ODDS), _SURE[sure[0].kind] or if_wrong
+        blamed = [each.span for each in sure] or self._blamed(read, reading.blame.tolist())
+        return Ruling(odds, if_right, if_wrong, blamed, deciding, figures)
 
-    def _embed(self, text: str) -> Embedding:
-        return self.encoder([text])[0]
+    def _blamed(self, read: Respelled, odds: list[float]) -> list[Span]:
+        offsets = self.reader.tokens(read.claim.text)[1]
+        likely = (
+            s for s, each in zip(offsets, odds, strict=True) if each > max(odds) - _BLAME_WITHIN
+        )
+        return list(map(read.original, likely))
+
+    def _by_named(
+        self, model: Entailment, claim: Claim, passages: list[str], own: dict[str, float]
+    ) -> dict[str, float]:
+        """Return each verdict's probability. Ours tells only whether English claims anything."""
+        is_short = len(claim.text.split()) < _WHOLE_CLAIM
+        hypothesis = f"{claim.lead[-200:] if is_short else ''} {claim.text}".strip()
+        entailed, contradicted = model.classes([(" ".join(passages), hypothesis)])[0].tolist()
+        nothing = (
+            own[NO_CLAIM] if self._english.fits(f"{claim.topic} {claim.text}") is not False else 0
+        )
+        shares = entailed, contradicted, 1 - entailed - contradicted
+        return dict(
+            zip(VERDICTS, [*((1 - nothing) * each for each in shares), nothing], strict=True)
+        )
 
 
-def _may_be_english(word: str) -> bool:
-    """Return whether a word is in ASCII, or is a name in Latin letters, such as `Müller`."""
-    return word.isascii() or (word[0].isupper() and max(word) <= "\u024f")
+def _figures(p: Mapping[str, float], findings: Sequence[Finding]) -> dict[str, float]:
+    """The checks count only as far as the sentence claims anything."""
+    wrong, right = (
+        max(p[a] + p[b], 1e-6) for a, b in ((CONTRADICTED, NOT_STATED), (SUPPORTED, NO_CLAIM))
+    )
+    counts = Counter(each.kind for each in findings)
+    checks = {kind: (1 - p[NO_CLAIM]) * math.log1p(counts[kind]) for kind in exact.KINDS}
+    return {NETWORK: math.log(wrong / right), BIAS: 1.0, **checks}
 
 
-def strip_punctuation(clause: str) -> str:
-    """Strip trailing punctuation, so that it doesn't change the embedding."""
-    return clause.rstrip(" .,:;!")
+def _parts(query: ClaimQuery) -> list[tuple[int, ClaimQuery]]:
+    """Return each part of a long claim with its offset. A part follows the one before it."""
+    claim = query.claim._replace(markers=())
+    return [
+        (start, query._replace(claim=claim._replace(text=claim.text[start:end], lead=lead)))
+        for start, end in in_parts(claim.text, _LONGEST_CLAIM)
+        for lead in [claim.text[max(0, start - _LONGEST_CLAIM) : start] or claim.lead]
+        if any(map(str.isalnum, claim.text[start:end]))
+    ]
+
+
+def _worst(parts: Sequence[tuple[int, Ruling]]) -> Ruling:
+    ranked = sorted(parts, key=lambda part: -part[1].odds)
+    (offset, worst), rulings = ranked[0], [ruling for _, ruling in ranked]
+    return worst._replace(
+        if_right=SUPPORTED if any(each.if_right == SUPPORTED for each in rulings) else NO_CLAIM,
+        blamed=[(offset + start, offset + end) for start, end in worst.blamed],
+        deciding=[*dict.fromkeys(at for each in rulings for at in each.deciding)],
+    )

@@ -110,6 +110,14 @@ class EventQueue:
         return [Segment(tokens, None)]
 
 
+class EvidenceReader(Protocol):
+    def find_evidence(self, conversation: Conversation) -> Conversation:
+        """Add what an answer is judged against, as far as it isn't there yet."""
+
+    def read_ahead(self, conversation: Conversation) -> None:
+        """Read that evidence before the answer exists."""
+
+
 class AnswerScorer(Protocol):
     """Steps in, tokens and sentences out."""
 

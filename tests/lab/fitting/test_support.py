@@ -1,5 +1,6 @@
 """The support head, its joining with the verifier, and the pairs that both learn from."""
 
+from collections import Counter
 from dataclasses import replace
 from random import Random
 
@@ -17,7 +18,7 @@ from groundling.lab.fitting.datasets.support.edited import edited
 from groundling.lab.fitting.datasets.support.pairs import SETS, pair_key
 from groundling.lab.fitting.train.support import fit_support
 from groundling.probes.file import load_probe, save_probe
-from groundling.support.heads import load_heads
+from groundling.support.adapter import shipped_adapter
 
 
 def sentences(count, telling):
@@ -57,11 +58,12 @@ def test_an_edit_changes_the_claim_and_names_its_new_words(draw):
 
 
 @pytest.mark.data
-def test_no_pair_is_from_a_test_split_and_the_heads_know_their_own():
-    pairs, known = list(SETS["ragtruth"]()), load_heads().held_out
+def test_no_pair_is_from_a_test_split_and_the_verifier_has_odds_for_some_of_each_class():
+    pairs, known = list(SETS["ragtruth"]()), shipped_adapter().held_out
     assert {split_of(pair.group) for pair in pairs} == {"dev"}
-    for found in [pair for pair in pairs if pair.verdict != "supported"], list(SETS["written"]()):
-        assert sum(pair.key in known for pair in found) > 0.9 * len(found)
+    for found in pairs, list(SETS["written"]()):
+        classes = Counter(pair.verdict == "supported" for pair in found if pair.key in known)
+        assert min(classes[True], classes[False]) >= 10
 
 
 @pytest.mark.data

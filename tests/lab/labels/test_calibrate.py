@@ -22,7 +22,7 @@ from groundling.lab.labels import continuations
 from groundling.lab.labels.recalibration import Recalibration
 from groundling.probes.file import load_probe
 from groundling.probes.heads import answer_risk
-from groundling.support.heads import load_heads
+from groundling.support.calibration import verifier_calibration
 
 
 def read_sheet(path):
@@ -250,7 +250,7 @@ def calibrate(cli, probe, tmp_path):
     """Calibrate on the verifier's risks. Returns the outcome, the report and the new probe."""
 
     def run(right, wrong):
-        shipped, out = load_heads().calibration, tmp_path / "new.safetensors"
+        shipped, out = verifier_calibration("default"), tmp_path / "new.safetensors"
         rows = [
             verified(risks, shipped).to_dict() | {"id": n, "label": int(n >= len(right))}
             for n, risks in enumerate(right + wrong)
@@ -267,7 +267,7 @@ def calibrate(cli, probe, tmp_path):
 
 def new_risk(new, risk):
     """What the new probe makes of a risk that the shipped calibration gave."""
-    shipped = load_heads().calibration
+    shipped = verifier_calibration("default")
     return new.support.risk((log_odds(risk) - shipped.intercept) / shipped.slope)
 
 
@@ -325,7 +325,11 @@ def test_labels_on_the_verifiers_risks_calibrate_only_those(calibrate, probe, tm
     old = load_probe(probe)
     assert all(new.heads[name].calibration == head.calibration for name, head in old.heads.items())
     monitor = Monitor(tiny.model(), tiny.tokenizer(tiny.CHATML), probe=tmp_path / "new.safetensors")
-    assert monitor.context_threshold == new.support.threshold != load_heads().calibration.threshold
+    assert (
+        monitor.context_threshold
+        == new.support.threshold
+        != verifier_calibration("default").threshold
+    )
 
 
 def test_labels_on_the_states_risks_leave_the_verifier_alone(cli, scored, labels, probe, tmp_path):
@@ -336,7 +340,7 @@ def test_labels_on_the_states_risks_leave_the_verifier_alone(cli, scored, labels
 
 
 def test_a_recalibrated_answer_whose_risk_reads_one_counts_as_flagged():
-    lenient = replace(load_heads().calibration, answer_hazards=[100.0] * 11)
+    lenient = replace(verifier_calibration("default"), answer_hazards=[100.0] * 11)
     unchanged = Recalibration(1.0, 0.0, lenient)
     assert unchanged.score([0.5] * 3) == (0.875, False)
     assert unchanged.score([0.5] * 8) == (0.9961, True)
@@ -344,7 +348,10 @@ def test_a_recalibrated_answer_whose_risk_reads_one_counts_as_flagged():
 
 def separated():
     """Fifteen right answers and ten wrong ones, by the verifier."""
-    risks, shipped = spread(0.002, 0.03, 15) + spread(0.9, 0.999, 10), load_heads().calibration
+    risks, shipped = (
+        spread(0.002, 0.03, 15) + spread(0.9, 0.999, 10),
+        verifier_calibration("default"),
+    )
     return [replace(verified(each, shipped), id=n) for n, each in enumerate(risks)]
 
 

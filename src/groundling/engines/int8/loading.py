@@ -31,7 +31,7 @@ def load_int8(name: str, original: Callable[[], "TransformersEngine"], insist: b
     store = _conversion(name, insist) if insist or this_cpu().is_fast else None
     if (store or insist) and not can_compile():
         return original()
-    if not (converted := store.read() if store else None):
+    if not (record := store.read() if store else None):
         from groundling.engines.int8.layers import Int8Layers
 
         model = original()
@@ -40,7 +40,8 @@ def load_int8(name: str, original: Callable[[], "TransformersEngine"], insist: b
         if store.is_damaged():
             logger.warning("The int8 weights in %s are damaged, and are made again.", store.folder)
         logger.info("Converting %s to int8, once. It is kept in %s.", name, store.folder)
-        converted = store.keep(Converted.of(model))
+        record = store.keep(Converted.of(model).to_record())
+    converted = Converted.from_record(record)
     if converted.drift <= MOST_DRIFT or insist:
         return Int8Engine(name, converted, original)
     logger.info("int8 would move this model's states too far, so it runs in float32.")

@@ -96,9 +96,14 @@ def _gains(weight: Tensor, inputs: Tensor | None) -> Tensor:
 
 
 class Int8Linear:
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self._outputs, self._matrix = len(weight), Matrix.of(weight, bias)
-        self._program = Program(self._matrix.stages("given", "out", "rows"))
+    def __init__(self, matrix: Matrix, outputs: int | None = None) -> None:
+        """`outputs` is needed if they don't fill whole panels."""
+        self._outputs, self._matrix = outputs, matrix
+        self._program = Program(matrix.stages("given", "out", "rows"))
+
+    @classmethod
+    def of(cls, weight: Tensor, bias: Tensor | None) -> Self:
+        return cls(Matrix.of(weight, bias), len(weight))
 
     def __call__(self, states: Tensor) -> Tensor:
         given = states.detach().reshape(-1, states.shape[-1]).float().contiguous().numpy()
@@ -118,5 +123,5 @@ def int8_twin(module: Any) -> Any:
     if type(module) is nn.Linear or is_transposed:
         weight = module.weight.T if is_transposed else module.weight
         if not weight.shape[1] % MIXED:
-            twin.forward = Int8Linear(weight, module.bias)
+            twin.forward = Int8Linear.of(weight, module.bias)
     return twin

@@ -18,6 +18,7 @@ from groundling.engines.int8.matrix import Array
 from groundling.engines.int8.tokenizer import Vocabulary, vocabulary_of
 from groundling.errors import first_line
 from groundling.files.runs import digest
+from groundling.json_values import Row
 
 if TYPE_CHECKING:
     from groundling.engines.hf.engine import TransformersEngine
@@ -49,15 +50,26 @@ class Converted:
         generation = model.module.generation_config.to_diff_dict()
         return cls(*about, arrays, vocabulary_of(model.hf_tokenizer), generation)
 
+    @classmethod
+    def from_record(cls, record: Row) -> Self:
+        fields: Row = record | {"shape": Shape(**record["shape"])}
+        return cls(**fields)
+
+    def to_record(self) -> Row:
+        return vars(self) | {"shape": asdict(self.shape)}
+
 
 class Conversion:
-    """One model's conversion. `source` names the model, and `state` changes with its files."""
+    """One model's conversion: a record of JSON values, with its arrays by name under `arrays`.
+
+    `source` names the model, and `state` changes with its files.
+    """
 
     def __init__(self, source: str, state: object) -> None:
         self.folder = user_cache_path("groundling") / "int8" / digest([source])[:16]
         self._stamp = {"version": FORMAT_VERSION, "source": source, "state": digest([state])}
 
-    def read(self) -> Converted | None:
+    def read(self) -> Row | None:
         """Map the stored conversion. Return None if it is missing, outdated or damaged."""
         try:
             if not self._is_intact():
@@ -69,7 +81,7 @@ class Conversion:
                 name: np.asarray(np.load(self.folder / f"{name}.npy", "r", allow_pickle=False))
                 for name in about["arrays"]
             }
-            return Converted(**about | {"shape": Shape(**about["shape"])})
+            return about
         except (OSError, ValueError, KeyError, TypeError, EOFError):
             return None
 
@@ -80,7 +92,7 @@ class Conversion:
         except OSError:
             return False
 
-    def keep(self, converted: Converted) -> Converted:
+    def keep(self, converted: Row) -> Row:
         """Store the conversion, and return its mapped copy, or itself if it can't be stored."""
         try:
             self.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -92,13 +104,12 @@ class Conversion:
             logger.warning("Can't keep the int8 weights for next time: %s", first_line(error))
         return self.read() or converted
 
-    def _write(self, converted: Converted) -> None:
+    def _write(self, converted: Row) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)  # another process may have the old mapped
         self.folder.mkdir()
-        for name, array in converted.arrays.items():
+        for name, array in converted["arrays"].items():
             np.save(self.folder / f"{name}.npy", array)
-        plain = {"shape": asdict(converted.shape), "arrays": list(converted.arrays)}
-        about = vars(converted) | plain | {"stamp": self._stamp}
+        about = converted | {"arrays": list(converted["arrays"]), "stamp": self._stamp}
         (self.folder / _ABOUT).write_bytes(json.dumps(about).encode())
         (self.folder / _CHECKSUM).write_bytes(self._checksum())
 

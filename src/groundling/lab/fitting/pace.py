@@ -7,10 +7,9 @@ from time import perf_counter
 from groundling.engines.base import Engine, Query
 from groundling.engines.hub import at_home
 from groundling.engines.int8.loading import is_convertible
-from groundling.engines.loading import is_gguf, pick_device
+from groundling.engines.loading import has_bfloat16, is_gguf, pick_device
 from groundling.files.runs import Run
 from groundling.lab.fitting.datasets.labelling import LabelSource
-from groundling.support.models.reader import has_bfloat16
 
 logger = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from groundling.probes.file import load_probe, save_probe
 from groundling.probes.finding import open_probe, shipped_probes
 from groundling.probes.heads import Calibration
 from groundling.probes.table import Probe
-from groundling.support.heads import load_heads
+from groundling.support.calibration import is_for, renamed, verifier_calibration, verifier_of
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +57,9 @@ def calibrate_log(
             "Some bands of risk have no label: the figures cover %.0f %% of the log.", 100 * covered
         )
     labelled = LabelledRisks([each.sentences for each in answers], wrong, weights)
-    old = _verifier_calibration(probe) if all(a.verified for a in answers) else probe.calibration
+    old = (
+        _verifier_calibration(probe, log) if all(a.verified for a in answers) else probe.calibration
+    )
     old = replace(old, false_alarm_rate=rate or old.false_alarm_rate)
     checksum = digest([old.name, *map(str, chosen), wrong.tolist()])[:6]
     name = f"{len(chosen)} labelled answers ({checksum})"
@@ -74,19 +76,28 @@ def calibrate_log(
         **_changed_flags(log, answers, fitted),
         **compare(before, after, labelled, old.false_alarm_rate),
     }
-    probe = _recalibrated(probe, answers, fitted)
+    probe = _recalibrated(probe, log, answers, fitted)
     save_probe(replace(probe, validation={**probe.validation, "calibrate": report}), out)
     return {"probe": str(out), "calibration": name, **report}
 
 
-def _verifier_calibration(probe: Probe) -> Calibration:
-    return probe.support or load_heads().calibration
+def _verifier_calibration(probe: Probe, log: dict[int, ScoredAnswer]) -> Calibration:
+    """Return the calibration that this probe gives the verifier that scored the log."""
+    name = next(each.calibration for each in log.values() if each.verified)
+    own = verifier_calibration(str(verifier_of(name)))
+    return probe.support if probe.support and is_for(probe.support.name, own) else own
 
 
-def _recalibrated(probe: Probe, answers: Sequence[ScoredAnswer], fitted: Recalibration) -> Probe:
+def _recalibrated(
+    probe: Probe,
+    log: dict[int, ScoredAnswer],
+    answers: Sequence[ScoredAnswer],
+    fitted: Recalibration,
+) -> Probe:
     """Recalibrate what scored the labelled answers: the verifier, the probe's heads, or both."""
     if any(each.verified for each in answers):
-        probe = replace(probe, support=fitted.applied_to(_verifier_calibration(probe)))
+        new = fitted.applied_to(old := _verifier_calibration(probe, log))
+        probe = replace(probe, support=replace(new, name=renamed(old, new.name)))
     if all(each.verified for each in answers):
         return probe
     heads = {
@@ -116,13 +127,19 @@ def _scoring_probe(log: dict[int, ScoredAnswer], name: str | None, scored: Path)
     of_verifier = {each.calibration for each in log.values() if each.verified}
     if (count := max(len(of_probe), len(of_verifier))) > 1:
         raise InputError(f"{scored} mixes the scores of {count} probes. Calibrate each apart.")
+    for each in of_verifier:
+        if not (verifier := verifier_of(each)) or not is_for(each, verifier_calibration(verifier)):
+            raise InputError(
+                f"{scored} has the scores of an earlier verifier, which can't be calibrated. "
+                "Score the log with `check` again, and label the new file."
+            )
     models = {each.model for each in log.values()}
     for probe in [open_probe(name)] if name else map(load_probe, shipped_probes().values()):
         if of_probe:
             matches = probe.calibration.name in of_probe
         else:
             matches = bool(name) or probe.model.name in models or probe.is_portable
-        if matches and (not of_verifier or _verifier_calibration(probe).name in of_verifier):
+        if matches and (not of_verifier or _verifier_calibration(probe, log).name in of_verifier):
             return probe
     raise ProbeError(
         f"{scored} has the scores of a probe calibrated on {(of_probe or of_verifier).pop()}. "

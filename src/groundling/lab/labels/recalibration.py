@@ -98,6 +98,7 @@ def _fit_line(labelled: LabelledRisks) -> tuple[float, float]:
 
 def _fitted_to_long(new: Calibration, answers: list[list[float]], weights: Floats) -> Calibration:
     """Scale the levels for answers to real right answers, whose sentences aren't independent."""
+    answers = [list(filter(None, risks)) for risks in answers]  # only claims count
     long = [row for row, risks in enumerate(answers) if len(risks) > 1]
     if len(long) < _MIN_LONG_ANSWERS or not all(new.answer_hazards):
         return new

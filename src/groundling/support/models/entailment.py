@@ -10,6 +10,7 @@ from groundling.engines.loading import pick_device
 from groundling.errors import InputError, ModelError
 
 _BATCH = 8
+_MULTILINGUAL = 200_000  # entries of a vocabulary
 _MARGIN = 8  # tokens; a window's text may come to a few more once it is cut out
 
 Pairs = Sequence[tuple[str, str]]  # premise and hypothesis
@@ -42,6 +43,7 @@ class Entailment:
             model, self._tokenizer = load_pretrained("AutoModelForSequenceClassification", name)
         self._model, self._entails = model.to(pick_device(device)), entails
         opposite = _class_of(name, "contra")  # a model of two classes may have none
+        self.is_multilingual = len(self._tokenizer) > _MULTILINGUAL
         self._contradicts = int(not entails) if opposite is None else opposite
         self._longest: int = min(
             self._tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", 512)
@@ -65,6 +67,16 @@ class Entailment:
         """Return each pair's probability of contradiction, leaving out the neutral class."""
         logits = self._logits(pairs)
         return (logits[:, self._contradicts] - logits[:, self._entails]).sigmoid()
+
+    def classes(self, pairs: Pairs) -> Tensor:
+        """Return each pair's probabilities of entailment and of contradiction, [pairs, 2].
+
+        A model of two classes can't tell a contradiction, so that gets a third of the rest.
+        """
+        p = self._logits(pairs).double().softmax(dim=-1)
+        return p[:, [self._entails, self._contradicts]] / torch.tensor(
+            [1, 3 if p.shape[1] == 2 else 1]
+        )
 
     def windows(self, premise: str, hypothesis: str) -> list[str]:
         """Split the premise into parts that fit beside the hypothesis and overlap by a fifth."""

@@ -18,7 +18,6 @@ const UNCHECKED = {
   language: "the verifier doesn't know its language",
   overloaded: "scoring fell behind",
   broken: "a part of it was lost, or scoring failed",
-  unsupported_form: "the verifier can't read code",
 };
 
 /** The tokens of a word are joined, at the highest of their risks. */

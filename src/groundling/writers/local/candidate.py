@@ -85,7 +85,7 @@ class Candidate(TokenSequence):
     ) -> tuple["Candidate", list[str]]:
         request, needed = self.request, len(self.steps) + _ROOM
         for count in range(len(found), 0, -1):
-            conversation = request.conversation.adding(found[:count])
+            conversation = request.setup.find_evidence(request.conversation.adding(found[:count]))
             prompt = self.model.tokenizer.encode_prompt(conversation)
             size = len(prompt.ids)
             if self.model.fits(size + needed) and size <= (request.longest_prompt or size):

@@ -9,7 +9,7 @@ from groundling.engines.base import Engine
 from groundling.engines.prefixes import Prefixes
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import InputError
-from groundling.writers.events import AnswerScorer
+from groundling.writers.events import AnswerScorer, EvidenceReader
 from groundling.writers.local.grammar import Grammar
 from groundling.writers.local.sampler import Penalties, Sampling
 
@@ -19,7 +19,7 @@ class SealingScorer(AnswerScorer, Protocol):
         """End the sentence here, whatever comes next."""
 
 
-class ScoredModel(Protocol):
+class ScoredModel(EvidenceReader, Protocol):
     """A model, and how its answers are scored."""
 
     prefixes: Prefixes

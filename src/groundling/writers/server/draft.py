@@ -102,7 +102,8 @@ class ServerDraft:
         self, held: Sequence[Segment], found: list[str]
     ) -> tuple["ServerDraft", list[str]]:
         body = _with_documents(self.dialect.body, found)
-        return self._another(body, self.conversation.adding(found)), found
+        conversation = self._scoring.evidence.find_evidence(self.conversation.adding(found))
+        return self._another(body, conversation), found
 
     def rivals(self, held: Sequence[Segment], count: int) -> list["ServerDraft"]:
         body, seed = self.dialect.body, self.dialect.body.get("seed")
@@ -138,7 +139,7 @@ class ServerDraft:
         return ServerDraft(self._send, body, scoring, self.family)
 
     async def _write(self) -> None:
-        self.following = Following(self._scoring, self._add)
+        self.following, ahead = Following(self._scoring, self._add), self._scoring.read_ahead()
         try:
             await self._read(await self.open())
             self.following.end()
@@ -147,6 +148,7 @@ class ServerDraft:
             self.failure = error
         finally:
             self.following.task.cancel()
+            ahead.cancel()
             self.finished = True
             self._news.set()
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,7 +12,7 @@ from groundling.conversation import Conversation, valid_text
 from groundling.engines.interruption import checkpoint, interruptibly
 from groundling.engines.readings import Step
 from groundling.protocols.dialects import Delta
-from groundling.writers.events import AnswerScorer, Emitted
+from groundling.writers.events import AnswerScorer, Emitted, EvidenceReader
 from groundling.writers.server.steps import ReplySteps
 
 _THREADS = 4  # of each pool, so that one long piece of work holds up no other
@@ -35,9 +36,23 @@ class ServerScoring:
 
     conversation: Callable[[], Conversation]  # with its evidence found
     scorer: Callable[[Conversation], AnswerScorer]
+    evidence: EvidenceReader
     pools: Pools
     is_observed: bool = False  # a local model reads the answer at its end
     alternatives: int = 0  # of each token, that the client wants
+
+    def read_ahead(self) -> "asyncio.Task[None]":
+        """Read the evidence while the server writes. A failure is left for the scoring to meet."""
+
+        async def read() -> None:
+            with suppress(Exception):
+                conversation = await interruptibly(self.pools.light, self.conversation)
+                if conversation.has_evidence:
+                    await interruptibly(
+                        self.pools.heavy, partial(self.evidence.read_ahead, conversation)
+                    )
+
+        return asyncio.create_task(read())
 
 
 class Following:

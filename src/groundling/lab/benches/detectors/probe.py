@@ -37,9 +37,11 @@ class OurProbe(Detector):
     def _scorer(self, text: Text) -> Scorer:
         """Return a scorer that has been fed the whole text."""
         foreign = text.item.case.is_by_another(self.harness.model.name)
-        prompt = EncodedPrompt(text.prompt)
+        prompt, conversation = EncodedPrompt(text.prompt), text.item.case.conversation()
+        if self._setup.verification:
+            conversation = self._setup.find_evidence(conversation)
         scorer = self._setup.scorer(
-            prompt, text.item.case.conversation(), foreign=foreign, grounding=False, live=False
+            prompt, conversation, foreign=foreign, grounding=False, live=False
         )
         readings = text.read.at(self._layers)
         if self._setup.needs_top_logprobs and not readings.top_logprobs:  # of an older run

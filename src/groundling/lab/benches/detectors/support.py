@@ -13,6 +13,8 @@ from groundling.lab.benches.items import SPAN, Piece, overlaps
 from groundling.lab.benches.texts import Text
 from groundling.probes.heads import answer_risk, sigmoid
 from groundling.probes.table import SUPPORT
+from groundling.support.calibration import verifier_calibration
+from groundling.support.evidence import find_evidence
 from groundling.support.judge import AbsentJudge, decide
 from groundling.support.loading import Judge, VerifierLoader
 
@@ -29,8 +31,10 @@ class OurSupport(OurProbe):
     @property
     def settings(self) -> list[str]:
         probe = self._setup.probe
-        verification = VerifierLoader(None, "cpu", probe.support, probe.joint)
-        return [*verification.settings, str(self.uses), digest([probe.training, probe.validation])]
+        return [
+            verifier_calibration(str(self.uses)).name,
+            digest([probe.training, probe.validation]),
+        ]
 
     def prepare(self) -> None:
         if not self._setup.verification:
@@ -63,13 +67,14 @@ class VerifierAlone(Detector):
 
     @property
     def settings(self) -> list[str]:
-        return [self.kind, *VerifierLoader(None, "cpu").settings, str(self.uses)]
+        return [self.kind, verifier_calibration(str(self.uses)).name]
 
     def prepare(self) -> None:
         self._verification = self.harness.helper(VerifierLoader, str(self.uses))
 
     def judge(self, text: Text) -> Judge | None:
-        return self._verification.judge(text.item.case.conversation(), None)
+        conversation = find_evidence(text.item.case.conversation(), self._verification.instructs)
+        return self._verification.judge(conversation, None)
 
     def score(self, text: Text) -> Values:
         if not (judge := self.judge(text)) or isinstance(judge, AbsentJudge):
@@ -84,6 +89,6 @@ def _risk(sentences: list[Sentence], piece: Piece) -> float:
     touched = [each for each in sentences if overlaps((each.start, each.end), piece.span)]
     blamed = [span for each in touched if each.support for span in each.support.blamed]
     spared = piece.level == SPAN and not any(overlaps(span, piece.span) for span in blamed)
-    # What wasn't judged, such as code, is as likely wrong as not.
+    # What wasn't judged is as likely wrong as not.
     risk = answer_risk([0.5 if each.unchecked else each.risk for each in touched])
     return risk / 2 if spared else risk

@@ -1,10 +1,8 @@
 """The labelled sentences that support is learned from. No test split is among them."""
 
 import csv
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from random import Random
 
 from groundling.answer import CONTRADICTED, NOT_STATED, SUPPORTED
@@ -88,23 +86,31 @@ def from_factcg() -> Iterator[Pair]:
             yield Pair(Case(SUMMARISE, text, context), (0, len(text)), verdict, blamed, claim, part)
 
 
-def from_wice() -> Iterator[Pair]:
-    rows = {row["meta"]["id"]: row for row in fetch_lines("wice", "dev.jsonl")[::-1]}
-    for key, row in islice(rows.items(), 240):
-        verdict, claim = SUPPORTED if row["label"] == "supported" else NOT_STATED, row["claim"]
-        case = Case(SUMMARISE, claim, "\n".join(row["evidence"]))
-        yield Pair(case, (0, len(claim)), verdict, "", key, "wice")
+def from_fm2() -> Iterator[Pair]:
+    for row in fetch_lines("fm2", "dev.jsonl"):
+        page, claim = row["wikipedia_page"], row["text"]
+        found = [*row["gold_evidence"], *row["retrieved_evidence"][:2]]
+        context = "\n".join([f"# {page}", *sorted({each["text"] for each in found})])
+        verdict = SUPPORTED if row["label"] == "SUPPORTS" else CONTRADICTED
+        yield Pair(
+            Case(f"Tell me about {page}.", claim, context),
+            (0, len(claim)),
+            verdict,
+            "",
+            page,
+            "fm2",
+        )
 
 
-def from_cad() -> Iterator[Pair]:
-    verdicts = {"entailment": SUPPORTED, "contradiction": CONTRADICTED, "neutral": NOT_STATED}
-    with fetch("cad-nli", "test.tsv").open(encoding="utf-8") as file:
-        rows = list(csv.DictReader(file, delimiter="\t"))
-    for row in Random(0).sample(rows, 450):
-        claim, verdict = row["sentence2"], verdicts[row["gold_label"]]
-        case = Case(SUMMARISE, claim, row["sentence1"])
-        group = re.sub(r"\W", "", row["sentence1"])[:24]
-        yield Pair(case, (0, len(claim)), verdict, "", group, "cad-nli")
+def from_infotabs() -> Iterator[Pair]:
+    with fetch("infotabs", "dev.tsv").open(encoding="utf-8") as file:
+        for row in csv.DictReader(file, delimiter="\t"):
+            claim, verdict = (
+                row["hypothesis"],
+                (CONTRADICTED, NOT_STATED, SUPPORTED)[int(row["label"])],
+            )
+            case = Case(SUMMARISE, claim, row["premise"])
+            yield Pair(case, (0, len(claim)), verdict, "", row["table_id"], "infotabs")
 
 
 SETS: dict[str, Callable[[], Iterator[Pair]]] = {
@@ -113,6 +119,6 @@ SETS: dict[str, Callable[[], Iterator[Pair]]] = {
     "ragtruth": from_ragtruth,
     "summedits": from_summedits,
     "factcg": from_factcg,
-    "cad-nli": from_cad,
-    "wice": from_wice,
+    "fm2": from_fm2,
+    "infotabs": from_infotabs,
 }

@@ -1,0 +1,254 @@
+"""The labelled claims that the verifier learns from, as it will be given them in use."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import groupby
+from pathlib import Path
+from random import Random
+
+import authoring
+import composed
+import forms
+from authoring import Record
+
+from groundling.answer import (
+    CALL,
+    CONTEXT,
+    CONTRADICTED,
+    NO_CLAIM,
+    NOT_STATED,
+    SUPPORTED,
+    TOOL,
+    USER,
+    VERDICTS,
+)
+from groundling.files.runs import digest
+from groundling.lab.fitting.datasets.support.pairs import SETS, Pair
+from groundling.support.claims import Claim, ClaimReader
+from groundling.support.index import EvidenceIndex, EvidenceSource
+from groundling.text.sentences import sentence_spans, trimmed
+from groundling.text.values import AnswerSplitter, JsonValue
+from groundling.text.words import fold, is_function_word, word_spans
+
+Span = tuple[int, int]
+
+OWN = Path(__file__).with_name("conversations")
+RIGHT, WRONG = frozenset([SUPPORTED, NO_CLAIM]), frozenset([CONTRADICTED, NOT_STATED])
+# The shares of a set's right and wrong sentences that are used. Time limits them, not supply.
+SHARES = {
+    "ragtruth": (0.14, 0.85),
+    "summedits": (0.15, 0.2),
+    "written": (0.7, 0.7),
+    "made": (0.12, 0.12),
+    "factcg": (0.1, 0.06),
+    "fm2": (0.2, 0.2),
+    "infotabs": (0.15, 0.07),
+}
+_UNTWINNED = 0.55  # the share of our supported sentences without a wrong twin that is used
+_LONGEST_CLAIM = 600  # characters
+_HELD_OUT = 12  # one group in so many is for development
+
+
+@dataclass(frozen=True)
+class Example:
+    sources: tuple[EvidenceSource, ...]
+    claim: Claim
+    allowed: frozenset[str]  # the verdicts that it may have
+    blamed: Sequence[Span]  # in the claim; empty if it is right, or they aren't known
+    deciding: Sequence[tuple[int, int, int]]  # a source's number, and a span of it
+    group: str  # held out together
+    part: str
+    share: float = 1.0  # of its like that are used
+    key: int | None = None  # of its pair, for `fit --support`
+
+    @property
+    def index(self) -> EvidenceIndex:
+        return _index(self.sources)
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.allowed <= WRONG
+
+    @property
+    def is_held_out(self) -> bool:
+        return not int(digest([self.group]), 16) % _HELD_OUT
+
+    @property
+    def deciding_places(self) -> list[int]:
+        return [
+            at
+            for at, (passage, source) in enumerate(
+                zip(self.index.passages, self.index.sources, strict=True)
+            )
+            for number, start, end in self.deciding
+            if number == source.number and start < passage.end and passage.start < end
+        ]
+
+
+_index = lru_cache(256)(EvidenceIndex)
+
+
+def load(data: Path, without: Sequence[str] = ()) -> list[Example]:
+    """Return a seeded sample of all sets. `data` is the folder of the public ones."""
+    found = [each for path in sorted(OWN.glob("*.jsonl")) for each in _own(data, path)]
+    public = {name: list(_public(name)) for name in SHARES if name not in without}
+    found += [each for examples in public.values() for each in examples]
+    draw = Random(0)
+    kept = [each for each in found if draw.random() < each.share]
+    kept += [*_out_of_place(public["written"], draw), *_composed(draw)]
+    return [each for each in kept if len(each.claim.text) <= _LONGEST_CLAIM]
+
+
+def _own(data: Path, path: Path) -> Iterator[Example]:
+    """Yield each distinct sentence of an exchange once; a twin repeats most of its answer's."""
+    for scene in authoring.read(path):
+        for exchange in scene["exchanges"]:
+            found: dict[tuple[str, frozenset[str]], Example] = {}
+            twinned = set()
+            answers = [[*_answer(data, scene, exchange, a, path.stem)] for a in exchange["answers"]]
+            for answer, examples in zip(exchange["answers"], answers, strict=True):
+                original = dict(answers[answer.get("twin_of", 0)])
+                for place, example in examples:
+                    found.setdefault((example.claim.text, example.allowed), example)
+                    if example.is_wrong and place in original:
+                        twinned.add(original[place].claim.text)
+            for each in found.values():
+                is_scarce = SUPPORTED not in each.allowed or each.claim.text in twinned
+                yield each if is_scarce else replace(each, share=_UNTWINNED)
+
+
+def _answer(
+    data: Path, scene: Record, exchange: Record, answer: Record, part: str
+) -> Iterator[tuple[int, Example]]:
+    """Yield an answer's sentences as the product splits them, each with its place."""
+    texts = authoring.sources(data, scene, exchange, answer.get("changes", ()))
+    messages = authoring.messages(data, exchange)
+    placed = list(_sources(scene, messages, texts))
+    sources = tuple(source for source, _, _ in placed)
+    turns = [(m["role"], texts[f"m{n}"]) for n, m in enumerate(messages) if m.get("content")]
+    asked = max((n for n, (role, _) in enumerate(turns) if role == USER), default=0)
+    earlier = [text for role, text in turns[:asked] if role == "assistant"]
+    reader = ClaimReader(
+        "".join(earlier[-1:]), turns[asked][1], {s.number: s.text for s in sources}
+    )
+    text = answer["text"]
+    for place, ((start, end), value) in enumerate(_pieces(text, answer.get("form"))):
+        claim = reader.read(text[start:end], value)
+        labels = [s for s in answer["sentences"] if s["start"] < end and start < s["end"]]
+        blamed = [
+            (a - start, b - start) for s in labels for a, b in s["blamed"] if a < end and start < b
+        ]
+        verdicts = {each["verdict"] for each in labels}
+        is_disputed = any(each.get("second") != each["verdict"] for each in labels)
+        if is_disputed or not labels or (verdicts & WRONG and not blamed) or not claim.text.strip():
+            continue
+        is_part = not value and (labels[0]["start"] < start or end < labels[-1]["end"])
+        allowed = verdicts & WRONG or verdicts & {SUPPORTED} or verdicts
+        deciding = [
+            (source.number, a - offset, b - offset)
+            for label in labels
+            for name, a, b in label["passages"]
+            for source, holder, offset in placed
+            if holder == name
+        ]
+        allowed = RIGHT if is_part and allowed == {SUPPORTED} else frozenset(allowed)
+        yield (
+            place,
+            Example(sources, claim, allowed, [] if value else blamed, deciding, scene["id"], part),
+        )
+
+
+def _sources(
+    scene: Record, messages: list[Record], texts: dict[str, str]
+) -> Iterator[tuple[EvidenceSource, str, int]]:
+    """Yield each source, with the name of the text that holds it and its offset there."""
+    number, waiting = len(scene["documents"]), list[int]()
+    for at, document in enumerate(scene["documents"]):
+        yield (
+            EvidenceSource(at, texts[f"d{at}"], name=document.get("name") if at % 2 else None),
+            f"d{at}",
+            0,
+        )
+    for at, message in enumerate(messages):
+        text, role, calls = texts[f"m{at}"], message["role"], message.get("tool_calls") or ()
+        for call in text.rsplit("\n", len(calls))[-len(calls) :] if calls else ():
+            yield EvidenceSource(number, call, CALL), f"m{at}", text.rindex(call)
+            waiting, number = [*waiting, number], number + 1
+        if role != "assistant" and text.strip():
+            answered = waiting.pop(0) if role == TOOL and waiting else None
+            yield EvidenceSource(number, text, role, call=answered), f"m{at}", 0
+            number += 1
+
+
+def _pieces(text: str, form: str | None) -> Iterator[tuple[Span, JsonValue | None]]:
+    if not form:
+        yield from ((span, None) for span in sentence_spans(text))
+        return
+    start = text.index("{") if form == "call" else 0
+    splitter = AnswerSplitter(start)
+    for end in splitter.feed(text[start:], final=True):
+        if (value := splitter.value_before(end)) and value.end == end > value.start:
+            yield trimmed(text, value.start, end), value
+
+
+def _public(name: str) -> Iterator[Example]:
+    for case, pairs in groupby(SETS[name](), lambda pair: pair.case):
+        conversation = case.conversation()
+        sources = [EvidenceSource(*each) for each in conversation.numbered.items()]
+        sources.append(EvidenceSource(len(sources), conversation.question, USER))
+        reader = ClaimReader("", conversation.question, conversation.numbered)
+        earlier = sentence_spans(case.text)
+        for pair in pairs:
+            for span in (each for each in earlier if each[1] <= pair.span[0]):
+                reader.read(case.text[slice(*span)])
+            earlier = [each for each in earlier if each[0] >= pair.span[1]]
+            claim = reader.read(case.text[slice(*pair.span)])
+            allowed = frozenset([pair.verdict]) if pair.verdict in VERDICTS else WRONG
+            if name == "ragtruth" and pair.verdict == SUPPORTED:  # it only marks what is wrong
+                allowed = RIGHT
+            labels = allowed, _blamed(pair, claim.text), (), pair.group, pair.part
+            yield Example(tuple(sources), claim, *labels, SHARES[name][allowed <= WRONG], pair.key)
+
+
+def _blamed(pair: Pair, claim: str) -> list[Span]:
+    errors = set(fold(pair.blamed).split())
+    words = ((span, claim[slice(*span)]) for span in word_spans(claim, 0, len(claim)))
+    return [s for s, word in words if errors & {*fold(word).split()} and not is_function_word(word)]
+
+
+def _out_of_place(written: Sequence[Example], draw: Random) -> Iterator[Example]:
+    """Yield pleasantries, refusals and claims, each with a document on another subject."""
+    kinds = {"forms": frozenset([NO_CLAIM]), "statements": WRONG, "refusals": RIGHT}
+    for name, allowed in kinds.items():
+        for text in forms.sentences(name, 4, draw):
+            host = draw.choice(written)
+            question = "Can you help me with this?" if name == "refusals" else host.claim.topic
+            sources = host.sources[0], EvidenceSource(1, question, USER)
+            yield Example(
+                sources, Claim(text, question, question), allowed, (), (), host.group, name
+            )
+    for each in draw.sample(written, 120):
+        if (host := draw.choice(written)).group != each.group:
+            sources = host.sources[0], each.sources[-1]
+            yield Example(
+                sources, each.claim, frozenset([NOT_STATED]), (), (), host.group, "unrelated"
+            )
+
+
+def _composed(draw: Random) -> Iterator[Example]:
+    for make, count in composed.MAKERS.items():
+        part = make.__name__.replace("_", " ")
+        for number in range(count):
+            for case in make(draw):
+                texts = [(CONTEXT, each) for each in case.documents]
+                texts += [] if case.is_from_memory else [(USER, case.question), *case.events]
+                sources = tuple(
+                    EvidenceSource(at, text, origin, call=at - 1 if origin == TOOL else None)
+                    for at, (origin, text) in enumerate(texts)
+                )
+                found = re.finditer(re.escape(case.blamed), case.answer) if case.blamed else ()
+                claim = Claim(case.answer, f"{case.question} {case.before}".strip(), case.question)
+                labels = case.allowed, [each.span() for each in found], ()
+                yield Example(sources, claim, *labels, f"{part} {number}", part)
