@@ -45,6 +45,8 @@ SHARES = {
     "factcg": (0.1, 0.06),
     "fm2": (0.2, 0.2),
     "infotabs": (0.15, 0.07),
+    "defacto": (0.5, 0.5),
+    "begin": (0.55, 0.55),
 }
 _UNTWINNED = 0.55  # the share of our supported sentences without a wrong twin that is used
 _LONGEST_CLAIM = 600  # characters
@@ -102,16 +104,22 @@ def load(data: Path, without: Sequence[str] = ()) -> list[Example]:
 
 
 def _own(data: Path, path: Path) -> Iterator[Example]:
-    """Yield each distinct sentence of an exchange once; a twin repeats most of its answer's."""
+    """Yield each distinct sentence of an exchange once; a twin repeats most of its answer's.
+
+    A right sentence is taken from where it follows a wrong one, if it does anywhere, so that the
+    verifier learns that an error says nothing of the next sentence.
+    """
     for scene in authoring.read(path):
         for exchange in scene["exchanges"]:
             found: dict[tuple[str, frozenset[str]], Example] = {}
             twinned = set()
             answers = [[*_answer(data, scene, exchange, a, path.stem)] for a in exchange["answers"]]
             for answer, examples in zip(exchange["answers"], answers, strict=True):
-                original = dict(answers[answer.get("twin_of", 0)])
+                own, original = dict(examples), dict(answers[answer.get("twin_of", 0)])
                 for place, example in examples:
-                    found.setdefault((example.claim.text, example.allowed), example)
+                    key, before = (example.claim.text, example.allowed), own.get(place - 1)
+                    if key not in found or (before and before.is_wrong and not example.is_wrong):
+                        found[key] = example
                     if example.is_wrong and place in original:
                         twinned.add(original[place].claim.text)
             for each in found.values():

@@ -1,13 +1,12 @@
 """Shards of examples after the verifier's frozen blocks, computed once and kept on disk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
 import safetensors.torch
 import torch
-from torch import Tensor
 
 from examples import Example
 from groundling.answer import NO_CLAIM, NOT_STATED
@@ -39,29 +38,31 @@ def shards(examples: Sequence[Example]) -> list[list[Example]]:
 
 
 def frozen(reader: Reader, examples: Sequence[Example], folder: Path) -> list[Frozen]:
-    claims = [(each.claim[:3], each.sources) for each in examples]
-    path = folder / f"{digest([repr(reader.layout), claims])[:16]}.safetensors"
-    if not path.exists():
-        with atomic_write(path) as file:
-            file.write(safetensors.torch.save(dict(_tensors(reader, examples))))
-    stored, found = safetensors.torch.load_file(path, str(reader.model.device)), []
-    for number, example in enumerate(examples):
-        states, priors, counts, places = (stored[f"{number}.{part}"] for part in _PARTS)
-        lead, *sizes = counts.tolist()
-        found.append(
-            Frozen(example, Prepared(states.float(), sizes, lead, priors), places.tolist())
-        )
-    return found
+    """Each example has a file of its own, so a change to the data keeps the work on the rest."""
+    folder.mkdir(exist_ok=True)
+    layout, draw = reader.layout, Random(0)
+    keys = (digest([layout.model, layout.blind, e.claim[:3], e.sources]) for e in examples)
+    placed = [(e, folder / f"{k[:16]}.safetensors") for e, k in zip(examples, keys, strict=True)]
+    missing = [(example, path) for example, path in placed if not path.exists()]
+    for start in range(0, len(missing), _BATCH):
+        batch = {path: _selected(reader, e, draw) for e, path in missing[start : start + _BATCH]}
+        for path, prepared in zip(batch, reader.prepare([*batch.values()]), strict=True):
+            _store(prepared, [*batch[path].chosen], path)
+    return [_stored(example, path, reader.model.device) for example, path in placed]
 
 
-def _tensors(reader: Reader, examples: Sequence[Example]) -> Iterator[tuple[str, Tensor]]:
-    draw = Random(0)
-    for start in range(0, len(examples), _BATCH):
-        batch = [_selected(reader, each, draw) for each in examples[start : start + _BATCH]]
-        for number, (given, each) in enumerate(zip(batch, reader.prepare(batch), strict=True)):
-            counts, places = torch.tensor([each.lead, *each.sizes]), torch.tensor([*given.chosen])
-            names = (f"{start + number}.{part}" for part in _PARTS)
-            yield from zip(names, (each.states.half(), each.priors, counts, places), strict=True)
+def _store(prepared: Prepared, places: list[int], path: Path) -> None:
+    counts = torch.tensor([prepared.lead, *prepared.sizes])
+    tensors = prepared.states.half(), prepared.priors, counts, torch.tensor(places)
+    with atomic_write(path) as file:
+        file.write(safetensors.torch.save(dict(zip(_PARTS, tensors, strict=True))))
+
+
+def _stored(example: Example, path: Path, device: torch.device) -> Frozen:
+    tensors = safetensors.torch.load_file(path, str(device))
+    states, priors, counts, places = (tensors[part] for part in _PARTS)
+    lead, *sizes = counts.tolist()
+    return Frozen(example, Prepared(states.float(), sizes, lead, priors), places.tolist())
 
 
 def _selected(reader: Reader, example: Example, draw: Random) -> Selected:

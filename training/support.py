@@ -47,7 +47,7 @@ def main(
         Tuner(LAYOUTS[name], pick_device("auto")),
     )
     if (folder / STATE).exists():
-        state = load_adapter(folder / STATE)
+        state = replace(load_adapter(folder / STATE), layout=LAYOUTS[name])
         tuner.resume(state.tensors, state.training["steps"])
     else:
         train_selector(tuner.reader, everything)
@@ -58,7 +58,7 @@ def main(
     dealt = shards([each for each in everything if not each.is_held_out])
     for number in range(state.training["shards"], round(passes * len(dealt))):
         began = time.monotonic()
-        shard = frozen(tuner.reader, dealt[number % len(dealt)], folder)
+        shard = frozen(tuner.reader, dealt[number % len(dealt)], folder / "frozen")
         Random(number).shuffle(shard)
         batches = (shard[start : start + BATCH] for start in range(0, len(shard), BATCH))
         logits = torch.stack([each for batch in batches for each in tuner.step(batch)]).cpu()

@@ -1,4 +1,4 @@
-"""The labelled sentences that support is learned from. No test split is among them."""
+"""The labelled sentences that support is learned from. No benchmark's test split is among them."""
 
 import csv
 from collections.abc import Callable, Iterator
@@ -113,6 +113,29 @@ def from_infotabs() -> Iterator[Pair]:
             yield Pair(case, (0, len(claim)), verdict, "", row["table_id"], "infotabs")
 
 
+def from_defacto() -> Iterator[Pair]:
+    """Yield each summary in which people found an error, and their correction of it."""
+    for row in fetch_lines("defacto", "train.jsonl"):
+        wrong, right, group = row["candidate"], row["feedback"]["summary"], str(row["doc_id"])
+        if row["has_error"] and right:
+            new = " ".join(word for word in fold(wrong).split() if f" {word} " not in fold(right))
+            for text, verdict, blamed in (wrong, WRONG, new), (right, SUPPORTED, ""):
+                case = Case(SUMMARISE, text, row["article"])
+                yield Pair(case, (0, len(text)), verdict, blamed, group, "defacto")
+
+
+def from_begin() -> Iterator[Pair]:
+    """Leave out replies about the speaker: the set counts them as wrong, and they claim nothing."""
+    with fetch("begin", "begin_test_wow.tsv").open(encoding="utf-8") as file:
+        for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE):
+            reply, known = row["response"], row["knowledge"]
+            is_personal = {"i", "my", "me", "you"} & {*fold(reply).split()} or "?" in reply
+            if row["model_name"] in ("doha", "t5") and not is_personal:
+                verdict = SUPPORTED if row["begin_label"] == "Fully attributable" else WRONG
+                case = Case(row["message"] or SUMMARISE, reply, known)
+                yield Pair(case, (0, len(reply)), verdict, "", fold(known), "begin")
+
+
 SETS: dict[str, Callable[[], Iterator[Pair]]] = {
     "written": lambda: _own(written(), "model-written"),
     "made": lambda: _own(made(2000), "made by rule"),
@@ -121,4 +144,6 @@ SETS: dict[str, Callable[[], Iterator[Pair]]] = {
     "factcg": from_factcg,
     "fm2": from_fm2,
     "infotabs": from_infotabs,
+    "defacto": from_defacto,
+    "begin": from_begin,
 }
