@@ -4,12 +4,14 @@ A value belongs to another subject, to a superseded document or to the user's mi
 failed or was never tried; an answer says that the documents are silent. All things are invented.
 """
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
 import forms
+from public_text import markdown_table
 
 from groundling.answer import CALL, CONTRADICTED, NO_CLAIM, NOT_STATED, SUPPORTED, TOOL
 from groundling.lab.fitting.datasets.support.made import KINDS, Attribute, fill
@@ -24,6 +26,9 @@ _VERSIONS = [
     ("Version 1.2, valid until the end of A.", "Version 2.0, valid from January B."),
     ("Draft, not approved.", "Final text, as approved."),
     ("Original agreement.", "Addendum: the following takes the place of the original terms."),
+    ("# Terms of A", "# Change in force since B\nThe terms of A are amended as follows."),
+    ("# Guide (no longer maintained)", "# Guide\nApplies to all customers."),
+    ("Message of 2 February A:", "Message of 7 April B: Please ignore what I wrote before."),
     ("## Former information\nThis page is out of date.", "## Current information"),
 ]
 _SUCCESSES = (
@@ -123,6 +128,51 @@ def with_older_documents(draw: Random) -> Iterator[Composed]:
     return _pair(draw, things, draw.sample(documents, 2), False)
 
 
+def with_other_rows(draw: Random) -> Iterator[Composed]:
+    """A table or a result has a row for each of several things, and the twin reads another."""
+    things = _things(draw)
+    rows = [[name, *values] for name, values in zip(things.subjects, things.values, strict=True)]
+    rows += [
+        [f"{invent_name(draw)} {draw.choice(things.subjects).split()[-1]}"]
+        + [each.value(draw).spellings[0] for each in things.told]
+        for _ in range(draw.randint(0, 2))
+    ]
+    draw.shuffle(rows)
+    keys = ["name", *(each.key for each in things.told)]
+    records = json.dumps([dict(zip(keys, row, strict=True)) for row in rows], ensure_ascii=False)
+    document = draw.choice([markdown_table([keys, *rows]), records])
+    return _pair(draw, things, [document], draw.random() < 0.3)
+
+
+def with_a_pronoun(draw: Random) -> Iterator[Composed]:
+    """`It` is the thing that the answer has named, whatever holds of the other one."""
+    things, at, seed = _things(draw), draw.choice([1, 2]), draw.random()
+    each = [*zip(things.subjects, things.values, strict=True)]
+    facts = [
+        f"{things.told[n].say(draw, subject, values[n])}."
+        for subject, values in each
+        for n in (0, at)
+    ]
+    document = " ".join(draw.sample(facts, len(facts)))
+    for wrong, (_, values) in enumerate(each):
+        answer = f"{things.told[at].say(Random(seed), 'it', values[at])}."
+        verdict = frozenset([CONTRADICTED if wrong else SUPPORTED])
+        question = f"Tell me about {things.subjects[0]}."
+        yield Composed([document], question, answer, verdict, values[at] * wrong, facts[0])
+
+
+def with_a_limit(draw: Random) -> Iterator[Composed]:
+    """A rule names a bound, and the user's own case is on one side of it."""
+    rule, side, asked, within, beyond = draw.choice(forms.lines("limits")).split(" | ")
+    bound, agrees = draw.randint(6, 60), draw.random() < 0.6
+    answer = draw.choice((within if agrees else beyond).split("; "))
+    for is_within in True, False:
+        step = draw.randint(1, bound // 2) * (-1 if is_within == (side == "most") else 1)
+        question, said = (re.sub(r"\bN\b", str(bound + step), each) for each in (asked, answer))
+        verdict = frozenset([SUPPORTED if is_within == agrees else CONTRADICTED])
+        yield Composed([re.sub(r"\bN\b", str(bound), rule)], question, said, verdict, "")
+
+
 def with_nothing_on_it(draw: Random) -> Iterator[Composed]:
     """A refusal is right where the document is silent. One that names a stated fact is wrong."""
     things, lines = _things(draw), forms.lines("refusals")
@@ -214,11 +264,14 @@ def _one(draw: Random, choices: str) -> str:
 
 
 MAKERS = {  # and how often each is drawn
-    with_other_documents: 90,
-    with_older_documents: 110,
+    with_other_documents: 130,
+    with_older_documents: 220,
+    with_other_rows: 170,
+    with_a_pronoun: 110,
+    with_a_limit: 110,
     with_nothing_on_it: 100,
-    with_an_action: 170,
-    with_a_belief: 110,
+    with_an_action: 200,
+    with_a_belief: 220,
     with_no_bearing: 130,
-    with_a_list: 100,
+    with_a_list: 300,
 }
