@@ -1,6 +1,7 @@
 """Tune a low-rank adapter on the verifier's upper blocks, and the heads on their states."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from groundling.support.models.reader import Layout, Reading
 RANK, BATCH = 8, 8
 _RATE, _HEADS_RATE, _WARM_STEPS, _SLOWING_STEPS = 8e-4, 3e-4, 25, 400
 _BLAME_LOSS, _RANK_LOSS, _PASSAGE_LOSS = 1.0, 0.3, 0.3
+_HARD_LOSS, _LEAST_CHANCE = 0.5, 0.2  # of the verdict, and of a backward pass
 _AVERAGED = 0.12  # the weights that are shipped are a moving mean over this share of the steps
 
 
@@ -49,7 +51,9 @@ class Tuner:
         trained = [w for name, w in heads.named_parameters() if not name.startswith("selector")]
         groups = [{"params": factors}, {"params": trained}]
         self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.0)
-        self.steps = self._resumed = 0
+        self._trained, self.steps, self._resumed = [*factors, *trained], 0, 0
+        # An example to a core is quicker than all cores on one example.
+        self._pool = ThreadPoolExecutor(torch.get_num_threads(), "", torch.set_num_threads, (1,))
 
     def _linear(self, name: str, weight: Tensor, bias: Tensor) -> Linear:
         base = Int8Linear.of(weight, bias) if self._is_cpu else plain_linear(name, weight, bias)
@@ -71,6 +75,7 @@ class Tuner:
     @torch.no_grad()
     def resume(self, tensors: Mapping[str, Tensor], steps: int) -> None:
         self.steps = self._resumed = steps
+        torch.manual_seed(steps)
         for name, weight in self.weights.items():
             self.mean[name].copy_(weight.copy_(tensors[name]))
 
@@ -81,24 +86,31 @@ class Tuner:
         pace = warmth * (1 + self.steps / _SLOWING_STEPS) ** -0.5
         for group, rate in zip(self._optimiser.param_groups, (_RATE, _HEADS_RATE), strict=True):
             group["lr"] = rate * pace
-        self._optimiser.zero_grad()
-        self.reader.heads.zero_grad()
-        verdicts = []
-        for half in batch[: BATCH // 2], batch[BATCH // 2 :]:
-            readings = self.reader.read([each.prepared for each in half]) if half else []
-            if readings:
-                (sum(map(self._loss, half, readings)) / BATCH).backward()
-            verdicts += [each.verdicts.detach() for each in readings]
+        draws = torch.rand(len(batch)).tolist()
+        verdicts, found = zip(*self._pool.map(self._gradients, batch, draws), strict=True)
+        for weight, *parts in zip(self._trained, *filter(None, found), strict=True):
+            weight.grad = sum(parts, torch.zeros_like(weight)) / BATCH
         nn.utils.clip_grad_norm_(self.weights.values(), 1.0)
         self._optimiser.step()
         for name, weight in self.weights.items():
             self.mean[name].lerp_(weight.detach(), min(1.0, 1 / (_AVERAGED * self.steps)))
-        return verdicts
+        return [*verdicts]
 
-    def _loss(self, frozen: Frozen, reading: Reading) -> Tensor:
-        example = frozen.example
-        allowed = [VERDICTS.index(each) for each in sorted(example.allowed)]
+    def _gradients(self, frozen: Frozen, draw: float) -> tuple[Tensor, Sequence[Tensor]]:
+        """An example that is judged well mostly skips the backward pass, and else counts more."""
+        (reading,) = self.reader.read([frozen.prepared])
+        allowed = [VERDICTS.index(each) for each in sorted(frozen.example.allowed)]
         loss = -reading.verdicts.log_softmax(dim=0)[allowed].logsumexp(dim=0)
+        chance = min(1.0, max(_LEAST_CHANCE, loss.item() / _HARD_LOSS))
+        if draw > chance:
+            return reading.verdicts.detach(), ()
+        loss = (loss + self._side_losses(frozen, reading)) / chance
+        found = torch.autograd.grad(loss, self._trained, materialize_grads=True)
+        return reading.verdicts.detach(), found
+
+    def _side_losses(self, frozen: Frozen, reading: Reading) -> Tensor:
+        """Return the loss on the words to blame and on the deciding passages."""
+        example, loss = frozen.example, reading.verdicts.new_zeros(())
         if example.blamed or not example.is_wrong:
             offsets = self.reader.tokens(example.claim.text)[1]
             blamed = [
