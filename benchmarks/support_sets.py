@@ -57,12 +57,7 @@ def conversations(name: str) -> Iterator[Row]:
     for scene in authoring.read(HERE / "conversations" / f"{name}.jsonl"):
         for exchange in scene["exchanges"]:
             for answer in exchange["answers"]:
-                texts = authoring.sources(HERE, scene, exchange, answer.get("changes", ()))
-                messages = [
-                    each if "tool_calls" in each else each | {"content": texts[f"m{number}"]}
-                    for number, each in enumerate(exchange["messages"])
-                ]
-                documents = [texts[f"d{number}"] for number in range(len(scene["documents"]))]
+                messages, documents = authoring.shown(HERE, scene, exchange, answer)
                 labels = [
                     (each["start"], each["end"], each["verdict"] in (CONTRADICTED, NOT_STATED))
                     for each in answer["sentences"]

@@ -56,6 +56,20 @@ def messages(data: Path, exchange: Record) -> list[Record]:
     ]
 
 
+def shown(
+    data: Path, scene: Record, exchange: Record, answer: Record
+) -> tuple[list[Record], list[str]]:
+    """Return the messages and the documents that an answer was written for, after its changes."""
+    texts, found = sources(data, scene, exchange, answer.get("changes", ())), []
+    for number, message in enumerate(messages(data, exchange)):
+        calls, text = message.get("tool_calls") or (), texts[f"m{number}"]
+        content, *lines = (text if message.get("content") else f"\n{text}").rsplit("\n", len(calls))
+        functions = (dict(zip(("name", "arguments"), s.split(" ", 1), strict=True)) for s in lines)
+        changed = [call | {"function": each} for call, each in zip(calls, functions, strict=True)]
+        found.append(message | {"content": content} | ({"tool_calls": changed} if calls else {}))
+    return found, [texts[f"d{number}"] for number in range(len(scene["documents"]))]
+
+
 def locate(quote: str, texts: dict[str, str]) -> tuple[str, int, int]:
     """Return the source, the start and the end of a quote that the texts have once."""
     pattern = re.compile(r"\s+".join(map(re.escape, quote.split())))

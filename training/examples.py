@@ -1,5 +1,6 @@
 """The labelled claims that the verifier learns from, as it will be given them in use."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,9 +25,11 @@ from groundling.answer import (
     USER,
     VERDICTS,
 )
+from groundling.conversation import Conversation, converse
 from groundling.files.runs import digest
 from groundling.lab.fitting.datasets.support.pairs import SETS, Pair
 from groundling.support.claims import Claim, ClaimReader
+from groundling.support.evidence import find_evidence, sources_of
 from groundling.support.index import EvidenceIndex, EvidenceSource
 from groundling.text.sentences import sentence_spans, trimmed
 from groundling.text.values import AnswerSplitter, JsonValue
@@ -131,16 +134,9 @@ def _answer(
     data: Path, scene: Record, exchange: Record, answer: Record, part: str
 ) -> Iterator[tuple[int, Example]]:
     """Yield an answer's sentences as the product splits them, each with its place."""
-    texts = authoring.sources(data, scene, exchange, answer.get("changes", ()))
-    messages = authoring.messages(data, exchange)
-    placed = list(_sources(scene, messages, texts))
-    sources = tuple(source for source, _, _ in placed)
-    turns = [(m["role"], texts[f"m{n}"]) for n, m in enumerate(messages) if m.get("content")]
-    asked = max((n for n, (role, _) in enumerate(turns) if role == USER), default=0)
-    earlier = [text for role, text in turns[:asked] if role == "assistant"]
-    reader = ClaimReader(
-        "".join(earlier[-1:]), turns[asked][1], {s.number: s.text for s in sources}
-    )
+    conversation = _conversation(data, scene, exchange, answer)
+    sources, placed = tuple(sources_of(conversation)), list(_places(conversation))
+    reader = ClaimReader(conversation.last_reply, conversation.question, conversation.numbered)
     text = answer["text"]
     for place, ((start, end), value) in enumerate(_pieces(text, answer.get("form"))):
         claim = reader.read(text[start:end], value)
@@ -155,10 +151,10 @@ def _answer(
         is_part = not value and (labels[0]["start"] < start or end < labels[-1]["end"])
         allowed = verdicts & WRONG or verdicts & {SUPPORTED} or verdicts
         deciding = [
-            (source.number, a - offset, b - offset)
+            (number, a - offset, b - offset)
             for label in labels
             for name, a, b in label["passages"]
-            for source, holder, offset in placed
+            for number, holder, offset in placed
             if holder == name
         ]
         allowed = RIGHT if is_part and allowed == {SUPPORTED} else frozenset(allowed)
@@ -168,26 +164,23 @@ def _answer(
         )
 
 
-def _sources(
-    scene: Record, messages: list[Record], texts: dict[str, str]
-) -> Iterator[tuple[EvidenceSource, str, int]]:
-    """Yield each source, with the name of the text that holds it and its offset there."""
-    number, waiting = len(scene["documents"]), list[int]()
-    for at, document in enumerate(scene["documents"]):
-        yield (
-            EvidenceSource(at, texts[f"d{at}"], name=document.get("name") if at % 2 else None),
-            f"d{at}",
-            0,
-        )
-    for at, message in enumerate(messages):
-        text, role, calls = texts[f"m{at}"], message["role"], message.get("tool_calls") or ()
-        for call in text.rsplit("\n", len(calls))[-len(calls) :] if calls else ():
-            yield EvidenceSource(number, call, CALL), f"m{at}", text.rindex(call)
-            waiting, number = [*waiting, number], number + 1
-        if role != "assistant" and text.strip():
-            answered = waiting.pop(0) if role == TOOL and waiting else None
-            yield EvidenceSource(number, text, role, call=answered), f"m{at}", 0
-            number += 1
+def _conversation(data: Path, scene: Record, exchange: Record, answer: Record) -> Conversation:
+    """Find the evidence as the product does. Every other document has its name."""
+    messages, texts = authoring.shown(data, scene, exchange, answer)
+    names = [each.get("name") if at % 2 else None for at, each in enumerate(scene["documents"])]
+    named = [{"text": t, "id": name} if name else t for t, name in zip(texts, names, strict=True)]
+    return find_evidence(converse(messages, named), lambda _: -math.inf)
+
+
+def _places(conversation: Conversation) -> Iterator[tuple[int, str, int]]:
+    """Yield each source's number, with the name of the text that holds it and its offset there."""
+    for each in conversation.sources:
+        if each.message is None:
+            yield each.document, f"d{each.document}", 0
+        else:
+            content = conversation.messages[each.message]["content"]
+            before = len(content) + 1 if content and each.origin == CALL else 0
+            yield each.document, f"m{each.message}", before + (each.start or 0)
 
 
 def _pieces(text: str, form: str | None) -> Iterator[tuple[Span, JsonValue | None]]:
