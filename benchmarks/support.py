@@ -10,6 +10,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from time import process_time
@@ -33,6 +34,7 @@ from groundling.text.words import content_words
 Scorer = Callable[[Row], Row]  # gives an answer's risk, flag, sentences and processor seconds
 
 CONTROL, UNTUNED, LAST = "new-words", "untuned", "release"
+JOINED = "joined"  # the default verifier with the default model's states, as `check` runs it
 _FRAMES = {"system": "{}", "user": "The user said: {}", "tool": "The result was: {}"}
 
 
@@ -83,7 +85,7 @@ def scorer(system: str, stack: ExitStack) -> Scorer:
     if system == LAST:
         script = str(Path(__file__).with_name("support_release.py"))
         return partial(stack.enter_context(versions(script, RELEASE))[0].run, "score")
-    monitor = Monitor.load(None, verifier=system)
+    monitor = Monitor.load() if system == JOINED else Monitor.load(None, verifier=system)
     monitor.check("Where?", "It is 2 km away.", context="It is 2 m away.")  # loads all its parts
     return partial(by_monitor, monitor)
 
@@ -97,8 +99,10 @@ def sample(rows: Iterator[Row], groups: int | None, each: int | None) -> list[Ro
 
 
 def scores(system: str, rows: list[Row], folder: Path) -> list[Row]:
-    is_ours = system in (defaults.VERIFIER, defaults.FAST)
-    name = f"{system}-{shipped_adapter(system).checksum}" if is_ours else system.replace("/", "-")
+    name = system.replace("/", "-")
+    if system in (defaults.VERIFIER, defaults.FAST, JOINED):
+        adapter = shipped_adapter(None if system == JOINED else system)
+        name += f"-{digest([adapter.checksum, asdict(adapter.calibration)])[:16]}"
     (path := folder / f"{name}.jsonl").touch()
     known = dict(map(json.loads, path.read_bytes().splitlines()))
     if new := {key: row for row in rows if (key := digest([row])) not in known}:
