@@ -150,8 +150,25 @@ def test_an_adapter_from_a_newer_release_is_refused(tmp_path, monkeypatch):
         load_adapter(tmp_path / "a.safetensors")
 
 
-@pytest.mark.model
 def test_accents_in_names_are_no_sign_of_another_language():
     fits = English().fits
     assert fits("José Müller did.") is None
     assert fits("Лев Толстой.") is fits("Děkuji, máš štěstí.") is False
+
+
+def test_a_dish_that_the_evidence_names_is_no_sign_of_another_language():
+    index = EvidenceIndex((EvidenceSource(0, "The desserts are crème brûlée and éclairs."),))
+    assert English().fits("We serve crème brûlée.", index) is not False
+    assert English().fits("Nous avons aussi des éclairs et de la crème brûlée.", index) is False
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        "Bed 3, Mr Adeyemi: pneumonia, on amoxicillin, oxygen weaned overnight. Nil by mouth.",
+        "03:10 opened, SEV1, checkouts failing\n03:31 Farid approves failover to eu-north",
+        '[{"drug": "lisinopril 10 mg", "status": "queued", "copay": 4.00, "refills_left": 2}]',
+    ],
+)
+def test_terse_notes_in_jargon_are_english(document):
+    assert English().fits_documents([document])

@@ -1,7 +1,6 @@
 """The stage after the scorer: it gives each sentence of an answer its support, and its risk."""
 
 import logging
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -24,15 +23,12 @@ from groundling.errors import first_line
 from groundling.probes.heads import Calibration, Joint
 from groundling.support.claims import Claim, ClaimReader
 from groundling.support.evidence import sources_of
-from groundling.support.quantities import find_quantities, single_spaced
+from groundling.support.quantities import find_quantities
 from groundling.support.verifier import ClaimQuery, Ruling, Verifier
 from groundling.text.values import JsonValue
-from groundling.text.words import is_function_word, split_words, word_spans
+from groundling.text.words import is_function_word, word_spans
 
 logger = logging.getLogger(__name__)
-
-_SHORTEST_ALONE = 3  # words; a shorter claim means little without all that it follows
-_MOST_REMEMBERED = 8  # wrong sentences; a lead holds no more
 
 
 class PendingVerdicts(NamedTuple):
@@ -99,7 +95,6 @@ class SupportJudge:
         self._reader = ClaimReader(conversation.last_reply, self._question, documents)
         self._asked_in_english = verifier.understands(self._question) is not False
         self._last: Claim | None = None
-        self._wrong = deque[str](maxlen=_MOST_REMEMBERED)
 
     def read_ahead(self) -> None:
         self._verifier.read_ahead(self._index, self._question)
@@ -142,8 +137,6 @@ class SupportJudge:
     ) -> Sentence:
         if not claim:
             return sentence if self._from_memory else sentence.as_unchecked(LANGUAGE)
-        if ruling:
-            claim, ruling = self._without_errors_before(claim, ruling)
         risk, verdict = self._verdict(ruling, states) if ruling else (0.0, NO_CLAIM)
         has_no_other_signal = verdict == NO_CLAIM and sentence.risk == 1
         if self._from_memory and not (verdict in (SUPPORTED, CONTRADICTED) or has_no_other_signal):
@@ -162,19 +155,6 @@ class SupportJudge:
             support=support,
             citations=citations,
         )
-
-    def _without_errors_before(self, claim: Claim, ruling: Ruling) -> tuple[Claim, Ruling]:
-        """A wrong sentence casts doubt on the next, so a doubted one is read again without it."""
-        if self._holds(ruling):
-            return claim, ruling
-        lead = claim.lead
-        for wrong in self._wrong:
-            lead = single_spaced(lead.replace(wrong, ""))
-        self._wrong.append(single_spaced(claim.text))
-        if lead == claim.lead or len(split_words(claim.text)) < _SHORTEST_ALONE:
-            return claim, ruling
-        claim = claim._replace(lead=lead)
-        return claim, self._verifier.examine([ClaimQuery(claim, self._index)])[0]
 
     def _verdict(self, ruling: Ruling, states: float | None = None) -> tuple[float, str]:
         """The states have a say only where something is claimed."""
