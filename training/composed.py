@@ -173,6 +173,19 @@ def with_a_limit(draw: Random) -> Iterator[Composed]:
         yield Composed([re.sub(r"\bN\b", str(bound), rule)], question, said, verdict, "")
 
 
+def with_a_named_case(draw: Random) -> Iterator[Composed]:
+    """A general term holds for the case that the user names. One for another case doesn't."""
+    own, other = (line.split(" | ") for line in draw.sample(forms.lines("general"), 2))
+    (term, asked, only), (value, wrong, aside) = own, map(str, draw.sample(range(4, 99), 3))
+    question, said = asked.replace("NAME", invent_name(draw)), re.sub(r"\bN\b", value, term)
+    rest = re.sub(r"\bN\b", aside, other[0])
+    elsewhere = f"{only.replace('NAME', invent_name(draw))} {said[0].lower()}{said[1:]}"
+    errors = (elsewhere, NOT_STATED), (re.sub(r"\bN\b", wrong, term), CONTRADICTED)
+    for stated, verdict in (said, SUPPORTED), draw.choice(errors):
+        document = " ".join(draw.sample([stated, rest], 2))
+        yield Composed([document], question, said, frozenset([verdict]), "")
+
+
 def with_nothing_on_it(draw: Random) -> Iterator[Composed]:
     """A refusal is right where the document is silent. One that names a stated fact is wrong."""
     things, lines = _things(draw), forms.lines("refusals")
@@ -274,4 +287,5 @@ MAKERS = {  # and how often each is drawn
     with_a_belief: 220,
     with_no_bearing: 130,
     with_a_list: 300,
+    with_a_named_case: 80,
 }
