@@ -52,6 +52,7 @@ _ASIDES = (
     "My notes from last week mention V, but I forget why.|The quiz's last answer was V."
     "|A poster at the station said V.|Somebody wrote V on the whiteboard."
 )
+_NAMING_KEYS = "name location target query destination site subject"
 _SYSTEMS = (
     "You are a helpful assistant. Today is 3 March 2026.|The user, Dana, lives in Leeds."
     "|You are a study coach. The term has 12 weeks.|The customer is on the Basic plan."
@@ -186,6 +187,16 @@ def with_a_named_case(draw: Random) -> Iterator[Composed]:
         yield Composed([document], question, said, frozenset([verdict]), "")
 
 
+def with_an_argument(draw: Random) -> Iterator[Composed]:
+    """A call may take a name from the user's question. A name from nowhere is an error."""
+    term, asked, _ = draw.choice(forms.lines("general")).split(" | ")
+    name, key = invent_name(draw), draw.choice(_NAMING_KEYS.split())
+    documents = [re.sub(r"\bN\b", str(draw.randint(4, 99)), term)]
+    for value, verdict in (name, SUPPORTED), (invent_name(draw), NOT_STATED):
+        said, blamed = f"The {key} is {value}.", value * (value != name)
+        yield Composed(documents, asked.replace("NAME", name), said, frozenset([verdict]), blamed)
+
+
 def with_nothing_on_it(draw: Random) -> Iterator[Composed]:
     """A refusal is right where the document is silent. One that names a stated fact is wrong."""
     things, lines = _things(draw), forms.lines("refusals")
@@ -288,4 +299,5 @@ MAKERS = {  # and how often each is drawn
     with_no_bearing: 130,
     with_a_list: 300,
     with_a_named_case: 80,
+    with_an_argument: 80,
 }
