@@ -79,7 +79,7 @@ def read_weights(
 
 
 class Deberta:
-    """An NLI model of two classes, of which the first is entailment."""
+    """An NLI model whose first class is entailment."""
 
     def __init__(
         self, weights: Path, tensors: Mapping[str, Tensor], linears: Mapping[str, Linear]
@@ -107,7 +107,7 @@ class Deberta:
     def doubt(self, first: Tensor) -> Tensor:
         """Return the model's own log-odds against entailment, from its first token's state."""
         logits = linear(gelu(linear(first, *self._pooler)), *self._classifier)
-        return logits[..., 1] - logits[..., 0]
+        return logits[..., 1:].logsumexp(dim=-1) - logits[..., 0]
 
 
 class Block:
