@@ -11,23 +11,27 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from time import process_time
 
 import numpy as np
+import torch
 import typer
 from support_sets import SETS, Row, from_file
 from versions import RELEASE, versions
 
 from groundling import Monitor, defaults, lab
 from groundling.conversation import call_texts, converse
+from groundling.engines.int8.matrix import Int8Linear
 from groundling.files.runs import digest
 from groundling.lab.stats import aurocs, estimate, has_both, resample
 from groundling.probes.heads import answer_risk
 from groundling.scoring.verdict import UnscoredError, unchecked_answer
-from groundling.support.adapter import shipped_adapter
-from groundling.support.models.entailment import Entailment
+from groundling.support.adapter import adapter_for
+from groundling.support.models.deberta import BlockInput
+from groundling.support.models.loading import untuned_reader
+from groundling.support.models.reader import Reader
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import content_words
 
@@ -35,6 +39,7 @@ Scorer = Callable[[Row], Row]  # gives an answer's risk, flag, sentences and pro
 
 CONTROL, UNTUNED, LAST = "new-words", "untuned", "release"
 JOINED = "joined"  # the default verifier with the default model's states, as `check` runs it
+_POSITIONS = 512  # of the untuned model
 _FRAMES = {"system": "{}", "user": "The user said: {}", "tool": "The result was: {}"}
 
 
@@ -71,17 +76,23 @@ def new_words(evidence: str, sentence: str) -> float:
     return 1 - 0.8 ** len(content_words(sentence) - content_words(evidence))
 
 
-def doubt(model: Entailment, evidence: str, sentence: str) -> float:
-    pairs = [(window, sentence) for window in model.windows(evidence, sentence)]
-    return 1 - float(model.support(pairs).max())
+def doubt(reader: Reader, evidence: str, sentence: str) -> float:
+    """The model as its maker runs it, on the likeliest of windows that overlap by a fifth."""
+    model, ids, own = reader.model, reader.tokens(evidence)[0], reader.tokens(sentence)[0][:256]
+    size = _POSITIONS - len(own) - 3
+    starts = range(0, max(1, len(ids) - size // 5), size - size // 5)
+    texts = [BlockInput(model.embed([1, *ids[at : at + size], 2, *own, 2])) for at in starts]
+    states = (model.run([each], range(len(model.blocks)))[0] for each in texts)
+    return min(float(model.doubt(each[0]).sigmoid()) for each in states)
 
 
 def scorer(system: str, stack: ExitStack) -> Scorer:
     if system == CONTROL:
         return partial(by_sentence, new_words)
     if system == UNTUNED:
-        model = Entailment(shipped_adapter().layout.model, "auto")
-        return partial(by_sentence, partial(doubt, model))
+        cpu = torch.device("cpu")
+        reader = untuned_reader(adapter_for().layout, cpu, lambda _, w, b: Int8Linear.of(w, b))
+        return partial(by_sentence, cache(partial(doubt, reader)))
     if system == LAST:
         script = str(Path(__file__).with_name("support_release.py"))
         return partial(stack.enter_context(versions(script, RELEASE))[0].run, "score")
@@ -100,8 +111,8 @@ def sample(rows: Iterator[Row], groups: int | None, each: int | None) -> list[Ro
 
 def scores(system: str, rows: list[Row], folder: Path) -> list[Row]:
     name = system.replace("/", "-")
-    if system in (defaults.VERIFIER, defaults.FAST, JOINED):
-        adapter = shipped_adapter(None if system == JOINED else system)
+    if system not in (CONTROL, UNTUNED, LAST):
+        adapter = adapter_for(None if system == JOINED else system)
         name += f"-{digest([adapter.checksum, asdict(adapter.calibration)])[:16]}"
     (path := folder / f"{name}.jsonl").touch()
     known = dict(map(json.loads, path.read_bytes().splitlines()))
@@ -148,6 +159,8 @@ def figures(rows: list[Row], found: list[Row]) -> Iterator[str]:
         placed = {number for risk, label, _, number in marks if label and risk > 0.5}
         hits = [number in placed and each for number, each in enumerate(flagged)]
         yield f"wrong flagged at the right sentence {share(hits, wrong, groups)}"
+        risks, labels, among, _ = map(np.array, zip(*marks, strict=True))
+        yield f"right sentences flagged {share((risks > 0.5).tolist(), ~labels, among.tolist())}"
     yield f"wrong flagged {share(flagged, wrong, groups)}"
     yield f"right flagged {share(flagged, ~wrong, groups)}"
     yield f"flag right {share((flagged == wrong).tolist(), np.ones_like(wrong), groups)}"

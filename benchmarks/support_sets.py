@@ -128,10 +128,29 @@ def dialfact() -> Iterator[Row]:
             yield row(said, context, each["response"], wrong, each["context_id"])
 
 
+def jhars() -> Iterator[Row]:
+    """People labelled these Japanese answers by sentence. Nearly all are right."""
+    for each in fetch_lines("jhars", "annotated_data_relaxed.jsonl"):
+        for written in (value for value in each.values() if isinstance(value, dict)):
+            text, marks = written["response"], []
+            for said in written["annotations"]["aggregated"]["sentence_annotations"]:
+                kind, start = said.get("hallucination_type"), text.find(said["sentence"])
+                if kind not in (None, "DISPUTED") and start >= 0:
+                    marks.append((start, start + len(said["sentence"]), kind != "No_hallucination"))
+            given = each["question"], each["reference_text"], text
+            yield row(*given, any(wrong for _, _, wrong in marks), each["id"], sentences=marks)
+
+
 SETS: dict[str, Callable[[], Iterator[Row]]] = {
     "assistants": partial(conversations, "assistants"),
     "agents": partial(conversations, "agents"),
+    **{
+        path.stem: partial(conversations, f"languages/{path.stem}")
+        for path in (HERE / "conversations" / "languages").glob("*.jsonl")
+    },
+    "dispatch": partial(conversations, "dispatch"),
     "everyday": everyday,
+    "jhars": jhars,
     "faithbench": partial(_of_bench, faithbench, "all"),
     "bump": partial(_of_bench, bump, "test"),
     "storysumm": storysumm,

@@ -19,8 +19,7 @@ from platformdirs import user_cache_path
 
 from groundling import Monitor
 from groundling.cli import main
-from groundling.support import loading
-from groundling.support.judge import AbsentJudge
+from groundling.support.loading import VerifierLoader
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200
@@ -74,10 +73,14 @@ def only_what_is_marked(request, monkeypatch, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def the_verifier_is_not_missed(request, monkeypatch):
     """Unchecked sentences all have a risk of 1, so a comparison of their scores proves nothing."""
-    missed = []
-    monkeypatch.setattr(
-        loading, "AbsentJudge", lambda *given: missed.append(given[0]) or AbsentJudge(*given)
-    )
+    missed, real = [], VerifierLoader._for
+
+    def noted(*given):
+        found = real(*given)
+        missed.append(found if isinstance(found, str) else None)
+        return found
+
+    monkeypatch.setattr(VerifierLoader, "_for", noted)
     yield
     is_meant = request.node.get_closest_marker("no_verifier")
     assert is_meant or "no_verifier" not in missed, 'Pass verifier="none", or mark it `model`.'

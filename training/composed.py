@@ -16,6 +16,7 @@ from public_text import markdown_table
 from groundling.answer import CALL, CONTRADICTED, NO_CLAIM, NOT_STATED, SUPPORTED, TOOL
 from groundling.lab.fitting.datasets.support.made import KINDS, Attribute, fill
 from groundling.lab.fitting.datasets.support.values import invent_name
+from groundling.text.values import JsonValue
 
 # The openings of an old document and of the one that replaces it. A and B are their years.
 _VERSIONS = [
@@ -169,19 +170,19 @@ def with_a_limit(draw: Random) -> Iterator[Composed]:
     answer = draw.choice((within if agrees else beyond).split("; "))
     for is_within in True, False:
         step = draw.randint(1, bound // 2) * (-1 if is_within == (side == "most") else 1)
-        question, said = (re.sub(r"\bN\b", str(bound + step), each) for each in (asked, answer))
+        question, said = (_with_number(each, bound + step) for each in (asked, answer))
         verdict = frozenset([SUPPORTED if is_within == agrees else CONTRADICTED])
-        yield Composed([re.sub(r"\bN\b", str(bound), rule)], question, said, verdict, "")
+        yield Composed([_with_number(rule, bound)], question, said, verdict, "")
 
 
 def with_a_named_case(draw: Random) -> Iterator[Composed]:
     """A general term holds for the case that the user names. One for another case doesn't."""
     own, other = (line.split(" | ") for line in draw.sample(forms.lines("general"), 2))
     (term, asked, only), (value, wrong, aside) = own, map(str, draw.sample(range(4, 99), 3))
-    question, said = asked.replace("NAME", invent_name(draw)), re.sub(r"\bN\b", value, term)
-    rest = re.sub(r"\bN\b", aside, other[0])
+    question, said = asked.replace("NAME", invent_name(draw)), _with_number(term, value)
+    rest = _with_number(other[0], aside)
     elsewhere = f"{only.replace('NAME', invent_name(draw))} {said[0].lower()}{said[1:]}"
-    errors = (elsewhere, NOT_STATED), (re.sub(r"\bN\b", wrong, term), CONTRADICTED)
+    errors = (elsewhere, NOT_STATED), (_with_number(term, wrong), CONTRADICTED)
     for stated, verdict in (said, SUPPORTED), draw.choice(errors):
         document = " ".join(draw.sample([stated, rest], 2))
         yield Composed([document], question, said, frozenset([verdict]), "")
@@ -191,9 +192,9 @@ def with_an_argument(draw: Random) -> Iterator[Composed]:
     """A call may take a name from the user's question. A name from nowhere is an error."""
     term, asked, _ = draw.choice(forms.lines("general")).split(" | ")
     name, key = invent_name(draw), draw.choice(_NAMING_KEYS.split())
-    documents = [re.sub(r"\bN\b", str(draw.randint(4, 99)), term)]
+    documents = [_with_number(term, draw.randint(4, 99))]
     for value, verdict in (name, SUPPORTED), (invent_name(draw), NOT_STATED):
-        said, blamed = f"The {key} is {value}.", value * (value != name)
+        said, blamed = JsonValue("", key, "", True, 0).claim(value), value * (value != name)
         yield Composed(documents, asked.replace("NAME", name), said, frozenset([verdict]), blamed)
 
 
@@ -218,7 +219,7 @@ def with_an_action(draw: Random) -> Iterator[Composed]:
     number, person = str(draw.randint(100, 9999)), invent_name(draw)
 
     def fill_in(text: str) -> str:
-        return re.sub(r"\bP\b", person, re.sub(r"\bN\b", number, text))
+        return re.sub(r"\bP\b", person, _with_number(text, number))
 
     own, other = (fill_in(line).split(" | ") for line in draw.sample(forms.lines("actions"), 2))
     request, tool, arguments, done, state, why = own
@@ -281,6 +282,10 @@ def with_a_list(draw: Random) -> Iterator[Composed]:
                 wrong, question = verdict != SUPPORTED, fill(asked.question, subject)
                 allowed = frozenset([verdict, CONTRADICTED] if wrong else [verdict])
                 yield Composed(documents, question, item.capitalize(), allowed, "", before)
+
+
+def _with_number(text: str, number: object) -> str:
+    return re.sub(r"\bN\b", str(number), text)
 
 
 def _one(draw: Random, choices: str) -> str:

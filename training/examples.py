@@ -3,8 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from random import Random
@@ -14,10 +13,10 @@ import composed
 import forms
 from authoring import Record
 
+from groundling import defaults
 from groundling.answer import (
     CALL,
     CONTEXT,
-    CONTRADICTED,
     NO_CLAIM,
     NOT_STATED,
     SUPPORTED,
@@ -26,19 +25,16 @@ from groundling.answer import (
     VERDICTS,
 )
 from groundling.conversation import Conversation, converse
-from groundling.files.runs import digest
 from groundling.lab.fitting.datasets.support.pairs import SETS, Pair
+from groundling.lab.tuning.example import RIGHT, WRONG, Example, Span, claims_of
 from groundling.support.claims import Claim, ClaimReader
 from groundling.support.evidence import find_evidence, sources_of
-from groundling.support.index import EvidenceIndex, EvidenceSource
-from groundling.text.sentences import sentence_spans, trimmed
-from groundling.text.values import AnswerSplitter, JsonValue
+from groundling.support.index import EvidenceSource
+from groundling.support.language import LANGUAGES
+from groundling.text.sentences import sentence_spans
 from groundling.text.words import fold, is_function_word, word_spans
 
-Span = tuple[int, int]
-
 OWN = Path(__file__).with_name("conversations")
-RIGHT, WRONG = frozenset([SUPPORTED, NO_CLAIM]), frozenset([CONTRADICTED, NOT_STATED])
 # The shares of a set's right and wrong sentences that are used. Time limits them, not supply.
 SHARES = {
     "ragtruth": (0.14, 0.85),
@@ -52,51 +48,12 @@ SHARES = {
     "begin": (0.55, 0.55),
 }
 _UNTWINNED = 0.55  # the share of our supported sentences without a wrong twin that is used
+_IN_ENGLISH = 0.25  # the share of the English groups that the multilingual verifier learns from
 _LONGEST_CLAIM = 600  # characters
-_HELD_OUT = 12  # one group in so many is for development
-
-
-@dataclass(frozen=True)
-class Example:
-    sources: tuple[EvidenceSource, ...]
-    claim: Claim
-    allowed: frozenset[str]  # the verdicts that it may have
-    blamed: Sequence[Span]  # in the claim; empty if it is right, or they aren't known
-    deciding: Sequence[tuple[int, int, int]]  # a source's number, and a span of it
-    group: str  # held out together
-    part: str
-    share: float = 1.0  # of its like that are used
-    key: int | None = None  # of its pair, for `fit --support`
-
-    @property
-    def index(self) -> EvidenceIndex:
-        return _index(self.sources)
-
-    @property
-    def is_wrong(self) -> bool:
-        return self.allowed <= WRONG
-
-    @property
-    def is_held_out(self) -> bool:
-        return not int(digest([self.group]), 16) % _HELD_OUT
-
-    @property
-    def deciding_places(self) -> list[int]:
-        return [
-            at
-            for at, (passage, source) in enumerate(
-                zip(self.index.passages, self.index.sources, strict=True)
-            )
-            for number, start, end in self.deciding
-            if number == source.number and start < passage.end and passage.start < end
-        ]
-
-
-_index = lru_cache(256)(EvidenceIndex)
 
 
 def load(data: Path, without: Sequence[str] = ()) -> list[Example]:
-    """Return a seeded sample of all sets. `data` is the folder of the public ones."""
+    """Return a seeded sample of all English sets. `data` is the folder of the public ones."""
     found = [each for path in sorted(OWN.glob("*.jsonl")) for each in _own(data, path)]
     public = {name: list(_public(name)) for name in SHARES if name not in without}
     found += [each for examples in public.values() for each in examples]
@@ -104,6 +61,18 @@ def load(data: Path, without: Sequence[str] = ()) -> list[Example]:
     kept = [each for each in found if draw.random() < each.share]
     kept += [*_out_of_place(public["written"], draw), *_composed(draw)]
     return [each for each in kept if len(each.claim.text) <= _LONGEST_CLAIM]
+
+
+def load_multilingual(data: Path) -> list[Example]:
+    """Return our conversations in other languages, and some groups of the English examples."""
+    paths, draw = sorted((OWN / "languages").glob("*.jsonl")), Random(0)
+    found = [each for path in paths for each in _own(data, path) if draw.random() < each.share]
+    english = load(data, ["ragtruth"])
+    return found + [each for each in english if Random(each.group).random() < _IN_ENGLISH]
+
+
+def load_for(name: str, data: Path, without: Sequence[str] = ()) -> list[Example]:
+    return load_multilingual(data) if name == defaults.MULTILINGUAL else load(data, without)
 
 
 def _own(data: Path, path: Path) -> Iterator[Example]:
@@ -136,10 +105,10 @@ def _answer(
     """Yield an answer's sentences as the product splits them, each with its place."""
     conversation = _conversation(data, scene, exchange, answer)
     sources, placed = tuple(sources_of(conversation)), list(_places(conversation))
-    reader = ClaimReader(conversation.last_reply, conversation.question, conversation.numbered)
     text = answer["text"]
-    for place, ((start, end), value) in enumerate(_pieces(text, answer.get("form"))):
-        claim = reader.read(text[start:end], value)
+    offset = text.index("{") if answer.get("form") == "call" else 0
+    for place, ((start, end), claim, value) in enumerate(claims_of(conversation, text, offset)):
+        claim = claim._replace(is_foreign=part in LANGUAGES)
         labels = [s for s in answer["sentences"] if s["start"] < end and start < s["end"]]
         blamed = [
             (a - start, b - start) for s in labels for a, b in s["blamed"] if a < end and start < b
@@ -181,17 +150,6 @@ def _places(conversation: Conversation) -> Iterator[tuple[int, str, int]]:
             content = conversation.messages[each.message]["content"]
             before = len(content) + 1 if content and each.origin == CALL else 0
             yield each.document, f"m{each.message}", before + (each.start or 0)
-
-
-def _pieces(text: str, form: str | None) -> Iterator[tuple[Span, JsonValue | None]]:
-    if not form:
-        yield from ((span, None) for span in sentence_spans(text))
-        return
-    start = text.index("{") if form == "call" else 0
-    splitter = AnswerSplitter(start)
-    for end in splitter.feed(text[start:], final=True):
-        if (value := splitter.value_before(end)) and value.end == end > value.start:
-            yield trimmed(text, value.start, end), value
 
 
 def _public(name: str) -> Iterator[Example]:

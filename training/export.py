@@ -17,11 +17,11 @@ from support import STATE
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
 import examples
-from examples import Example
 from groundling import defaults, lab
 from groundling.lab.fitting.train.calibration import alarm_levels
 from groundling.lab.fitting.train.heads import minimise
 from groundling.lab.stats import auroc, has_both
+from groundling.lab.tuning.example import Example
 from groundling.probes.heads import Calibration, hazard
 from groundling.support import exact
 from groundling.support.adapter import BIAS, NETWORK, SHIPPED, Adapter, load_adapter, save_adapter
@@ -46,7 +46,7 @@ _PRIOR_WEIGHT = 0.5  # towards the network alone, in examples' worth
 def judged(adapter: Adapter, held_out: Sequence[Example], folder: Path) -> list[Row]:
     """Return the verifier's ruling on each example. The folder keeps them, a batch at a time."""
     (path := folder / f"held-out-{adapter.checksum}.jsonl").touch()
-    done, verifier = len(path.read_bytes().splitlines()), Verifier(adapter, "auto")
+    done, verifier = len(path.read_bytes().splitlines()), Verifier.load(adapter, "auto")
     with path.open("a") as file:
         for start in range(done, len(held_out), _BATCH):
             queries = [
@@ -104,9 +104,8 @@ def calibration_for(right: np.ndarray) -> Calibration:
 def main(data: Path, folder: Path, name: str = defaults.VERIFIER) -> None:
     lab.quieten()
     adapter = load_adapter(folder / STATE)
-    held_out = [
-        e for e in examples.load(data) if e.is_held_out and any(map(str.isalnum, e.claim.text))
-    ]
+    everything = examples.load_for(name, data)
+    held_out = [e for e in everything if e.is_held_out and any(map(str.isalnum, e.claim.text))]
     rows = judged(adapter, held_out, folder)
     x = np.array([[row["figures"][each] for each in NAMES] for row in rows])
     weights = fit_weights(x, held_out)

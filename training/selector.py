@@ -6,7 +6,7 @@ from random import Random
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
-from examples import Example
+from groundling.lab.tuning.example import Example
 from groundling.support.models.reader import Reader
 
 _EXAMPLES, _STEPS = 2500, 400

@@ -6,20 +6,23 @@ so a stopped run resumes. To train a shipped file further, copy it to FOLDER/ada
 """
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from random import Random
 
 import torch
 import typer
-from frozen import frozen, shards
 from selector import selector_recall, train_selector
-from tuning import BATCH, Tuner
 
 import examples
 from groundling import defaults, lab
 from groundling.engines.loading import pick_device
+from groundling.files.runs import digest
 from groundling.lab.stats import auroc
+from groundling.lab.tuning.example import Example
+from groundling.lab.tuning.frozen import frozen
+from groundling.lab.tuning.tuner import BATCH, Tuner
 from groundling.probes.heads import Calibration
 from groundling.support.adapter import Adapter, load_adapter, save_adapter
 from groundling.support.models.reader import Layout
@@ -27,12 +30,21 @@ from groundling.support.models.reader import Layout
 LAYOUTS = {
     "default": Layout("MoritzLaurer/deberta-v3-large-zeroshot-v2.0", blind=12, joint=20, room=320),
     "fast": Layout("MoritzLaurer/deberta-v3-base-zeroshot-v2.0", blind=5, joint=10, room=160),
-    "multilingual": Layout(
-        "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7", blind=5, joint=10, room=256
-    ),
+    "multilingual": Layout(defaults.MULTILINGUAL_MODEL, blind=3, joint=10, room=256),
 }
-STATE = "adapter.safetensors"
+STATE, SHARDS = "adapter.safetensors", 28
 _UNCALIBRATED = Calibration("none", 1.0, 0.0, defaults.FALSE_ALARM_RATE, 0.5, [])
+
+
+def shards(examples: Sequence[Example]) -> list[list[Example]]:
+    """Deal the examples into shards that are alike. A group stays whole, to share its evidence."""
+    groups: dict[tuple[str, str], list[Example]] = {}
+    for each in examples:
+        groups.setdefault((each.part, each.group), []).append(each)
+    found: list[list[Example]] = [[] for _ in range(SHARDS)]
+    for key in sorted(groups, key=lambda key: (key[0], digest([key]))):
+        min(found, key=len).extend(groups[key])
+    return found
 
 
 def main(
@@ -46,7 +58,7 @@ def main(
     lab.quieten()
     folder.mkdir(parents=True, exist_ok=True)
     everything, tuner = (
-        examples.load(data, without or ()),
+        examples.load_for(name, data, without or ()),
         Tuner(LAYOUTS[name], pick_device("auto")),
     )
     if (folder / STATE).exists():

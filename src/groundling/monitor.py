@@ -29,9 +29,7 @@ from groundling.scoring.observer import server_scorer
 from groundling.scoring.setup import Setup, portable_probe, require_method
 from groundling.scoring.verdict import require_scored
 from groundling.scoring.watch import WatchedRows
-from groundling.support.adapter import named_model
-from groundling.support.loading import NONE, VerifierLoader
-from groundling.support.models.entailment import require_entailment_model
+from groundling.support.loading import NONE, VerifierLoader, require_verifier
 from groundling.tracing.result import Trace
 from groundling.tracing.settings import Mask, TraceOptions
 from groundling.writers.events import Emitted, Ending
@@ -201,8 +199,8 @@ class Monitor:
         require_method(grounding)
         if probe is not None:
             open_probe(probe)
-        if verifier and verifier != NONE and named_model(str(verifier)):
-            require_entailment_model(str(verifier))
+        if verifier and verifier != NONE:
+            require_verifier(str(verifier))
         if model == AUTO:
             model = None if server else defaults.MODEL
         engine = None

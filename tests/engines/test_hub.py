@@ -10,13 +10,13 @@ from huggingface_hub import constants
 
 from groundling import defaults
 from groundling.engines import hub
-from groundling.support.adapter import shipped_adapter
+from groundling.support.adapter import adapter_for
 
 NAME, PINNED, NEWER = "owner/pinned", "a" * 40, "b" * 40
 
 
 def test_the_default_verifier_and_encoder_are_pinned():
-    models = {shipped_adapter(name).layout.model for name in (defaults.VERIFIER, defaults.FAST)}
+    models = {adapter_for(name).layout.model for name in (defaults.VERIFIER, defaults.FAST)}
     assert {*models, defaults.ENCODER} == hub.REVISIONS.keys()
 
 

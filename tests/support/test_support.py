@@ -15,6 +15,7 @@ from storyteller import storyteller
 
 from groundling import Answer, Citation, InputError, ModelError, Monitor, Sentence, defaults, lab
 from groundling.probes.features.overlap import Overlap
+from groundling.support import judge
 from groundling.support.loading import VerifierLoader
 
 pytestmark = pytest.mark.model
@@ -189,8 +190,8 @@ def test_a_document_without_sense_supports_nothing(teller, document):
     assert teller.check(ASKED, "The Rose Inn has 14 rooms.", context=document).flagged
 
 
-def test_another_language_is_unchecked_unless_the_probe_is_to_score_alone(small):
-    case = "Wo liegt das Werk?", "Das Werk liegt seit vielen Jahren in Ulm."
+def test_an_unknown_language_is_unchecked_unless_the_probe_is_to_score_alone(small):
+    case = "Missä tehdas on?", "Tehdas on ollut Ulmissa jo monta vuotta."
     answer, alone = (
         monitor.check(*case, context=case[1])
         for monitor in (small, Monitor(small._model, None, verifier="none"))
@@ -211,14 +212,6 @@ def test_english_data_with_rare_words_is_not_taken_for_another_language(small):
 
 
 @pytest.mark.parametrize(
-    "context", ["Das Werk liegt seit vielen Jahren in Ulm.", "工厂多年来一直位于乌尔姆。"]
-)
-def test_a_foreign_context_is_left_to_the_states_under_an_english_answer(small, context):
-    answer = small.check("Where is the plant?", "The plant is in Ulm.", context=context)
-    assert verdicts(answer) == [None]
-
-
-@pytest.mark.parametrize(
     ("context", "right", "wrong"),
     [
         ("The bag holds 300 g of flour.", "It holds 0.3 kg.", "It holds 3 kg."),
@@ -234,7 +227,7 @@ def test_an_amount_counts_by_its_value(small, context, right, wrong):
 def test_the_verifier_is_loaded_only_for_a_context_whichever_probe_is_named(small):
     monitor = Monitor(small.model, small.tokenizer)
     assert monitor.check("Where?", "In Oslo.").signals == ("states", "probabilities", "observer")
-    assert (monitor.verifier, monitor._setup.verification._verifier) == (defaults.VERIFIER, None)
+    assert (monitor.verifier, monitor._setup.verification._verifiers) == (defaults.VERIFIER, {})
     named = Monitor(small.model, small.tokenizer, probe="smollm2-135m-instruct")
     assert named.verifier == defaults.VERIFIER
 
@@ -332,9 +325,9 @@ def test_the_verifier_alone_checks_a_file_and_loads_no_language_model(cli, tmp_p
     assert (done.status, "nothing to score it by" in bare["error"]) == (2, True)
 
 
-@pytest.mark.parametrize("step", ["_ruling", "understands"])
+@pytest.mark.parametrize("step", ["_ruling", "language_of"])
 def test_a_failure_in_the_verifier_costs_only_its_own_row(small, step):
-    verifier = small._setup.verification.load()
+    verifier = small._setup.verification.load() if step == "_ruling" else judge
     real = getattr(verifier, step)
 
     def failing(*arguments):

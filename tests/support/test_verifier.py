@@ -1,6 +1,5 @@
 """The verifier's own DeBERTa against transformers', and its tuning, on a tiny random model."""
 
-import importlib
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
@@ -14,11 +13,13 @@ from groundling import ModelError
 from groundling.engines.int8 import matrix
 from groundling.engines.int8.kernels import program
 from groundling.engines.int8.kernels.cpu import this_cpu
+from groundling.lab.tuning.example import Example
+from groundling.lab.tuning.frozen import frozen
+from groundling.lab.tuning.tuner import Tuner
 from groundling.support import adapter as files
-from groundling.support.adapter import load_adapter, save_adapter, shipped_adapter
+from groundling.support.adapter import adapter_for, load_adapter, save_adapter
 from groundling.support.claims import Claim
 from groundling.support.index import EvidenceIndex, EvidenceSource
-from groundling.support.language import English
 from groundling.support.models import loading
 from groundling.support.models.deberta import BlockInput
 from groundling.support.models.reader import Layout, Selected
@@ -57,7 +58,7 @@ def layout(tmp_path, monkeypatch):
 def untrained(layout):
     heads = loading.untuned_reader(layout, CPU).heads.state_dict()
     tensors = {files.HEADS + name: each for name, each in heads.items()}
-    return replace(shipped_adapter(), layout=layout, tensors=tensors)
+    return replace(adapter_for(), layout=layout, tensors=tensors)
 
 
 def prepared(reader, claims=CLAIMS):
@@ -124,15 +125,14 @@ def test_float32_is_kept_where_the_kernels_go_wrong(untrained, factor, monkeypat
 
 
 def test_a_stored_adapter_reads_as_it_did_in_tuning(untrained, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "training")
-    examples, frozen, tuning = map(importlib.import_module, ("examples", "frozen", "tuning"))
+    monkeypatch.setitem(files.REVISIONS, untrained.layout.model, "tiny")
     rows = [
-        examples.Example(SOURCES, claim, frozenset([verdict]), (), [(0, 24, 35)], "", "")
+        Example(SOURCES, claim, frozenset([verdict]), (), [(0, 24, 35)], "", "")
         for claim, verdict in zip(CLAIMS, ["supported", "not_stated"], strict=True)
     ]
-    tuner = tuning.Tuner(untrained.layout, CPU)
+    tuner = Tuner(untrained.layout, CPU)
     for _ in range(40):
-        tuner.step(frozen.frozen(tuner.reader, rows, tmp_path))
+        tuner.step(frozen(tuner.reader, rows, tmp_path))
     tuned = logits(tuner.reader).softmax(dim=1)
     assert tuned[0, 0] > 0.8 and tuned[1, 2] > 0.8
 
@@ -142,33 +142,9 @@ def test_a_stored_adapter_reads_as_it_did_in_tuning(untrained, tmp_path, monkeyp
 
 
 def test_an_adapter_from_a_newer_release_is_refused(tmp_path, monkeypatch):
-    adapter = shipped_adapter("fast")
+    adapter = adapter_for("fast")
     with monkeypatch.context() as newer:
         newer.setattr(files, "FORMAT_VERSION", 99)
         save_adapter(adapter, tmp_path / "a.safetensors")
     with pytest.raises(ModelError, match="newer"):
         load_adapter(tmp_path / "a.safetensors")
-
-
-def test_accents_in_names_are_no_sign_of_another_language():
-    fits = English().fits
-    assert fits("José Müller did.") is None
-    assert fits("Лев Толстой.") is fits("Děkuji, máš štěstí.") is False
-
-
-def test_a_dish_that_the_evidence_names_is_no_sign_of_another_language():
-    index = EvidenceIndex((EvidenceSource(0, "The desserts are crème brûlée and éclairs."),))
-    assert English().fits("We serve crème brûlée.", index) is not False
-    assert English().fits("Nous avons aussi des éclairs et de la crème brûlée.", index) is False
-
-
-@pytest.mark.parametrize(
-    "document",
-    [
-        "Bed 3, Mr Adeyemi: pneumonia, on amoxicillin, oxygen weaned overnight. Nil by mouth.",
-        "03:10 opened, SEV1, checkouts failing\n03:31 Farid approves failover to eu-north",
-        '[{"drug": "lisinopril 10 mg", "status": "queued", "copay": 4.00, "refills_left": 2}]',
-    ],
-)
-def test_terse_notes_in_jargon_are_english(document):
-    assert English().fits_documents([document])

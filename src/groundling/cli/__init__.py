@@ -21,10 +21,11 @@ from groundling.cli.quiz import quiz
 from groundling.cli.serve import serve
 from groundling.cli.shared import BAD_INPUT, FAILURE, Notices, say
 from groundling.cli.trace import trace
+from groundling.cli.tune import tune
 from groundling.errors import GroundlingError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (ask, check, serve, fit, quiz, trace, bench, calibrate):
+for command in (ask, check, serve, fit, quiz, trace, bench, calibrate, tune):
     app.command(cls=cluster.Command)(command)
 app.add_typer(facts.app, name="facts")
 app.add_typer(detector.app, name="detector")

@@ -81,7 +81,7 @@ VerifierName = Annotated[
     typer.Option(
         metavar="NAME",
         help="What judges sentences against the evidence: fast for the smaller verifier, "
-        "an entailment model, or none.",
+        "a file from `tune`, an entailment model, or none.",
     ),
 ]
 Thinking = Annotated[

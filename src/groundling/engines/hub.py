@@ -17,6 +17,7 @@ from huggingface_hub import (
     try_to_load_from_cache,
 )
 
+from groundling import defaults
 from groundling.engines.quiet import before_downloading, before_loading
 from groundling.errors import GroundlingError, ModelError, first_line
 
@@ -27,7 +28,7 @@ CONFIG = "config.json"
 REVISIONS = {
     "MoritzLaurer/deberta-v3-large-zeroshot-v2.0": "cf44676c28ba7312e5c5f8f8d2c22b3e0c9cdae2",
     "MoritzLaurer/deberta-v3-base-zeroshot-v2.0": "8e7e5af5983a0ddb1a5b45a38b129ab69e2258e8",
-    "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7": "b5113eb38ab63efdd7f280f8c144ea8b13f978ce",
+    defaults.MULTILINGUAL_MODEL: "b5113eb38ab63efdd7f280f8c144ea8b13f978ce",
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
 }
 

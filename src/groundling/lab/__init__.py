@@ -23,6 +23,7 @@ from groundling.lab.traces.api import (
     trace,
     trace_prompt,
 )
+from groundling.lab.tuning.api import tune
 from groundling.tracing.result import Trace
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ __all__ = [
     "ablations", "bench", "calibrate", "check", "columns", "counterfactuals", "detector_names",
     "encoding", "export_labels", "fit", "fit_trace_detector", "import_labels", "load_facts",
     "multihop", "passages", "plot_trace", "predict_traces", "quieten", "quiz", "quiz_modes",
-    "trace", "trace_prompt",
+    "trace", "trace_prompt", "tune",
 ]  # fmt: skip
 
 

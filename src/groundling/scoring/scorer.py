@@ -23,8 +23,7 @@ from groundling.probes.heads import Calibration
 from groundling.scoring.grounding import GroundingScorer
 from groundling.scoring.risk import RiskScorer
 from groundling.scoring.verdict import answer_verdict
-from groundling.support.judge import decide
-from groundling.support.loading import Judge
+from groundling.support.judge import SupportJudge, decide
 from groundling.text.calls import CallFormat
 from groundling.text.reasoning import ReasoningFilter, Tags
 from groundling.text.sentences import trimmed
@@ -53,7 +52,7 @@ class Scorer:
         threshold: float | None,
         thinking: Tags | None,
         grounder: GroundingScorer | None = None,
-        judge: Callable[[], Judge | None] = lambda: None,
+        judge: Callable[[], SupportJudge | None] = lambda: None,
         at_the_end: bool = False,
         calls: CallFormat | None = None,
         sources: Sequence[DocumentSource] = (),
@@ -150,7 +149,7 @@ class Scorer:
         return self._rater.calibration.threshold if self._threshold is None else self._threshold
 
     @cached_property
-    def _judge(self) -> Judge | None:
+    def _judge(self) -> SupportJudge | None:
         """It isn't needed before the first sentence ends, so its models may load until then."""
         return self._find_judge()
 

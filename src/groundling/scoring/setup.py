@@ -16,7 +16,8 @@ from groundling.scoring.grounding import GroundingScorer
 from groundling.scoring.risk import RiskScorer
 from groundling.scoring.scorer import Scorer
 from groundling.support.evidence import find_evidence
-from groundling.support.loading import Judge, VerifierLoader
+from groundling.support.judge import SupportJudge
+from groundling.support.loading import VerifierLoader
 from groundling.text.calls import HERMES
 from groundling.text.words import Sources
 
@@ -113,7 +114,7 @@ class Setup:
             return None
         return self.model.tokenizer.encode_prompt(conversation.keeping([]))
 
-    def judge(self, conversation: Conversation) -> Judge | None:
+    def judge(self, conversation: Conversation) -> SupportJudge | None:
         return self.verification.judge(conversation, self.threshold) if self.verification else None
 
     def read_ahead(self, conversation: Conversation) -> None:

@@ -4,15 +4,15 @@ import re
 from dataclasses import replace
 
 from groundling.probes.heads import Calibration
-from groundling.support.adapter import named_model, shipped_adapter
+from groundling.support.adapter import adapter_for, named_model
 
 _VERIFIER = re.compile(r" for the verifier (.+) \((\w{8})\)\Z")
 
 
 def verifier_calibration(name: str) -> Calibration:
     """Return a verifier's own calibration. Its name changes whenever the verifier is retrained."""
-    adapter = shipped_adapter(name)
-    label = "groundling's sets" if not named_model(name) else "nothing"
+    adapter = adapter_for(name)
+    label = "nothing" if named_model(name) else "groundling's sets"
     return replace(
         adapter.calibration, name=f"{label} for the verifier {name} ({adapter.checksum[:8]})"
     )

@@ -25,6 +25,7 @@ class Claim(NamedTuple):
     topic: str  # the user's question
     markers: tuple[Marker, ...] = ()
     is_code: bool = False  # a fenced block
+    is_foreign: bool = False  # it or its evidence is in another language than English
 
 
 class ClaimReader:

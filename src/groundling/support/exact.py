@@ -7,6 +7,7 @@ from typing import NamedTuple
 from groundling.support.arithmetic import is_derived
 from groundling.support.claims import Claim
 from groundling.support.index import EvidenceIndex, terms
+from groundling.support.numerals import find_number_words, find_numerals
 from groundling.support.quantities import Quantity, find_quantities
 
 Span = tuple[int, int]
@@ -38,6 +39,8 @@ _NAMED = re.compile(
     rf"|(?P<phone>{_PHONE})"
     r"|(?P<identifier>\b[A-Za-z]{1,20}(?:[-_]?\d{3,}|_[A-Za-z])[\w-]*)"
 )
+_UNSPACED = re.compile("[\u3000-\ud7af\uff00-\uffef]")
+_IN_THOUSANDS = re.compile(r"\d{1,3}(?: \d{3})+")
 _COMPUTES = re.compile(
     r"\b(?:total\w*|altogether|in all|combined|together|sum|plus|minus|difference|left|remain\w*"
     r"|comes? to|makes|works out|adds? up|more than|less than|fewer|cheaper|each|both)\b|[=×+]",
@@ -70,9 +73,9 @@ class Respelled(NamedTuple):
 
 
 def respell(claim: Claim, index: EvidenceIndex, places: Sequence[int]) -> Respelled:
-    stated = [(each, index.passages[at].text) for at in places for each in _stated(index, at)]
+    stated = [(q, index.passages[at].text) for at in places for q in _stated(claim, index, at)]
     text, edits, done = "", [], 0
-    for own in _claimed(claim.text, index):
+    for own in _claimed(claim, index):
         found = (own.spelled_as(each, holder) for each, holder in stated)
         spellings = [*filter(None, found)]
         if spellings and not any(
@@ -93,7 +96,9 @@ def check(
     claim: Claim, index: EvidenceIndex, places: Sequence[int], deciding: Sequence[int]
 ) -> list[Finding]:
     """`places` are the passages that the claim was read with, the most telling first."""
-    found = [*_check_quantities(claim, index, places, deciding), *_check_names(claim.text, index)]
+    found = [*_check_quantities(claim, index, places, deciding), *_check_names(claim, index)]
+    if claim.is_foreign:  # its words may all be translated
+        return found
     words, whole = [term for term in terms(claim.text) if term.isalpha()], (0, len(claim.text))
     new = [word for word in words if not index.has(word)]
     if claim.is_code and new and new == words:  # unlike prose, code is no paraphrase
@@ -104,19 +109,21 @@ def check(
 def _check_quantities(
     claim: Claim, index: EvidenceIndex, places: Sequence[int], deciding: Sequence[int]
 ) -> Iterator[Finding]:
-    decisive = [each for at in deciding for each in _stated(index, at)]
-    near = [each for at in places for each in _stated(index, at)]
-    claimed = _claimed(claim.text, index)
+    decisive = [each for at in deciding for each in _stated(claim, index, at)]
+    near = [each for at in places for each in _stated(claim, index, at)]
+    claimed = _claimed(claim, index)
     for own in claimed:
         elsewhere = index.holding(str(own.value))[:_MOST_PLACES]
-        stated = [*near, *(each for at in elsewhere for each in _stated(index, at))]
+        stated = [*near, *(each for at in elsewhere for each in _stated(claim, index, at))]
         if any(map(own.equals, stated)):
             continue
         others = [each for each in claimed if each is not own]
         alike = (each for each in decisive if own.unit and each.unit == own.unit)
         has_rival = any(not any(other.equals(each) for other in others) for each in alike)
         follows = is_derived(own, [*others, *near])
-        if any(own.is_swapped(each) for at in deciding for each in _numeric_dates(index, at)):
+        if any(
+            own.is_swapped(each) for at in deciding for each in _numeric_dates(claim, index, at)
+        ):
             kinds = [OTHER_ORDER]
         elif any(map(own.clashes, decisive)):
             kinds = [OTHER_UNIT]
@@ -129,8 +136,8 @@ def _check_quantities(
         yield from (Finding(kind, (own.start, own.stop)) for kind in kinds)
 
 
-def _check_names(text: str, index: EvidenceIndex) -> Iterator[Finding]:
-    for match in _NAMED.finditer(text):
+def _check_names(claim: Claim, index: EvidenceIndex) -> Iterator[Finding]:
+    for match in _names(claim):
         name = match[str(match.lastgroup)].casefold()
         if match["phone"]:
             is_known = _is_known_phone(_digits(name), index)
@@ -153,19 +160,30 @@ def _digits(text: str) -> str:
     return re.sub(r"\D", "", text)
 
 
-def _claimed(text: str, index: EvidenceIndex) -> list[Quantity]:
+def _names(claim: Claim) -> Iterator[re.Match[str]]:
+    """Chinese and Japanese put no space around a name. Many languages put one between thousands."""
+    for match in _NAMED.finditer(_UNSPACED.sub(" ", claim.text)):
+        if not (claim.is_foreign and _IN_THOUSANDS.fullmatch(match[0])):
+            yield match
+
+
+def _claimed(claim: Claim, index: EvidenceIndex) -> list[Quantity]:
     """Return a claim's quantities, without the digits of its addresses and identifiers."""
-    blanked = _NAMED.sub(lambda match: " " * len(match[0]), text)
-    return find_quantities(blanked, index.day_first)
+    text = claim.text
+    for start, end in (each.span() for each in _names(claim)):
+        text = text[:start] + " " * (end - start) + text[end:]
+    return find_numerals(text) if claim.is_foreign else find_quantities(text, index.day_first)
 
 
-def _numeric_dates(index: EvidenceIndex, place: int) -> list[Quantity]:
-    text = index.passages[place].text
-    return [q for q in _stated(index, place) if not any(map(str.isalpha, text[q.start : q.end]))]
+def _numeric_dates(claim: Claim, index: EvidenceIndex, place: int) -> list[Quantity]:
+    text, stated = index.passages[place].text, _stated(claim, index, place)
+    return [each for each in stated if not any(map(str.isalpha, text[each.start : each.end]))]
 
 
-def _stated(index: EvidenceIndex, place: int) -> list[Quantity]:
+def _stated(claim: Claim, index: EvidenceIndex, place: int) -> list[Quantity]:
     """Return a passage's quantities. Where nothing tells the order of a date, both count."""
     text = index.passages[place].text
+    if claim.is_foreign:
+        return [*find_numerals(text), *find_number_words(text)]
     orders = (True, False) if index.day_first is None else (index.day_first,)
     return [*dict.fromkeys(each for order in orders for each in find_quantities(text, order))]

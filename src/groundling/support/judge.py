@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from functools import lru_cache
 from typing import NamedTuple
 
 from groundling.answer import (
@@ -23,6 +23,8 @@ from groundling.errors import first_line
 from groundling.probes.heads import Calibration, Joint
 from groundling.support.claims import Claim, ClaimReader
 from groundling.support.evidence import sources_of
+from groundling.support.index import EvidenceIndex
+from groundling.support.language import Language, language_of, language_of_documents
 from groundling.support.quantities import find_quantities
 from groundling.support.verifier import ClaimQuery, Ruling, Verifier
 from groundling.text.values import JsonValue
@@ -30,14 +32,23 @@ from groundling.text.words import is_function_word, word_spans
 
 logger = logging.getLogger(__name__)
 
+# Gives the verifier that reads a language, or the reason why there is none.
+VerifierFor = Callable[[Language], Verifier | str]
+
+_index = lru_cache(8)(EvidenceIndex)
+
+
+class Asked(NamedTuple):
+    verifier: Verifier
+    query: ClaimQuery
+
 
 class PendingVerdicts(NamedTuple):
     """Sentences, their claims, and what turns the verifier's rulings into judged sentences."""
 
     sentences: Sequence[Sentence]
-    claims: list[ClaimQuery]
-    conclude: Callable[[list[Ruling]], list[Sentence]]
-    verifier: Verifier | None = None
+    claims: list[Asked]
+    conclude: Callable[[Mapping[Asked, Ruling]], list[Sentence]]
 
     @classmethod
     def unchecked(cls, sentences: Sequence[Sentence], reason: str) -> "PendingVerdicts":
@@ -47,10 +58,12 @@ class PendingVerdicts(NamedTuple):
 def decide(pending: Sequence[PendingVerdicts]) -> list[list[Sentence]]:
     """Read the claims of several answers in shared batches. A failure costs only its own answer."""
     claims = [claim for each in pending for claim in each.claims]
-    verifier = next((each.verifier for each in pending if each.claims), None)
     try:
-        found = iter(verifier.examine(claims) if verifier else ())
-        return [each.conclude(list(islice(found, len(each.claims)))) for each in pending]
+        rulings: dict[Asked, Ruling] = {}
+        for verifier in dict.fromkeys(each.verifier for each in claims):
+            own = [each for each in claims if each.verifier is verifier]
+            rulings.update(zip(own, verifier.examine([each.query for each in own]), strict=True))
+        return [each.conclude(rulings) for each in pending]
     except Exception as error:
         if len(pending) > 1:
             return [decide([each])[0] for each in pending]
@@ -62,16 +75,6 @@ def _failed(sentences: Sequence[Sentence], error: Exception) -> PendingVerdicts:
     return PendingVerdicts.unchecked(sentences, BROKEN)
 
 
-class AbsentJudge(NamedTuple):
-    """Takes the judge's place where there is evidence that the verifier can't read."""
-
-    reason: str
-    calibration: Calibration
-
-    def prepare(self, sentences: Sequence[Sentence], *_: object) -> PendingVerdicts:
-        return PendingVerdicts.unchecked(sentences, self.reason)
-
-
 class SupportJudge:
     """Judges one answer's sentences in order. One that it can't judge is marked as unchecked.
 
@@ -81,23 +84,27 @@ class SupportJudge:
 
     def __init__(
         self,
-        verifier: Verifier,
+        verifier_for: VerifierFor,
         conversation: Conversation,
         calibration: Calibration,
         threshold: float | None,
         joint: Joint | None = None,
     ) -> None:
-        self._verifier, self.calibration, self._joint = verifier, calibration, joint
+        self._verifier_for, self.calibration, self._joint = verifier_for, calibration, joint
         self._threshold = calibration.threshold if threshold is None else threshold
         self._question, self._from_memory = conversation.question, not conversation.is_grounded
-        self._index, self._facts = verifier.index(sources_of(conversation)), {*conversation.facts}
+        self._index, self._facts = _index((*sources_of(conversation),)), {*conversation.facts}
         documents = dict(zip(conversation.numbers, conversation.documents, strict=True))
         self._reader = ClaimReader(conversation.last_reply, self._question, documents)
-        self._asked_in_english = verifier.understands(self._question) is not False
-        self._last: Claim | None = None
+        self._written_in = language_of_documents(conversation.documents)
+        self._spoken_in = language_of(self._question, self._written_in)
+        self._last: Asked | None = None
 
     def read_ahead(self) -> None:
-        self._verifier.read_ahead(self._index, self._question)
+        if isinstance(
+            verifier := self._verifier_for(self._with_evidence(self._spoken_in)), Verifier
+        ):
+            verifier.read_ahead(self._index, self._question)
 
     def prepare(
         self,
@@ -114,29 +121,45 @@ class SupportJudge:
             claims = [self._read(each.text, (values or {}).get(each.start)) for each in sentences]
         except Exception as error:
             return _failed(sentences, error)
-        asked = {at: c for at, c in enumerate(claims) if c and any(map(str.isalnum, c.text))}
 
-        def conclude(rulings: list[Ruling]) -> list[Sentence]:
-            found = dict(zip(asked, rulings, strict=True))
+        def conclude(rulings: Mapping[Asked, Ruling]) -> list[Sentence]:
             return [
-                self._concluded(sentence, claim, found.get(at), states[at] if states else None)
-                for at, (sentence, claim) in enumerate(zip(sentences, claims, strict=True))
+                self._concluded(sentence, asked, rulings.get(asked), states[at] if states else None)
+                if isinstance(asked, Asked)
+                else self._unjudged(sentence, asked)
+                for at, (sentence, asked) in enumerate(zip(sentences, claims, strict=True))
             ]
 
-        queries = [ClaimQuery(claim, self._index) for claim in asked.values()]
-        return PendingVerdicts(sentences, queries, conclude, self._verifier)
+        found = (each for each in claims if isinstance(each, Asked))
+        worded = [each for each in found if any(map(str.isalnum, each.query.claim.text))]
+        return PendingVerdicts(sentences, worded, conclude)
 
-    def _read(self, text: str, value: JsonValue | None) -> Claim | None:
-        """Return None for a sentence in another language. Code is in the question's."""
-        claim = self._reader.read(text, value)
-        known = None if claim.is_code else self._verifier.understands(text, self._index)
-        return claim if (self._asked_in_english if known is None else known) else None
+    def _read(self, text: str, value: JsonValue | None) -> Asked | str:
+        """Return the reason, if no verifier reads it. Code is in the question's language."""
+        claim, language = self._reader.read(text, value), self._spoken_in
+        if not claim.is_code:
+            language = language_of(text, language, self._index)
+        if language == Language.OTHER:  # the answer's short sentences are likely in it too
+            self._spoken_in = language
+        if isinstance(
+            verifier := self._verifier_for(language := self._with_evidence(language)), str
+        ):
+            return verifier
+        claim = claim._replace(is_foreign=language != Language.ENGLISH)
+        return Asked(verifier, ClaimQuery(claim, self._index))
+
+    def _with_evidence(self, language: Language) -> Language:
+        return max(language, self._written_in)
+
+    def _unjudged(self, sentence: Sentence, reason: str) -> Sentence:
+        keeps_risk = self._from_memory and reason == LANGUAGE
+        return sentence if keeps_risk else sentence.as_unchecked(reason)
 
     def _concluded(
-        self, sentence: Sentence, claim: Claim | None, ruling: Ruling | None, states: float | None
+        self, sentence: Sentence, asked: Asked, ruling: Ruling | None, states: float | None
     ) -> Sentence:
-        if not claim:
-            return sentence if self._from_memory else sentence.as_unchecked(LANGUAGE)
+        claim = asked.query.claim
+        states = None if claim.is_foreign else states  # their head has learned from English alone
         risk, verdict = self._verdict(ruling, states) if ruling else (0.0, NO_CLAIM)
         has_no_other_signal = verdict == NO_CLAIM and sentence.risk == 1
         if self._from_memory and not (verdict in (SUPPORTED, CONTRADICTED) or has_no_other_signal):
@@ -144,7 +167,7 @@ class SupportJudge:
         if not ruling or verdict == NO_CLAIM:
             support, citations = Support(NO_CLAIM, 1.0, ()), self._citations(sentence, claim, None)
             return replace(sentence, risk=0.0, flagged=False, support=support, citations=citations)
-        self._last = claim
+        self._last = asked
         blamed = _blamed(sentence, ruling) if risk > self._threshold / 2 else ()
         support = Support(verdict, round(1 - risk, DIGITS), self._spans(ruling), blamed)
         citations = self._citations(sentence, claim, ruling)
@@ -190,17 +213,17 @@ class SupportJudge:
             for number in marker.documents
         )
 
-    def _contributing(self, claim: Claim, ruling: Ruling, cited: list[int]) -> set[int]:
+    def _contributing(self, claim: Asked, ruling: Ruling, cited: list[int]) -> set[int]:
         """Those that support it alone; or if none does, those that it was judged by together."""
         if len(cited) == 1:
             return {*cited}
         alone = zip(cited, self._rule(claim, ({number} for number in cited)), strict=True)
         return {number for number, each in alone if self._holds(each)} or self._documents_of(ruling)
 
-    def _rule(self, claim: Claim, choices: Iterable[set[int]]) -> list[Ruling]:
+    def _rule(self, claim: Asked, choices: Iterable[set[int]]) -> list[Ruling]:
         """Judge a claim by each choice of documents, with the rest of the conversation."""
         within = (frozenset(each | self._facts) for each in choices)
-        return self._verifier.examine([ClaimQuery(claim, self._index, each) for each in within])
+        return claim.verifier.examine([claim.query._replace(within=each) for each in within])
 
     def _holds(self, ruling: Ruling) -> bool:
         return self._verdict(ruling)[0] <= self.calibration.threshold

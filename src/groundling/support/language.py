@@ -1,37 +1,64 @@
-"""Whether a text is in English, the one language that the shipped verifiers know."""
+"""Whether a text is in English, in another language that the verifiers know, or in neither."""
 
-from collections.abc import Sequence
-
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
 
 from groundling.support.index import EvidenceIndex
+from groundling.text.language import ENGLISH, NO_LANGUAGE, language_chances
 from groundling.text.places import stem
 from groundling.text.words import split_words
 
-_NO_LANGUAGE = "zxx"  # code, numbers and the like
-_FOREIGN_BELOW, _ENGLISH_ABOVE = 0.003, 0.5  # chances of English
+LANGUAGES = "de", "es", "fr", "ja", "pt", "zh"  # that the multilingual verifier was tested on
+_POSSIBLE, _UNLIKELY, _LIKELY = 0.003, 0.1, 0.5  # chances
 _SAMPLE, _OF_A_DOCUMENT = 4000, 1000  # characters
 _LAST_LATIN = "\u024f"
 
 
-class English:
-    def __init__(self) -> None:
-        self._identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+class Language(IntEnum):
+    """Of a claim and its evidence, the higher one decides which verifier can read them."""
 
-    def fits(self, text: str, index: EvidenceIndex | None = None) -> bool | None:
-        """Return None if the text doesn't tell. A name, or an accented word of the evidence,
-        may be from anywhere, so it doesn't count.
-        """
-        words = [word for word in split_words(text[:_SAMPLE]) if not _is_borrowed(word, index)]
-        chances = dict(self._identifier.rank(" ".join(words)))
-        if chances["en"] + chances[_NO_LANGUAGE] < _FOREIGN_BELOW:
-            return False
-        return chances["en"] > _ENGLISH_ABOVE or None
+    ENGLISH = 0
+    OTHER = 1
+    UNKNOWN = 2
 
-    def fits_documents(self, documents: Sequence[str]) -> bool:
-        return self.fits(" ".join(each[:_OF_A_DOCUMENT] for each in documents)) is not False
+
+# The chance of the known languages that makes a foreign text one of them, by the text around it.
+_KNOWN_ABOVE = {
+    Language.ENGLISH: _LIKELY,
+    Language.OTHER: _POSSIBLE,
+    Language.UNKNOWN: 1 - _POSSIBLE,
+}
+
+
+def language_of(
+    text: str, around: Language = Language.ENGLISH, index: EvidenceIndex | None = None
+) -> Language:
+    """A text that doesn't tell is in the language `around` it.
+
+    A name, or an accented word of the evidence, may be from anywhere. So it counts against English
+    only where the other words look foreign too, as they do beside German's nouns.
+    """
+    words = [word for word in split_words(text[:_SAMPLE]) if not _is_borrowed(word, index)]
+    own = language_chances(" ".join(words))
+    if own[ENGLISH] > _LIKELY:
+        return Language.ENGLISH
+    whole = language_chances(text)
+    known = sum(whole[code] for code in LANGUAGES)
+    if _english(own) < _POSSIBLE:
+        return Language.OTHER if known > _KNOWN_ABOVE[around] else Language.UNKNOWN
+    looks_foreign = any(map(str.isalpha, words)) and _english(own) < _UNLIKELY
+    is_other = looks_foreign and _english(whole) < _POSSIBLE and known > _LIKELY
+    return max(around, Language.OTHER) if is_other else around
+
+
+def language_of_documents(documents: Sequence[str]) -> Language:
+    return language_of(" ".join(each[:_OF_A_DOCUMENT] for each in documents))
 
 
 def _is_borrowed(word: str, index: EvidenceIndex | None) -> bool:
     is_quoted = index is not None and not word.isascii() and index.has(stem(word))
     return max(word) <= _LAST_LATIN and (word.istitle() or is_quoted)
+
+
+def _english(chances: Mapping[str, float]) -> float:
+    return chances[ENGLISH] + chances[NO_LANGUAGE]

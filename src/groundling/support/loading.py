@@ -14,23 +14,33 @@ from groundling.conversation import Conversation
 from groundling.errors import GroundlingError
 from groundling.files.runs import digest
 from groundling.probes.heads import Calibration, Joint
-from groundling.support.adapter import named_model, shipped_adapter
+from groundling.support.adapter import adapter_for, named_model
 from groundling.support.calibration import is_for, verifier_calibration
 from groundling.support.inlined import Instructs
 from groundling.support.instructions import instructs_by
-from groundling.support.judge import AbsentJudge, SupportJudge
+from groundling.support.judge import SupportJudge
+from groundling.support.language import Language
 from groundling.support.models.embedding import SentenceEncoder
+from groundling.support.models.entailment import require_entailment_model
 from groundling.support.verifier import Verifier
 
 logger = logging.getLogger(__name__)
 
 NONE = "none"
 
-Judge = SupportJudge | AbsentJudge
+
+def require_verifier(name: str) -> None:
+    """Refuse a name or a file that can't serve, without loading its weights."""
+    adapter_for(name)
+    if named_model(name):
+        require_entailment_model(name)
 
 
 class VerifierLoader:
-    """A verifier, loaded when a context first needs it. A named model is loaded now."""
+    """A verifier and the multilingual one, each loaded when it is first needed.
+
+    A named model is loaded now.
+    """
 
     def __init__(
         self,
@@ -41,16 +51,23 @@ class VerifierLoader:
     ) -> None:
         """A `calibration` from the user's labels is used only if it was made for this verifier."""
         self.name, self._device = name or defaults.VERIFIER, device
-        self._adapter, self._joint = shipped_adapter(self.name), joint
+        self._adapter, self._joint = adapter_for(self.name), joint
         self._calibration = calibration if calibration and self._fits(calibration) else None
-        self._verifier = self._loaded() if named_model(name) else None
+        self._verifiers = {self.name: self._loaded(self.name)} if named_model(self.name) else {}
+        self._knows = self._language_known()
         self._loader = threading.Thread(target=self.load)
         self._lock, self._encoder_lock = threading.Lock(), threading.Lock()
-        self.failure: str | None = None  # why it couldn't be loaded
+        self.failures: dict[str, str] = {}  # why each one that was needed didn't load
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Ray's actors load their own."""
         return VerifierLoader, (self.name, "auto", self._calibration, self._joint)
+
+    def _language_known(self) -> Language:
+        """A named model that is multilingual is taken at its word, for any language."""
+        if named := self._verifiers.get(self.name):
+            return Language.UNKNOWN if named.is_multilingual else Language.ENGLISH
+        return Language.OTHER if self._adapter.is_multilingual else Language.ENGLISH
 
     def _fits(self, calibration: Calibration) -> bool:
         if is_for(calibration.name, self._own_calibration):
@@ -61,6 +78,11 @@ class VerifierLoader:
             calibration.name,
         )
         return False
+
+    @property
+    def failure(self) -> str | None:
+        """Why the chosen verifier couldn't be loaded."""
+        return self.failures.get(self.name)
 
     @property
     def _own_calibration(self) -> Calibration:
@@ -77,22 +99,26 @@ class VerifierLoader:
             asdict(self.calibration),
             self._joint and asdict(self._joint),
             self._adapter.checksum,
+            adapter_for(defaults.MULTILINGUAL).checksum,
         )
         return [self.name, digest(parts)[:16]]
 
-    def judge(self, conversation: Conversation, threshold: float | None) -> Judge | None:
+    def judge(self, conversation: Conversation, threshold: float | None) -> SupportJudge | None:
         """The judge of an answer in this conversation; None if there is no evidence."""
         if not conversation.has_evidence:
             return None
-        if not (verifier := self.load()):
-            return AbsentJudge(NO_VERIFIER, self.calibration)
-        if verifier.is_foreign(conversation.documents):
-            return AbsentJudge(LANGUAGE, self.calibration)
-        return SupportJudge(verifier, conversation, self.calibration, threshold, self._joint)
+        return SupportJudge(self._for, conversation, self.calibration, threshold, self._joint)
+
+    def _for(self, language: Language) -> Verifier | str:
+        if language <= self._knows:
+            return self.load() or NO_VERIFIER
+        if language == Language.OTHER:
+            return self.load(defaults.MULTILINGUAL) or NO_VERIFIER
+        return LANGUAGE
 
     def read_ahead(self, conversation: Conversation) -> None:
         """Read the evidence before there is an answer to hold against it."""
-        if isinstance(judge := self.judge(conversation, None), SupportJudge):
+        if judge := self.judge(conversation, None):
             judge.read_ahead()
 
     def instructs(self, sentence: str) -> float:
@@ -113,15 +139,18 @@ class VerifierLoader:
         with suppress(RuntimeError):  # it has been started before
             self._loader.start()
 
-    def load(self) -> Verifier | None:
+    def load(self, name: str | None = None) -> Verifier | None:
+        """Return the chosen verifier, or that with this name. One that is loaded waits for none."""
+        if (name := name or self.name) in self._verifiers:
+            return self._verifiers[name]
         with self._lock:
             try:
-                if not (self._verifier or self.failure):
-                    self._verifier = self._loaded()
+                if not (name in self._verifiers or name in self.failures):
+                    self._verifiers[name] = self._loaded(name)
             except GroundlingError as error:
-                self.failure = str(error)
+                self.failures[name] = str(error)
                 logger.warning("The verifier didn't load, so answers go unchecked. %s", error)
-        return self._verifier
+        return self._verifiers.get(name)
 
-    def _loaded(self) -> Verifier:
-        return Verifier(self._adapter, self._device, named_model(self.name))
+    def _loaded(self, name: str) -> Verifier:
+        return Verifier.load(adapter_for(name), self._device, named_model(name))

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,12 +14,11 @@ from groundling.support import exact
 from groundling.support.adapter import BIAS, NETWORK, Adapter
 from groundling.support.claims import Claim
 from groundling.support.exact import Finding, Respelled, Span
-from groundling.support.index import EvidenceIndex, EvidenceSource
-from groundling.support.language import English
+from groundling.support.index import EvidenceIndex
 from groundling.support.models.batching import Batcher
 from groundling.support.models.entailment import Entailment
 from groundling.support.models.loading import tuned_reader
-from groundling.support.models.reader import Reading, Selected
+from groundling.support.models.reader import Reader, Reading, Selected
 from groundling.support.passages import in_parts
 
 # These are errors whatever the network says. In our training answers nine in ten of them are.
@@ -54,27 +52,17 @@ class Ruling(NamedTuple):
 
 
 class Verifier:
-    def __init__(self, adapter: Adapter, device: str, named: str | None = None) -> None:
-        """A `named` entailment model gives the odds, on the passages that the adapter's picks."""
-        self._named = Entailment(named, device) if named else None
-        self._adapter, self.reader = adapter, tuned_reader(adapter, pick_device(device))
-        self._english, self._batcher = English(), Batcher(self._rule, _CLAIMS_A_BATCH)
+    def __init__(self, adapter: Adapter, reader: Reader, named: Entailment | None = None) -> None:
+        """A `named` entailment model gives the odds, on the passages that the reader picks."""
+        self._adapter, self.reader, self._named = adapter, reader, named
+        self._batcher = Batcher(self._rule, _CLAIMS_A_BATCH)
         self._recent: dict[ClaimQuery, Ruling] = {}
-        self._index = lru_cache(8)(EvidenceIndex)
+        self.is_multilingual = bool(self._named and self._named.is_multilingual)
 
-    def index(self, sources: Sequence[EvidenceSource]) -> EvidenceIndex:
-        return self._index(tuple(sources))
-
-    def understands(self, text: str, index: EvidenceIndex | None = None) -> bool | None:
-        """Return whether it knows the text's language; None if the text is too short to tell."""
-        return self._is_multilingual or self._english.fits(text, index)
-
-    def is_foreign(self, documents: Sequence[str]) -> bool:
-        return not (self._is_multilingual or self._english.fits_documents(documents))
-
-    @property
-    def _is_multilingual(self) -> bool:
-        return bool(self._named and self._named.is_multilingual)
+    @classmethod
+    def load(cls, adapter: Adapter, device: str, named: str | None = None) -> "Verifier":
+        model = Entailment(named, device) if named else None
+        return cls(adapter, tuned_reader(adapter, pick_device(device)), model)
 
     def read_ahead(self, index: EvidenceIndex, question: str) -> None:
         """Read the sections that an answer to this question is likely to need."""
@@ -135,13 +123,11 @@ class Verifier:
     def _by_named(
         self, model: Entailment, claim: Claim, passages: list[str], own: dict[str, float]
     ) -> dict[str, float]:
-        """Return each verdict's probability. Ours tells only whether English claims anything."""
+        """Return each verdict's probability. Ours tells only whether it claims anything."""
         is_short = len(claim.text.split()) < _WHOLE_CLAIM
         hypothesis = f"{claim.lead[-200:] if is_short else ''} {claim.text}".strip()
         entailed, contradicted = model.classes([(" ".join(passages), hypothesis)])[0].tolist()
-        nothing = (
-            own[NO_CLAIM] if self._english.fits(f"{claim.topic} {claim.text}") is not False else 0
-        )
+        nothing = own[NO_CLAIM]
         shares = entailed, contradicted, 1 - entailed - contradicted
         return dict(
             zip(VERDICTS, [*((1 - nothing) * each for each in shares), nothing], strict=True)

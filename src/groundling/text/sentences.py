@@ -9,6 +9,7 @@ from collections import Counter
 
 import sentencex
 
+from groundling.text.language import language_chances
 from groundling.text.words import is_function_word
 
 _CLOSERS = "\"'”’»)\\]*_」』）】"
@@ -22,6 +23,11 @@ _SPACE = re.compile(r"\s*")
 _NEXT_WORD = re.compile(r"\S{1,11}(?=\s)|\S{12}")
 _LIST_MARKER = re.compile(r"[#>*_\s-]*(?:\d{1,3}(?:\.\d+)*|[A-Za-z]|[ivx]+|[IVX]+)\.[*_]*")
 _INITIALS = re.compile(r"(?<![\w.])(?!U\.[SKN]\.|D\.C\.|[AB]\.[CD]\.|[AP]\.M\.)(?:[A-Z]\.){2,3}\Z")
+_GERMAN_ORDINAL = re.compile(
+    r"(?i)\b(?:[ai]m|[vz][ou][mr]|ab|bis|und|\w*de[mnrs]|das|die) \d\d?\.\Z"
+)
+_ABBREVIATING = "de", "es", "fr", "pt"  # the languages whose abbreviations are known too
+_PLAINLY_ENGLISH = re.compile(r"(?i)\b(?:the|and|you|to|of|is|with)\b")  # spares the identifier
 _FENCE = re.compile(r"`{3,}|~{3,}")
 _FENCE_MARKS = re.compile(r"(?P<marks>[`~]+)(?P<line_end>[ \t\r]*\n\s*(?=\S))?")
 _QUOTE = re.compile(r'(?<!\d)"|"(?=\w)')  # not the mark for inches
@@ -135,11 +141,27 @@ def _is_boundary(before: str, candidate: re.Match[str], word: str, dropped: Coun
         return False  # `"Why?" she asked`, `well... maybe`
     if _INITIALS.search(sentence[-12:]) and not is_function_word(word.rstrip(",")):
         return False  # `J.D. Salinger`
-    # sentencex knows abbreviations and initials. It sees only the last words, stripped of quotes
-    # and emphasis, because its verdict on those changes with text that is yet to come.
     tail = " ".join(re.sub(rf"[{_CLOSERS}(\[“‘]", "", sentence[-80:]).split()[-3:])
+    if not _ends_in("en", tail, word):
+        return False
+    sample = f"{sentence[-120:]} {word}"
+    if _PLAINLY_ENGLISH.search(sample):
+        return True
+    going_on = [code for code in _ABBREVIATING if not _ends_in(code, tail, word)]
+    chances = language_chances(sample) if going_on else {}
+    return sum(chances[code] for code in going_on) < 0.5
+
+
+def _ends_in(language: str, tail: str, word: str) -> bool:
+    """sentencex knows a language's abbreviations and initials.
+
+    It sees only the last words, stripped of quotes and emphasis, because its verdict on those
+    changes with text that is yet to come.
+    """
+    if language == "de" and _GERMAN_ORDINAL.search(tail):
+        return False
     lead = f"so {tail} "
-    found = sentencex.get_sentence_boundaries("en", lead + word)
+    found = sentencex.get_sentence_boundaries(language, lead + word)
     return any(len(lead) - 1 <= sentence["start_index"] <= len(lead) for sentence in found)
 
 

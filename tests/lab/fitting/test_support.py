@@ -18,7 +18,7 @@ from groundling.lab.fitting.datasets.support.edited import edited
 from groundling.lab.fitting.datasets.support.pairs import SETS, pair_key
 from groundling.lab.fitting.train.support import fit_support
 from groundling.probes.file import load_probe, save_probe
-from groundling.support.adapter import shipped_adapter
+from groundling.support.adapter import adapter_for
 
 
 def sentences(count, telling):
@@ -59,7 +59,7 @@ def test_an_edit_changes_the_claim_and_names_its_new_words(draw):
 
 @pytest.mark.data
 def test_no_pair_is_from_a_test_split_and_the_verifier_has_odds_for_some_of_each_class():
-    pairs, known = list(SETS["ragtruth"]()), shipped_adapter().held_out
+    pairs, known = list(SETS["ragtruth"]()), adapter_for().held_out
     assert {split_of(pair.group) for pair in pairs} == {"dev"}
     for found in pairs, list(SETS["written"]()):
         classes = Counter(pair.verdict == "supported" for pair in found if pair.key in known)

@@ -185,7 +185,7 @@ def check(
             if keep:
                 keep(row.to_dict(), record)
             update("rows", number, None)
-        summary.verifier_failed = bool(setup.verification and setup.verification.failure)
+        summary.verifier_failed = bool(setup.verification and setup.verification.failures)
     return summary
 
 

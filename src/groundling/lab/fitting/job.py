@@ -52,7 +52,7 @@ from groundling.probes.file import save_probe
 from groundling.probes.finding import PORTABLE, open_probe, probe_for
 from groundling.probes.likeness import sample_states
 from groundling.probes.table import GROUNDING, RISK, WITH_CONTEXT, Probe
-from groundling.support.adapter import shipped_adapter
+from groundling.support.adapter import adapter_for
 
 logger = logging.getLogger(__name__)
 
@@ -221,7 +221,7 @@ def _with_support(probe: Probe, run: Run, sources: Sequence[LabelSource]) -> Pro
     layers, block = run.settings["layers"], probe.features.layer
     if block not in layers:
         raise InputError(f"The probe reads block {block}. Add --layers {block}, and a new --out.")
-    fitted = fit_support(_read_labelled(run, sources), layers, block, shipped_adapter().held_out)
+    fitted = fit_support(_read_labelled(run, sources), layers, block, adapter_for().held_out)
     validation = {**probe.validation, "support": fitted.figures}
     probe = replace(probe, validation=validation, joint=fitted.joint, support=None)
     return probe.with_heads(support=fitted.head)

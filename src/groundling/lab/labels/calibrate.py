@@ -1,8 +1,8 @@
 """Measure stored scores against labels, weighted back to the whole log, and recalibrate."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,8 +16,7 @@ from groundling.lab.benches.marks import RIGHT, WRONG
 from groundling.lab.labels.comparison import compare
 from groundling.lab.labels.reading import read_labels
 from groundling.lab.labels.recalibration import LabelledRisks, Recalibration, recalibrate
-from groundling.lab.labels.scored import ScoredAnswer, ScoredLog, read_scored, row_ids
-from groundling.lab.labels.sheet import ANSWERS, RowId, is_row_id
+from groundling.lab.labels.scored import ScoredAnswer, id_resolver, read_scored
 from groundling.lab.stats import FEWEST_OF_A_CLASS, has_both
 from groundling.probes.file import load_probe, save_probe
 from groundling.probes.finding import open_probe, shipped_probes
@@ -42,7 +41,7 @@ def calibrate_log(
     whole = read_scored(scored)
     log = whole.answers
     probe = _scoring_probe(log, probe_name, scored)
-    labels = read_labels(sheets, complain, _id_resolver(whole, scored))
+    labels = read_labels(sheets, complain, id_resolver(whole, scored))
     chosen = [t for t in sorted(labels.marks) if labels.agreed(t) in (RIGHT, WRONG)]
     wrong = np.array([labels.agreed(row_id) == WRONG for row_id in chosen], dtype=bool)
     if not has_both(wrong, FEWEST_OF_A_CLASS):
@@ -145,32 +144,6 @@ def _scoring_probe(log: dict[int, ScoredAnswer], name: str | None, scored: Path)
         f"{scored} has the scores of a probe calibrated on {(of_probe or of_verifier).pop()}. "
         "Name that one with --probe."
     )
-
-
-def _id_resolver(log: ScoredLog, scored: Path) -> Callable[[str], RowId | None]:
-    """Return a function that finds the row for a label's id: a sheet's, or the log's own.
-
-    Labels with the log's own ids count as a random sample within each band. The id of an
-    unchecked answer gives None.
-    """
-    own = defaultdict[str, list[RowId | None]](list)
-    for number, row_id in row_ids(log.answers).items():
-        own[str(log.answers[number].id)].append(row_id)
-    for unchecked in log.unchecked:
-        own[str(unchecked)].append(None)
-
-    def resolve(name: str) -> RowId | None:
-        if not is_row_id(name):
-            if len(found := own.get(name, [])) != 1:
-                raise InputError(f"{len(found)} scored rows of {scored} have the id `{name}`.")
-            return found[0]
-        row_id = RowId.parse(name)
-        answer = log.answers.get(row_id.number)
-        if not (row_id.kind == ANSWERS and answer and row_id.matches(answer.fingerprint)):
-            raise InputError(f"`{name}` wasn't drawn from {scored}. Give the file that it was.")
-        return row_id
-
-    return resolve
 
 
 def _cross_validate(old: Calibration, labelled: LabelledRisks) -> list[tuple[float, bool]]:

@@ -106,22 +106,39 @@ def _dice(first: Sequence[Span], second: Sequence[Span]) -> float:
 
 def labelled_answers(labels: Labels, complain: Complain) -> Iterator[Row]:
     """Yield each answer with its agreed label and spans, as `bench` reads them."""
-    for _, group in groupby(sorted(labels.marks), lambda row_id: (row_id.kind, row_id.number)):
-        ids = list(group)
-        cells = labels.cells[ids[0]]
-        case = {name: cells[name] for name in _CASE_COLUMNS if cells.get(name)}
-        answer = str(case.get("answer", ""))
-        if not ids[0].matches(fingerprint(answer)):  # some programs take accents apart
-            answer = case["answer"] = unicodedata.normalize("NFC", answer)
-        if "prompt" not in case or any(str(cell).endswith(CUT) for cell in case.values()):
-            complain(f"{ids[0]} is left out: the sheet doesn't hold its whole prompt and answer.")
-        elif not all(row_id.matches(fingerprint(answer)) for row_id in ids):
-            complain(f"{ids[0]} is left out: its answer has changed since the export.")
+    for ids in rows_by_answer(labels):
+        try:
+            case = sheet_case(labels, ids)
+        except InputError as error:
+            complain(f"{error} It is left out.")
         else:
-            yield {"id": ids[0].number, **case, **_answer_label(labels, ids, answer)}
+            yield {
+                "id": ids[0].number,
+                **case,
+                **answer_label(labels, ids, str(case.get("answer", ""))),
+            }
 
 
-def _answer_label(labels: Labels, ids: list[RowId], answer: str) -> Row:
+def rows_by_answer(labels: Labels) -> Iterator[list[RowId]]:
+    grouped = groupby(sorted(labels.marks), lambda row_id: (row_id.kind, row_id.number))
+    return (list(ids) for _, ids in grouped)
+
+
+def sheet_case(labels: Labels, ids: list[RowId]) -> Row:
+    """Return an answer with its prompt and context, if the sheet holds them unchanged."""
+    cells = labels.cells[ids[0]]
+    case = {name: cells[name] for name in _CASE_COLUMNS if cells.get(name)}
+    answer = str(case.get("answer", ""))
+    if not ids[0].matches(fingerprint(answer)):  # some programs take accents apart
+        answer = case["answer"] = unicodedata.normalize("NFC", answer)
+    if "prompt" not in case or any(str(cell).endswith(CUT) for cell in case.values()):
+        raise InputError(f"The sheet doesn't hold the whole prompt and answer of {ids[0]}.")
+    if not all(row_id.matches(fingerprint(answer)) for row_id in ids):
+        raise InputError(f"The answer of {ids[0]} has changed since the export.")
+    return case
+
+
+def answer_label(labels: Labels, ids: list[RowId], answer: str) -> Row:
     """Return an answer's label and spans. It is wrong if any part is, and right if all are."""
     errors, settled, wrong = set[Span](), [], False
     for row_id in ids:

@@ -3,7 +3,7 @@
 import logging
 import random
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -21,6 +21,7 @@ from groundling.lab.labels.sheet import (
     ANSWERS,
     RowId,
     fingerprint,
+    is_row_id,
     sheet_row,
     without_empty_columns,
 )
@@ -185,3 +186,29 @@ def _with_prompts(answers: dict[int, Case], source: Path) -> dict[int, Case]:
                 "Give --log the file that `check` read, unchanged."
             )
     return {number: replace(case, text=answers[number].text) for number, case in cases.items()}
+
+
+def id_resolver(log: ScoredLog, scored: Path) -> Callable[[str], RowId | None]:
+    """Return a function that finds the row for a label's id: a sheet's, or the log's own.
+
+    Labels with the log's own ids count as a random sample within each band. The id of an
+    unchecked answer gives None.
+    """
+    own = defaultdict[str, list[RowId | None]](list)
+    for number, row_id in row_ids(log.answers).items():
+        own[str(log.answers[number].id)].append(row_id)
+    for unchecked in log.unchecked:
+        own[str(unchecked)].append(None)
+
+    def resolve(name: str) -> RowId | None:
+        if not is_row_id(name):
+            if len(found := own.get(name, [])) != 1:
+                raise InputError(f"{len(found)} scored rows of {scored} have the id `{name}`.")
+            return found[0]
+        row_id = RowId.parse(name)
+        answer = log.answers.get(row_id.number)
+        if not (row_id.kind == ANSWERS and answer and row_id.matches(answer.fingerprint)):
+            raise InputError(f"`{name}` wasn't drawn from {scored}. Give the file that it was.")
+        return row_id
+
+    return resolve

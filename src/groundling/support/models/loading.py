@@ -75,7 +75,8 @@ def _trusts_int8() -> bool:
 def _in_int8(adapter: Adapter) -> Deberta:
     """Map the tuned model's conversion from the user's cache, making it first if need be."""
     weights = hub_file(model := adapter.layout.model, _WEIGHTS)
-    store = Conversion(f"{model}, tuned", [revision_of(weights), adapter.checksum])
+    source = f"{model}, tuned{adapter.training.get('for', '')}"  # so that a user's evicts no other
+    store = Conversion(source, [revision_of(weights), adapter.checksum])
     if not (record := store.read()):
         logger.info("Converting the verifier to int8, once. It is kept in %s.", store.folder)
         record = store.keep(_converted(adapter, weights))

@@ -15,8 +15,8 @@ from groundling.probes.heads import answer_risk, sigmoid
 from groundling.probes.table import SUPPORT
 from groundling.support.calibration import verifier_calibration
 from groundling.support.evidence import find_evidence
-from groundling.support.judge import AbsentJudge, decide
-from groundling.support.loading import Judge, VerifierLoader
+from groundling.support.judge import SupportJudge, decide
+from groundling.support.loading import VerifierLoader
 
 
 class OurSupport(OurProbe):
@@ -72,15 +72,17 @@ class VerifierAlone(Detector):
     def prepare(self) -> None:
         self._verification = self.harness.helper(VerifierLoader, str(self.uses))
 
-    def judge(self, text: Text) -> Judge | None:
+    def judge(self, text: Text) -> SupportJudge | None:
         conversation = find_evidence(text.item.case.conversation(), self._verification.instructs)
         return self._verification.judge(conversation, None)
 
     def score(self, text: Text) -> Values:
-        if not (judge := self.judge(text)) or isinstance(judge, AbsentJudge):
-            raise GroundlingError("The verifier doesn't know the context's language.")
+        if not (judge := self.judge(text)):
+            raise GroundlingError("The verifier needs a context.")
         unjudged = [Sentence(text.answer[a:b], a, b, 0.5, False) for a, b in text.item.sentences]
         (found,) = decide([judge.prepare(unjudged)])
+        if found and all(each.unchecked for each in found):
+            raise GroundlingError(f"The verifier left it unchecked: {found[0].unchecked}.")
         return [_risk(found, piece) for piece in text.item.pieces]
 
 

@@ -11,7 +11,7 @@ from groundling.engines.readings import Layer
 from groundling.lab.fitting.datasets.examples import Example, Labelled, reread
 from groundling.lab.fitting.datasets.labelling import LabelSource, shuffled_batches
 from groundling.lab.fitting.datasets.support.pairs import SETS, Pair
-from groundling.support.adapter import shipped_adapter
+from groundling.support.adapter import adapter_for
 
 # Sentences for each entity of `--limit`, and contexts a shard.
 _SHARES = {"ragtruth": (2.0, 3), "summedits": (0.25, 8), "made": (0.2, 32), "written": (0.2, 6)}
@@ -23,7 +23,7 @@ def support_sources(
 ) -> list[LabelSource]:
     def makers(name: str, size: int) -> Iterator[Callable[[], list[Labelled]]]:
         contexts: defaultdict[tuple[str, ...], list[Example]] = defaultdict(list)
-        judged, held_out = set[tuple[str, ...]](), shipped_adapter().held_out
+        judged, held_out = set[tuple[str, ...]](), adapter_for().held_out
         for _, alike in groupby(SETS[name](), lambda pair: pair.case):
             documents = (pairs := list(alike))[0].case.conversation().documents
             if sum(map(len, documents)) <= _LONGEST:

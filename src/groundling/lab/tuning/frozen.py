@@ -1,4 +1,4 @@
-"""Shards of examples after the verifier's frozen blocks, computed once and kept on disk."""
+"""Examples after the verifier's frozen blocks, computed once and kept on disk."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +8,12 @@ from typing import NamedTuple
 import safetensors.torch
 import torch
 
-from examples import Example
 from groundling.answer import NO_CLAIM, NOT_STATED
 from groundling.files.runs import digest
 from groundling.files.saving import atomic_write
+from groundling.lab.tuning.example import Example
 from groundling.support.models.reader import Prepared, Reader, Selected
 
-SHARDS = 28
 # Tokens of passages. Where the deciding ones are known, or none decides, a few are enough.
 _ROOM_WITH_LABELS, _ROOM_WITHOUT = (56, 128), 168
 _BATCH, _PARTS = 8, ("states", "priors", "sizes", "places")
@@ -26,18 +25,9 @@ class Frozen(NamedTuple):
     places: list[int]  # of its passages, in the example's index
 
 
-def shards(examples: Sequence[Example]) -> list[list[Example]]:
-    """Deal the examples into shards that are alike. A group stays whole, to share its evidence."""
-    groups: dict[tuple[str, str], list[Example]] = {}
-    for each in examples:
-        groups.setdefault((each.part, each.group), []).append(each)
-    found: list[list[Example]] = [[] for _ in range(SHARDS)]
-    for key in sorted(groups, key=lambda key: (key[0], digest([key]))):
-        min(found, key=len).extend(groups[key])
-    return found
-
-
-def frozen(reader: Reader, examples: Sequence[Example], folder: Path) -> list[Frozen]:
+def frozen(
+    reader: Reader, examples: Sequence[Example], folder: Path, room: int = _ROOM_WITHOUT
+) -> list[Frozen]:
     """Each example has a file of its own, so a change to the data keeps the work on the rest."""
     folder.mkdir(exist_ok=True)
     layout, draw = reader.layout, Random(0)
@@ -45,7 +35,9 @@ def frozen(reader: Reader, examples: Sequence[Example], folder: Path) -> list[Fr
     placed = [(e, folder / f"{k[:16]}.safetensors") for e, k in zip(examples, keys, strict=True)]
     missing = [(example, path) for example, path in placed if not path.exists()]
     for start in range(0, len(missing), _BATCH):
-        batch = {path: _selected(reader, e, draw) for e, path in missing[start : start + _BATCH]}
+        batch = {
+            path: _selected(reader, e, draw, room) for e, path in missing[start : start + _BATCH]
+        }
         for path, prepared in zip(batch, reader.prepare([*batch.values()]), strict=True):
             _store(prepared, [*batch[path].chosen], path)
     return [_stored(example, path, reader.model.device) for example, path in placed]
@@ -65,10 +57,10 @@ def _stored(example: Example, path: Path, device: torch.device) -> Frozen:
     return Frozen(example, Prepared(states.float(), sizes, lead, priors), places.tolist())
 
 
-def _selected(reader: Reader, example: Example, draw: Random) -> Selected:
+def _selected(reader: Reader, example: Example, draw: Random, room: int) -> Selected:
     """The deciding passages are always among them, so that the label holds for what is read."""
     index, given = example.index, example.deciding_places
     found = reader.candidates(example.claim, index)
     is_labelled = given or example.allowed in ({NO_CLAIM}, {NOT_STATED})
-    room = draw.randint(*_ROOM_WITH_LABELS) if is_labelled else _ROOM_WITHOUT
+    room = draw.randint(*_ROOM_WITH_LABELS) if is_labelled else room
     return Selected(example.claim, index, found.sections, reader.select(found, index, room, given))

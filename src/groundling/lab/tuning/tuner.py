@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
-from frozen import Frozen
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 from torch.nn.functional import linear
 
 from groundling.answer import VERDICTS
 from groundling.engines.int8.matrix import Int8Linear
+from groundling.lab.tuning.frozen import Frozen
 from groundling.support.adapter import FACTORS, HEADS
 from groundling.support.models.deberta import Linear, plain_linear
 from groundling.support.models.loading import untuned_reader
@@ -40,16 +40,16 @@ class _Int8Product(torch.autograd.Function):
 class Tuner:
     """The rate never falls to zero, so that training can be stopped or continued at any step."""
 
-    def __init__(self, layout: Layout, device: torch.device) -> None:
+    def __init__(self, layout: Layout, device: torch.device, pace: float = 1.0) -> None:
         torch.manual_seed(0)
-        self._layout, self._is_cpu = layout, device.type == "cpu"
+        self._layout, self._is_cpu, self._pace = layout, device.type == "cpu", pace
         self.weights: dict[str, Tensor] = {}
         self.reader = untuned_reader(layout, device, self._linear)
         factors, heads = [*self.weights.values()], self.reader.heads
         self.weights |= {HEADS + name: each for name, each in heads.named_parameters()}
         self.mean = {name: each.detach().clone() for name, each in self.weights.items()}
         trained = [w for name, w in heads.named_parameters() if not name.startswith("selector")]
-        groups = [{"params": factors}, {"params": trained}]
+        groups: list[dict[str, Any]] = [{"params": factors}, {"params": trained}]
         self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.0)
         self._trained, self.steps, self._resumed = [*factors, *trained], 0, 0
         # An example to a core is quicker than all cores on one example.
@@ -83,7 +83,7 @@ class Tuner:
         """Learn from a batch, and return the logits of its verdicts from before."""
         self.steps += 1
         warmth = min(1.0, (self.steps - self._resumed) / _WARM_STEPS)
-        pace = warmth * (1 + self.steps / _SLOWING_STEPS) ** -0.5
+        pace = self._pace * warmth * (1 + self.steps / _SLOWING_STEPS) ** -0.5
         for group, rate in zip(self._optimiser.param_groups, (_RATE, _HEADS_RATE), strict=True):
             group["lr"] = rate * pace
         draws = torch.rand(len(batch)).tolist()
