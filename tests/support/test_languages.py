@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from groundling import Monitor, defaults
+from groundling.conversation import converse
 from groundling.errors import ModelError
 from groundling.support import exact
 from groundling.support.claims import Claim
@@ -191,3 +192,25 @@ def test_a_multilingual_verifier_that_doesnt_load_never_looks_safe():
     with patch("groundling.support.verifier.tuned_reader", side_effect=ModelError("Offline.")):
         answer = Monitor.load(None).check("Wie hoch?", "Die Kaution ist hoch.", context=RENT)
     assert (verdicts(answer), answer.flagged) == (["no_verifier"], True)
+
+
+@pytest.mark.model
+@pytest.mark.parametrize(
+    ("instructions", "facts"),
+    [
+        (
+            "Du bist der Assistent einer Bibliothek. Antworte immer freundlich und kurz. "
+            "Wenn du etwas nicht weißt, sage es ehrlich und erfinde keine Fakten.",
+            "Die Bibliothek ist werktags bis 19 Uhr geöffnet. Bücher werden für vier Wochen "
+            "verliehen. Die Jahresgebühr beträgt 24 Euro.",
+        ),
+        (
+            "你是一个乐于助人的助手。请用简洁的中文回答用户的问题。",
+            "图书馆周一至周五开放到晚上七点。年费为二十四元。",
+        ),
+    ],
+)
+def test_instructions_in_another_language_are_no_document(monitor, instructions, facts):
+    assert not monitor._setup.find_evidence(converse("?", None, instructions)).is_grounded
+    evidence = monitor.documents("?", system=f"{instructions}\n\n{facts}")
+    assert any(facts in each for each in evidence.values())

@@ -43,7 +43,7 @@ _PARAGRAPH_END = re.compile(r"\n[ \t\r=-]*\n")
 _CODE = re.compile(r"```.*?(?:```|\Z)", re.S)
 _LABELLED, _STATED, _UNASKED = 4, 18, 50  # words that make a document
 # Log-odds. Facts about the user or the date lie between 0 and this, and most instructions above.
-_PLAINLY_INSTRUCTS = 3.5
+PLAINLY_INSTRUCTS = 3.5
 _MOST_LABELS, _MOST_SENTENCES = 4, 100  # that are looked at
 
 
@@ -74,7 +74,7 @@ def find_documents(
 
 def find_statements(text: str, span: Span, instructs: Instructs) -> Span | None:
     """The stretch of a span from its first statement to its last, however short."""
-    is_statement = partial(_is_statement, text, instructs, below=_PLAINLY_INSTRUCTS)
+    is_statement = partial(_is_statement, text, instructs, below=PLAINLY_INSTRUCTS)
     return _stated(text, _sentences(text, *span), is_statement, 1)
 
 

@@ -38,7 +38,8 @@ def language_of(
     A name, or an accented word of the evidence, may be from anywhere. So it counts against English
     only where the other words look foreign too, as they do beside German's nouns.
     """
-    words = [word for word in split_words(text[:_SAMPLE]) if not _is_borrowed(word, index)]
+    quoted = {word for word in split_words(text[:_SAMPLE]) if _is_quoted(word, index)}
+    words = [w for w in split_words(text[:_SAMPLE]) if not (w in quoted or _is_name(w))]
     own = language_chances(" ".join(words))
     if own[ENGLISH] > _LIKELY:
         return Language.ENGLISH
@@ -46,7 +47,7 @@ def language_of(
     known = sum(whole[code] for code in LANGUAGES)
     if _english(own) < _POSSIBLE:
         return Language.OTHER if known > _KNOWN_ABOVE[around] else Language.UNKNOWN
-    looks_foreign = any(map(str.isalpha, words)) and _english(own) < _UNLIKELY
+    looks_foreign = any(map(str.isalpha, words)) and _english(own) < _UNLIKELY and not quoted
     is_other = looks_foreign and _english(whole) < _POSSIBLE and known > _LIKELY
     return max(around, Language.OTHER) if is_other else around
 
@@ -55,9 +56,13 @@ def language_of_documents(documents: Sequence[str]) -> Language:
     return language_of(" ".join(each[:_OF_A_DOCUMENT] for each in documents))
 
 
-def _is_borrowed(word: str, index: EvidenceIndex | None) -> bool:
-    is_quoted = index is not None and not word.isascii() and index.has(stem(word))
-    return max(word) <= _LAST_LATIN and (word.istitle() or is_quoted)
+def _is_name(word: str) -> bool:
+    return max(word) <= _LAST_LATIN and word.istitle()
+
+
+def _is_quoted(word: str, index: EvidenceIndex | None) -> bool:
+    is_accented = not word.isascii() and max(word) <= _LAST_LATIN
+    return is_accented and index is not None and index.has(stem(word))
 
 
 def _english(chances: Mapping[str, float]) -> float:

@@ -23,8 +23,9 @@ _SPACE = re.compile(r"\s*")
 _NEXT_WORD = re.compile(r"\S{1,11}(?=\s)|\S{12}")
 _LIST_MARKER = re.compile(r"[#>*_\s-]*(?:\d{1,3}(?:\.\d+)*|[A-Za-z]|[ivx]+|[IVX]+)\.[*_]*")
 _INITIALS = re.compile(r"(?<![\w.])(?!U\.[SKN]\.|D\.C\.|[AB]\.[CD]\.|[AP]\.M\.)(?:[A-Z]\.){2,3}\Z")
-_GERMAN_ORDINAL = re.compile(
-    r"(?i)\b(?:[ai]m|[vz][ou][mr]|ab|bis|und|\w*de[mnrs]|das|die) \d\d?\.\Z"
+_GOES_ON_IN_GERMAN = re.compile(  # an ordinal, or an abbreviation that sentencex lacks
+    r"(?i)\b(?:(?:[ai]m|[vz][ou][mr]|ab|bis|und|\w*de[mnrs]|das|die) \d\d?"
+    r"|inkl|exkl|zzgl|max|mind|gem|bspw|tel|abs)\.\Z"
 )
 _ABBREVIATING = "de", "es", "fr", "pt"  # the languages whose abbreviations are known too
 _PLAINLY_ENGLISH = re.compile(r"(?i)\b(?:the|and|you|to|of|is|with)\b")  # spares the identifier
@@ -158,7 +159,7 @@ def _ends_in(language: str, tail: str, word: str) -> bool:
     It sees only the last words, stripped of quotes and emphasis, because its verdict on those
     changes with text that is yet to come.
     """
-    if language == "de" and _GERMAN_ORDINAL.search(tail):
+    if language == "de" and _GOES_ON_IN_GERMAN.search(tail):
         return False
     lead = f"so {tail} "
     found = sentencex.get_sentence_boundaries(language, lead + word)
