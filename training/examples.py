@@ -48,7 +48,7 @@ SHARES = {
     "begin": (0.55, 0.55),
 }
 _UNTWINNED = 0.55  # the share of our supported sentences without a wrong twin that is used
-_IN_ENGLISH = 0.25  # the share of the English groups that the multilingual verifier learns from
+_IN_ENGLISH = 0.5  # the share of the English groups that the fast verifier learns from
 _LONGEST_CLAIM = 600  # characters
 
 
@@ -63,16 +63,16 @@ def load(data: Path, without: Sequence[str] = ()) -> list[Example]:
     return [each for each in kept if len(each.claim.text) <= _LONGEST_CLAIM]
 
 
-def load_multilingual(data: Path) -> list[Example]:
+def load_multilingual(data: Path, without: Sequence[str] = ()) -> list[Example]:
     """Return our conversations in other languages, and some groups of the English examples."""
     paths, draw = sorted((OWN / "languages").glob("*.jsonl")), Random(0)
     found = [each for path in paths for each in _own(data, path) if draw.random() < each.share]
-    english = load(data, ["ragtruth"])
+    english = load(data, ["ragtruth", *without])
     return found + [each for each in english if Random(each.group).random() < _IN_ENGLISH]
 
 
 def load_for(name: str, data: Path, without: Sequence[str] = ()) -> list[Example]:
-    return load_multilingual(data) if name == defaults.MULTILINGUAL else load(data, without)
+    return (load_multilingual if name == defaults.FAST else load)(data, without)
 
 
 def _own(data: Path, path: Path) -> Iterator[Example]:

@@ -29,8 +29,7 @@ from groundling.support.models.reader import Layout
 
 LAYOUTS = {
     "default": Layout("MoritzLaurer/deberta-v3-large-zeroshot-v2.0", blind=12, joint=20, room=320),
-    "fast": Layout("MoritzLaurer/deberta-v3-base-zeroshot-v2.0", blind=5, joint=10, room=160),
-    "multilingual": Layout(defaults.MULTILINGUAL_MODEL, blind=3, joint=10, room=256),
+    "fast": Layout(defaults.MULTILINGUAL_MODEL, blind=3, joint=10, room=256),
 }
 STATE, SHARDS = "adapter.safetensors", 28
 _UNCALIBRATED = Calibration("none", 1.0, 0.0, defaults.FALSE_ALARM_RATE, 0.5, [])

@@ -3,7 +3,7 @@
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MAX_NEW_TOKENS = 256
 PREFIX_CACHE = 512  # megabytes
-VERIFIER, FAST, MULTILINGUAL = "default", "fast", "multilingual"  # the shipped verifiers
+VERIFIER, FAST = "default", "fast"  # the shipped verifiers; the latter is multilingual
 MULTILINGUAL_MODEL = "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7"
 TUNING_MINUTES = 15.0
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"  # tells a prompt's instructions from its facts

@@ -176,7 +176,7 @@ def test_each_language_goes_to_its_own_verifier_which_loads_when_first_needed():
     answer = monitor.check("How much?", text, context=context)
     assert verdicts(answer) == ["supported", "no_claim", "contradicted", "language"]
     assert not answer.sentences[2].citations[0].holds
-    assert [*monitor._setup.verification._verifiers] == [defaults.VERIFIER, defaults.MULTILINGUAL]
+    assert [*monitor._setup.verification._verifiers] == [defaults.VERIFIER, defaults.FAST]
 
 
 @pytest.mark.model

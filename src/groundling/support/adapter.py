@@ -23,7 +23,7 @@ from groundling.support.models.reader import Layout
 
 FORMAT_VERSION = 2
 SHIPPED = Path(__file__).with_name("shipped")
-_SHIPPED_NAMES = defaults.VERIFIER, defaults.FAST, defaults.MULTILINGUAL
+_SHIPPED_NAMES = defaults.VERIFIER, defaults.FAST
 _FORMAT, _KEY, _PAIRS, _HELD_OUT = "support", "groundling", "pairs", "held_out"
 NETWORK, BIAS = "network", "bias"  # the weights beside those of the exact checks
 HEADS, FACTORS = "heads.", "adapter."
@@ -69,10 +69,10 @@ def named_model(name: str | None) -> str | None:
 
 
 def adapter_for(name: str | None = None) -> Adapter:
-    """Return a verifier's adapter. A named model is helped by the multilingual one."""
+    """Return a verifier's adapter. A named model is helped by the fast one."""
     if name and _is_file(name):
         return load_adapter(Path(name).expanduser())
-    return _shipped(defaults.MULTILINGUAL if named_model(name) else name or defaults.VERIFIER)
+    return _shipped(defaults.FAST if named_model(name) else name or defaults.VERIFIER)
 
 
 def _is_file(name: str) -> bool:

@@ -37,7 +37,7 @@ def require_verifier(name: str) -> None:
 
 
 class VerifierLoader:
-    """A verifier and the multilingual one, each loaded when it is first needed.
+    """A verifier, and the fast one for other languages. Each is loaded when it is first needed.
 
     A named model is loaded now.
     """
@@ -99,7 +99,7 @@ class VerifierLoader:
             asdict(self.calibration),
             self._joint and asdict(self._joint),
             self._adapter.checksum,
-            adapter_for(defaults.MULTILINGUAL).checksum,
+            adapter_for(defaults.FAST).checksum,
         )
         return [self.name, digest(parts)[:16]]
 
@@ -113,7 +113,7 @@ class VerifierLoader:
         if language <= self._knows:
             return self.load() or NO_VERIFIER
         if language == Language.OTHER:
-            return self.load(defaults.MULTILINGUAL) or NO_VERIFIER
+            return self.load(defaults.FAST) or NO_VERIFIER
         return LANGUAGE
 
     def read_ahead(self, conversation: Conversation) -> None:

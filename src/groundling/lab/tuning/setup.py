@@ -87,7 +87,7 @@ def _base(name: str | None, material: Material) -> Adapter:
         raise InputError("No verifier knows the documents' language, so none can be tuned on them.")
     if language == Language.ENGLISH or chosen.is_multilingual:
         return chosen
-    return adapter_for(defaults.MULTILINGUAL)
+    return adapter_for(defaults.FAST)
 
 
 def _seeds(material: Material, draw: Random) -> tuple[list[Example], list[Example]]:
