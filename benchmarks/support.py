@@ -28,6 +28,7 @@ from groundling.files.runs import digest
 from groundling.lab.stats import aurocs, estimate, has_both, resample
 from groundling.probes.heads import answer_risk
 from groundling.scoring.verdict import UnscoredError, unchecked_answer
+from groundling.support import language
 from groundling.support.adapter import adapter_for
 from groundling.support.models.deberta import BlockInput
 from groundling.support.models.loading import untuned_reader
@@ -113,7 +114,8 @@ def scores(system: str, rows: list[Row], folder: Path) -> list[Row]:
     name = system.replace("/", "-")
     if system not in (CONTROL, UNTUNED, LAST):
         adapter = adapter_for(None if system == JOINED else system)
-        name += f"-{digest([adapter.checksum, asdict(adapter.calibration)])[:16]}"
+        others = [adapter_for(defaults.FAST).checksum]  # which judges other languages
+        name += f"-{digest([adapter.checksum, asdict(adapter.calibration), *others])[:16]}"
     (path := folder / f"{name}.jsonl").touch()
     known = dict(map(json.loads, path.read_bytes().splitlines()))
     if new := {key: row for row in rows if (key := digest([row])) not in known}:
@@ -178,8 +180,13 @@ def main(
     system: list[str] | None = None,
     groups: int | None = None,
     each: int | None = None,
+    also: list[str] | None = None,
 ) -> None:
-    """Score so many `groups` of each set, and `each` answers of a group; without them, all."""
+    """Score so many `groups` of each set, and `each` answers of a group; without them, all.
+
+    `also` has languages judged that would be unchecked. Give such a run a folder of its own.
+    """
+    language.LANGUAGES += (*(also or ()),)
     lab.quieten()
     folder.mkdir(parents=True, exist_ok=True)
     for name in sets:

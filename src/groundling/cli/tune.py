@@ -30,7 +30,10 @@ def tune(
         typer.Option(metavar="NAME", help="The one to start from: fast, or a file from `tune`."),
     ] = None,
     model: Annotated[
-        str | None, typer.Option(help="A model that puts passages into other words.")
+        str | None,
+        typer.Option(
+            help="What puts passages into other words; without labels, the default model."
+        ),
     ] = None,
     base_url: shared.BaseUrl = None,
     concurrency: shared.Concurrency = defaults.CONCURRENCY,

@@ -101,9 +101,8 @@ class SupportJudge:
         self._last: Asked | None = None
 
     def read_ahead(self) -> None:
-        if isinstance(
-            verifier := self._verifier_for(self._with_evidence(self._spoken_in)), Verifier
-        ):
+        verifier = self._verifier_for(max(self._spoken_in, self._written_in))
+        if isinstance(verifier, Verifier):
             verifier.read_ahead(self._index, self._question)
 
     def prepare(
@@ -141,15 +140,11 @@ class SupportJudge:
             language = language_of(text, language, self._index)
         if language == Language.OTHER:  # the answer's short sentences are likely in it too
             self._spoken_in = language
-        if isinstance(
-            verifier := self._verifier_for(language := self._with_evidence(language)), str
-        ):
+        language = max(language, self._written_in)
+        if isinstance(verifier := self._verifier_for(language), str):
             return verifier
         claim = claim._replace(is_foreign=language != Language.ENGLISH)
         return Asked(verifier, ClaimQuery(claim, self._index))
-
-    def _with_evidence(self, language: Language) -> Language:
-        return max(language, self._written_in)
 
     def _unjudged(self, sentence: Sentence, reason: str) -> Sentence:
         keeps_risk = self._from_memory and reason == LANGUAGE
@@ -213,17 +208,17 @@ class SupportJudge:
             for number in marker.documents
         )
 
-    def _contributing(self, claim: Asked, ruling: Ruling, cited: list[int]) -> set[int]:
+    def _contributing(self, asked: Asked, ruling: Ruling, cited: list[int]) -> set[int]:
         """Those that support it alone; or if none does, those that it was judged by together."""
         if len(cited) == 1:
             return {*cited}
-        alone = zip(cited, self._rule(claim, ({number} for number in cited)), strict=True)
+        alone = zip(cited, self._rule(asked, ({number} for number in cited)), strict=True)
         return {number for number, each in alone if self._holds(each)} or self._documents_of(ruling)
 
-    def _rule(self, claim: Asked, choices: Iterable[set[int]]) -> list[Ruling]:
+    def _rule(self, asked: Asked, choices: Iterable[set[int]]) -> list[Ruling]:
         """Judge a claim by each choice of documents, with the rest of the conversation."""
         within = (frozenset(each | self._facts) for each in choices)
-        return claim.verifier.examine([claim.query._replace(within=each) for each in within])
+        return asked.verifier.examine([asked.query._replace(within=each) for each in within])
 
     def _holds(self, ruling: Ruling) -> bool:
         return self._verdict(ruling)[0] <= self.calibration.threshold

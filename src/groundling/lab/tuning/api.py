@@ -29,7 +29,8 @@ def tune(
 ) -> Report:
     """Tune a verifier on documents and logs, and write it to `out` if it tests better.
 
-    `model` puts passages into other words. A run that was stopped resumes.
+    `model` puts passages into other words; without labels, the default model does. A run that was
+    stopped resumes.
     """
     paths, sheets = ([*map(Path, listed(each))] for each in (documents, labels))
     scored, files = path_of(scored), [file for path in paths for file in corpus_files(path)]
@@ -43,7 +44,8 @@ def tune(
     def writer() -> ChatModel | None:
         if base_url:
             return remote_model(model, base_url, concurrency)
-        return Loader(model, device, "auto").local() if model else None
+        chosen = model or (None if sheets else defaults.MODEL)
+        return Loader(chosen, device, "auto").local() if chosen else None
 
     name, problems = None if verifier is None else str(verifier), Problems()
     request = TuningRequest(paths, sheets, scored, name, minutes, seed, device, out)

@@ -141,9 +141,8 @@ class TuningJob:
 def _separable(trials: Sequence[Trial]) -> Sequence[Trial]:
     """Where most trials share their documents, leave out claims rather than documents."""
     labelled = [each for each in trials if each.part == LABELLED] or trials
-    if max(Counter(each.group for each in labelled).values(), default=0) <= _LEFT_OUT * len(
-        labelled
-    ):
+    sizes = Counter(each.group for each in labelled)
+    if max(sizes.values(), default=0) <= _LEFT_OUT * len(labelled):
         return trials
     return [
         replace(trial, examples=[replace(each, group=first) for each in trial.examples])

@@ -1,7 +1,7 @@
 """Examples that need no labels: a claim with its evidence kept, removed or changed.
 
-The claim is a logged sentence that plainly repeats a passage, or a passage in a model's words, or
-else the passage itself.
+The claim is a logged sentence that plainly repeats a passage, or a passage in a model's words. It
+is never the passage itself: that teaches the verifier to flag every paraphrase.
 """
 
 import re
@@ -10,6 +10,7 @@ from dataclasses import replace
 from random import Random
 
 from groundling.answer import CONTRADICTED, SUPPORTED, USER
+from groundling.errors import InputError
 from groundling.files.runs import Run
 from groundling.lab.facts.writers import ChatModel, ChatPrompt
 from groundling.lab.tuning.example import WRONG, Example, claims_of, is_foreign
@@ -20,6 +21,7 @@ from groundling.support.evidence import sources_of
 from groundling.support.index import EvidenceIndex, EvidenceSource, terms
 from groundling.support.language import Language, language_of
 from groundling.text.sentences import sentence_spans
+from groundling.text.words import fold
 
 _QUESTION = "What do the documents say?"
 _REWRITE = (
@@ -51,7 +53,7 @@ def from_logs(answers: Iterable[Logged]) -> Iterator[Example]:
 
 
 def from_documents(documents: Iterable[str], draw: Random) -> Iterator[Example]:
-    """Yield a few passages of each document, as claims. Those with numbers come first."""
+    """Yield a few passages of each document, to be reworded. Those with numbers come first."""
     for text in documents:
         sources = EvidenceSource(0, text), EvidenceSource(1, _QUESTION, USER)
         passages = EvidenceIndex(sources[:1]).passages
@@ -65,16 +67,18 @@ def from_documents(documents: Iterable[str], draw: Random) -> Iterator[Example]:
 
 
 def reworded(seeds: Sequence[Example], writer: ChatModel, run: Run) -> list[str | None]:
-    """Return each claim in the writer's words; None where it brought in a number or failed."""
+    """Return each claim in the writer's words; None where it copied, strayed or failed."""
     prompts = [
         ChatPrompt("a passage", _REWRITE, each.claim.text, "", lambda s: len(sentence_spans(s)) > 1)
         for each in seeds
     ]
-    found: list[str | None] = []
-    for seed, reply in zip(seeds, writer.write(prompts, _REPLY_TOKENS, run), strict=True):
+    replies, found = writer.write(prompts, _REPLY_TOKENS, run), list[str | None]()
+    if not any(isinstance(each, str) for each in replies):
+        raise InputError(f"{writer.name} reworded no passage. {replies[0]}")
+    for seed, reply in zip(seeds, replies, strict=True):
         spans = sentence_spans(reply) if isinstance(reply, str) else []
         text = str(reply)[slice(*spans[0])] if spans else ""
-        is_kept = terms(text) & terms(seed.claim.text)
+        is_kept = terms(text) & terms(seed.claim.text) and fold(text) not in fold(seed.claim.text)
         found.append(text if is_kept and _numbers(text) <= _numbers(seed.claim.text) else None)
     return found
 

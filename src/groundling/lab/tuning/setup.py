@@ -56,6 +56,7 @@ def run_tuning(
     if request.sheets:
         labelled = labelled_trials(request.sheets, request.scored, material, instructs, complain)
     logged, copied = _seeds(material, Random(request.seed))
+    logged = [] if labelled else logged
     if not labelled and len(logged) + len(copied) < _FEWEST_SEEDS:
         raise InputError("The documents state too few facts to tune on. Give more, or --labels.")
     writer = find_writer()
@@ -68,7 +69,7 @@ def run_tuning(
     }
     with open_run_for(request.out, "tune", settings) as run, progress_display() as progress:
         clock = Clock(60 * request.minutes, progress)
-        copied = _in_other_words(copied, writer, run, clock) if writer else copied
+        copied = _in_other_words(copied, writer, run, clock) if writer else []
         draw, seeds = Random(request.seed), filter(None, chain(*zip_longest(logged, copied)))
         made = [Trial.of(each) for seed in seeds for each in with_twin(seed, draw)]
         job = TuningJob(base, pick_device(request.device), run, clock)
