@@ -302,6 +302,7 @@ LAB_ARGUMENTS = {
     "export_labels": "source out log limit seed model attentions device dtype",
     "import_labels": "sheets out",
     "calibrate": "scored labels out probe false_alarm_rate",
+    "tune": "documents out labels scored minutes verifier model base_url",
     "columns": "",
     "encoding": "name",
     "quieten": "",

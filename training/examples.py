@@ -26,7 +26,7 @@ from groundling.answer import (
 )
 from groundling.conversation import Conversation, converse
 from groundling.lab.fitting.datasets.support.pairs import SETS, Pair
-from groundling.lab.tuning.example import RIGHT, WRONG, Example, Span, claims_of
+from groundling.lab.tuning.example import RIGHT, WRONG, ClaimExample, Span, claims_of
 from groundling.support.claims import Claim, ClaimReader
 from groundling.support.evidence import find_evidence, sources_of
 from groundling.support.index import EvidenceSource
@@ -49,10 +49,11 @@ SHARES = {
 }
 _UNTWINNED = 0.55  # the share of our supported sentences without a wrong twin that is used
 _IN_ENGLISH = 0.5  # the share of the English groups that the fast verifier learns from
+_ALONE = 0.3, 0.4  # the shares of right and wrong claims that are also given one passage alone
 _LONGEST_CLAIM = 600  # characters
 
 
-def load(data: Path, without: Sequence[str] = ()) -> list[Example]:
+def load(data: Path, without: Sequence[str] = ()) -> list[ClaimExample]:
     """Return a seeded sample of all English sets. `data` is the folder of the public ones."""
     found = [each for path in sorted(OWN.glob("*.jsonl")) for each in _own(data, path)]
     public = {name: list(_public(name)) for name in SHARES if name not in without}
@@ -63,19 +64,45 @@ def load(data: Path, without: Sequence[str] = ()) -> list[Example]:
     return [each for each in kept if len(each.claim.text) <= _LONGEST_CLAIM]
 
 
-def load_multilingual(data: Path, without: Sequence[str] = ()) -> list[Example]:
+def load_multilingual(data: Path, without: Sequence[str] = ()) -> list[ClaimExample]:
     """Return our conversations in other languages, and some groups of the English examples."""
     paths, draw = sorted((OWN / "languages").glob("*.jsonl")), Random(0)
     found = [each for path in paths for each in _own(data, path) if draw.random() < each.share]
     english = load(data, ["ragtruth", *without])
-    return found + [each for each in english if Random(each.group).random() < _IN_ENGLISH]
+    found += [each for each in english if Random(each.group).random() < _IN_ENGLISH]
+    return [*found, *_with_one_passage(found, draw)]
 
 
-def load_for(name: str, data: Path, without: Sequence[str] = ()) -> list[Example]:
+def _with_one_passage(found: Sequence[ClaimExample], draw: Random) -> Iterator[ClaimExample]:
+    """Yield claims with their deciding sentence as the only document, and that sentence itself.
+
+    Nearly all other right claims have long evidence and a long question, so without these a terse
+    exchange looks wrong.
+    """
+    for each in found:
+        if len(places := each.deciding_places) != 1 or len(each.deciding) != 1:
+            continue
+        text, question, claim = each.index.passages[places[0]].text, each.claim.topic, each.claim
+        is_prose = each.index.sources[places[0]].origin == CONTEXT and not {*":："} & {*text}
+        if not is_prose or draw.random() >= _ALONE[each.is_wrong]:
+            continue
+        if not each.is_wrong and draw.random() < 0.6:
+            claim = claim._replace(text=text)
+        if claim.text == text or NOT_STATED in each.allowed or {*claim.text} & {*"0123456789"}:
+            words = word_spans(question, 0, len(question))[-draw.randint(1, 4) :]
+            question = question[words[0][0] :].capitalize() if words else question
+            claim = claim._replace(lead=question, topic=question)
+        sources = EvidenceSource(0, text), EvidenceSource(1, question, USER)
+        yield replace(
+            each, sources=sources, claim=claim, deciding=[(0, 0, len(text))], part="alone"
+        )
+
+
+def load_for(name: str, data: Path, without: Sequence[str] = ()) -> list[ClaimExample]:
     return (load_multilingual if name == defaults.FAST else load)(data, without)
 
 
-def _own(data: Path, path: Path) -> Iterator[Example]:
+def _own(data: Path, path: Path) -> Iterator[ClaimExample]:
     """Yield each distinct sentence of an exchange once; a twin repeats most of its answer's.
 
     A right sentence is taken from where it follows a wrong one, if it does anywhere, so that the
@@ -83,7 +110,7 @@ def _own(data: Path, path: Path) -> Iterator[Example]:
     """
     for scene in authoring.read(path):
         for exchange in scene["exchanges"]:
-            found: dict[tuple[str, frozenset[str]], Example] = {}
+            found: dict[tuple[str, frozenset[str]], ClaimExample] = {}
             twinned = set()
             answers = [[*_answer(data, scene, exchange, a, path.stem)] for a in exchange["answers"]]
             for answer, examples in zip(exchange["answers"], answers, strict=True):
@@ -101,7 +128,7 @@ def _own(data: Path, path: Path) -> Iterator[Example]:
 
 def _answer(
     data: Path, scene: Record, exchange: Record, answer: Record, part: str
-) -> Iterator[tuple[int, Example]]:
+) -> Iterator[tuple[int, ClaimExample]]:
     """Yield an answer's sentences as the product splits them, each with its place."""
     conversation = _conversation(data, scene, exchange, answer)
     sources, placed = tuple(sources_of(conversation)), list(_places(conversation))
@@ -129,7 +156,9 @@ def _answer(
         allowed = RIGHT if is_part and allowed == {SUPPORTED} else frozenset(allowed)
         yield (
             place,
-            Example(sources, claim, allowed, [] if value else blamed, deciding, scene["id"], part),
+            ClaimExample(
+                sources, claim, allowed, [] if value else blamed, deciding, scene["id"], part
+            ),
         )
 
 
@@ -152,7 +181,7 @@ def _places(conversation: Conversation) -> Iterator[tuple[int, str, int]]:
             yield each.document, f"m{each.message}", before + (each.start or 0)
 
 
-def _public(name: str) -> Iterator[Example]:
+def _public(name: str) -> Iterator[ClaimExample]:
     for case, pairs in groupby(SETS[name](), lambda pair: pair.case):
         conversation = case.conversation()
         sources = [EvidenceSource(*each) for each in conversation.numbered.items()]
@@ -168,7 +197,9 @@ def _public(name: str) -> Iterator[Example]:
             if name == "ragtruth" and pair.verdict == SUPPORTED:  # it only marks what is wrong
                 allowed = RIGHT
             labels = allowed, _blamed(pair, claim.text), (), pair.group, pair.part
-            yield Example(tuple(sources), claim, *labels, SHARES[name][allowed <= WRONG], pair.key)
+            yield ClaimExample(
+                tuple(sources), claim, *labels, SHARES[name][allowed <= WRONG], pair.key
+            )
 
 
 def _blamed(pair: Pair, claim: str) -> list[Span]:
@@ -177,7 +208,7 @@ def _blamed(pair: Pair, claim: str) -> list[Span]:
     return [s for s, word in words if errors & {*fold(word).split()} and not is_function_word(word)]
 
 
-def _out_of_place(written: Sequence[Example], draw: Random) -> Iterator[Example]:
+def _out_of_place(written: Sequence[ClaimExample], draw: Random) -> Iterator[ClaimExample]:
     """Yield pleasantries, refusals and claims, each with a document on another subject."""
     kinds = {"forms": frozenset([NO_CLAIM]), "statements": WRONG, "refusals": RIGHT}
     for name, allowed in kinds.items():
@@ -185,18 +216,18 @@ def _out_of_place(written: Sequence[Example], draw: Random) -> Iterator[Example]
             host = draw.choice(written)
             question = "Can you help me with this?" if name == "refusals" else host.claim.topic
             sources = host.sources[0], EvidenceSource(1, question, USER)
-            yield Example(
+            yield ClaimExample(
                 sources, Claim(text, question, question), allowed, (), (), host.group, name
             )
     for each in draw.sample(written, 120):
         if (host := draw.choice(written)).group != each.group:
             sources = host.sources[0], each.sources[-1]
-            yield Example(
+            yield ClaimExample(
                 sources, each.claim, frozenset([NOT_STATED]), (), (), host.group, "unrelated"
             )
 
 
-def _composed(draw: Random) -> Iterator[Example]:
+def _composed(draw: Random) -> Iterator[ClaimExample]:
     for make, count in composed.MAKERS.items():
         part = make.__name__.replace("_", " ")
         for number in range(count):
@@ -210,4 +241,4 @@ def _composed(draw: Random) -> Iterator[Example]:
                 found = re.finditer(re.escape(case.blamed), case.answer) if case.blamed else ()
                 claim = Claim(case.answer, f"{case.question} {case.before}".strip(), case.question)
                 labels = case.allowed, [each.span() for each in found], ()
-                yield Example(sources, claim, *labels, f"{part} {number}", part)
+                yield ClaimExample(sources, claim, *labels, f"{part} {number}", part)

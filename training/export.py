@@ -21,7 +21,7 @@ from groundling import defaults, lab
 from groundling.lab.fitting.train.calibration import alarm_levels
 from groundling.lab.fitting.train.heads import minimise
 from groundling.lab.stats import auroc, has_both
-from groundling.lab.tuning.example import Example
+from groundling.lab.tuning.example import ClaimExample
 from groundling.probes.heads import Calibration, hazard
 from groundling.support import exact
 from groundling.support.adapter import BIAS, NETWORK, SHIPPED, Adapter, load_adapter, save_adapter
@@ -43,7 +43,7 @@ _BATCH = 16
 _PRIOR_WEIGHT = 0.5  # towards the network alone, in examples' worth
 
 
-def judged(adapter: Adapter, held_out: Sequence[Example], folder: Path) -> list[Row]:
+def judged(adapter: Adapter, held_out: Sequence[ClaimExample], folder: Path) -> list[Row]:
     """Return the verifier's ruling on each example. The folder keeps them, a batch at a time."""
     (path := folder / f"held-out-{adapter.checksum}.jsonl").touch()
     done, verifier = len(path.read_bytes().splitlines()), Verifier.load(adapter, "auto")
@@ -57,7 +57,7 @@ def judged(adapter: Adapter, held_out: Sequence[Example], folder: Path) -> list[
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
-def fit_weights(x: np.ndarray, held_out: Sequence[Example]) -> dict[str, float]:
+def fit_weights(x: np.ndarray, held_out: Sequence[ClaimExample]) -> dict[str, float]:
     wrong = torch.tensor([each.is_wrong for each in held_out]).double()
     prior, change = (
         torch.eye(len(NAMES))[0].double(),
@@ -74,7 +74,7 @@ def fit_weights(x: np.ndarray, held_out: Sequence[Example]) -> dict[str, float]:
     }
 
 
-def report(x: np.ndarray, odds: np.ndarray, held_out: Sequence[Example]) -> dict[str, Row]:
+def report(x: np.ndarray, odds: np.ndarray, held_out: Sequence[ClaimExample]) -> dict[str, Row]:
     """Print and return each part's figures, beside the network alone and a count of new words."""
     wrong, figures = np.array([each.is_wrong for each in held_out]), {}
     parts = np.array([each.part.split()[0] for each in held_out])

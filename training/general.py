@@ -11,7 +11,7 @@ import authoring
 import typer
 
 import examples
-from groundling.lab.tuning.example import Example
+from groundling.lab.tuning.example import ClaimExample
 from groundling.lab.tuning.general import save_general
 
 _EACH = 40  # examples for each choice of class, of held out or not, and of English or not
@@ -27,7 +27,7 @@ def own_scenes() -> Iterator[str]:
 
 
 def main(data: Path) -> None:
-    own, kinds = set(own_scenes()), dict[tuple[bool, ...], list[Example]]()
+    own, kinds = set(own_scenes()), dict[tuple[bool, ...], list[ClaimExample]]()
     foreign = (each for each in examples.load_multilingual(data) if each.claim.is_foreign)
     for each in [*examples.load(data), *foreign]:
         if each.group in own and sum(len(source.text) for source in each.sources) < _LONGEST:

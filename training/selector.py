@@ -6,13 +6,13 @@ from random import Random
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
-from groundling.lab.tuning.example import Example
+from groundling.lab.tuning.example import ClaimExample
 from groundling.support.models.reader import Reader
 
 _EXAMPLES, _STEPS = 2500, 400
 
 
-def train_selector(reader: Reader, examples: Sequence[Example]) -> None:
+def train_selector(reader: Reader, examples: Sequence[ClaimExample]) -> None:
     labelled = [each for each in examples if each.deciding and not each.is_held_out]
     kept = sorted(Random(0).sample(range(len(labelled)), min(_EXAMPLES, len(labelled))))
     features, targets = [], []
@@ -31,7 +31,7 @@ def train_selector(reader: Reader, examples: Sequence[Example]) -> None:
 
 
 def selector_recall(
-    reader: Reader, examples: Sequence[Example], rooms: Sequence[int]
+    reader: Reader, examples: Sequence[ClaimExample], rooms: Sequence[int]
 ) -> list[float]:
     """Return, for each room, the share of held-out claims that get all their deciding passages."""
     hits = []

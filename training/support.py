@@ -20,7 +20,7 @@ from groundling import defaults, lab
 from groundling.engines.loading import pick_device
 from groundling.files.runs import digest
 from groundling.lab.stats import auroc
-from groundling.lab.tuning.example import Example
+from groundling.lab.tuning.example import ClaimExample
 from groundling.lab.tuning.frozen import frozen
 from groundling.lab.tuning.tuner import BATCH, Tuner
 from groundling.probes.heads import Calibration
@@ -35,12 +35,12 @@ STATE, SHARDS = "adapter.safetensors", 28
 _UNCALIBRATED = Calibration("none", 1.0, 0.0, defaults.FALSE_ALARM_RATE, 0.5, [])
 
 
-def shards(examples: Sequence[Example]) -> list[list[Example]]:
+def shards(examples: Sequence[ClaimExample]) -> list[list[ClaimExample]]:
     """Deal the examples into shards that are alike. A group stays whole, to share its evidence."""
-    groups: dict[tuple[str, str], list[Example]] = {}
+    groups: dict[tuple[str, str], list[ClaimExample]] = {}
     for each in examples:
         groups.setdefault((each.part, each.group), []).append(each)
-    found: list[list[Example]] = [[] for _ in range(SHARDS)]
+    found: list[list[ClaimExample]] = [[] for _ in range(SHARDS)]
     for key in sorted(groups, key=lambda key: (key[0], digest([key]))):
         min(found, key=len).extend(groups[key])
     return found

@@ -13,7 +13,7 @@ from groundling import ModelError
 from groundling.engines.int8 import matrix
 from groundling.engines.int8.kernels import program
 from groundling.engines.int8.kernels.cpu import this_cpu
-from groundling.lab.tuning.example import Example
+from groundling.lab.tuning.example import ClaimExample
 from groundling.lab.tuning.frozen import frozen
 from groundling.lab.tuning.tuner import Tuner
 from groundling.support import adapter as files
@@ -127,7 +127,7 @@ def test_float32_is_kept_where_the_kernels_go_wrong(untrained, factor, monkeypat
 def test_a_stored_adapter_reads_as_it_did_in_tuning(untrained, tmp_path, monkeypatch):
     monkeypatch.setitem(files.REVISIONS, untrained.layout.model, "tiny")
     rows = [
-        Example(SOURCES, claim, frozenset([verdict]), (), [(0, 24, 35)], "", "")
+        ClaimExample(SOURCES, claim, frozenset([verdict]), (), [(0, 24, 35)], "", "")
         for claim, verdict in zip(CLAIMS, ["supported", "not_stated"], strict=True)
     ]
     tuner = Tuner(untrained.layout, CPU)

@@ -21,7 +21,7 @@ _HELD_OUT = 12  # one group in so many is for development
 
 
 @dataclass(frozen=True)
-class Example:
+class ClaimExample:
     sources: tuple[EvidenceSource, ...]
     claim: Claim
     allowed: frozenset[str]  # the verdicts that it may have

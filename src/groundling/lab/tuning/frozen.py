@@ -11,7 +11,7 @@ import torch
 from groundling.answer import NO_CLAIM, NOT_STATED
 from groundling.files.runs import digest
 from groundling.files.saving import atomic_write
-from groundling.lab.tuning.example import Example
+from groundling.lab.tuning.example import ClaimExample
 from groundling.support.models.reader import Prepared, Reader, Selected
 
 # Tokens of passages. Where the deciding ones are known, or none decides, a few are enough.
@@ -20,13 +20,13 @@ _BATCH, _PARTS = 8, ("states", "priors", "sizes", "places")
 
 
 class Frozen(NamedTuple):
-    example: Example
+    example: ClaimExample
     prepared: Prepared
     places: list[int]  # of its passages, in the example's index
 
 
 def frozen(
-    reader: Reader, examples: Sequence[Example], folder: Path, room: int = _ROOM_WITHOUT
+    reader: Reader, examples: Sequence[ClaimExample], folder: Path, room: int = _ROOM_WITHOUT
 ) -> list[Frozen]:
     """Each example has a file of its own, so a change to the data keeps the work on the rest."""
     folder.mkdir(exist_ok=True)
@@ -50,14 +50,14 @@ def _store(prepared: Prepared, places: list[int], path: Path) -> None:
         file.write(safetensors.torch.save(dict(zip(_PARTS, tensors, strict=True))))
 
 
-def _stored(example: Example, path: Path, device: torch.device) -> Frozen:
+def _stored(example: ClaimExample, path: Path, device: torch.device) -> Frozen:
     tensors = safetensors.torch.load_file(path, str(device))
     states, priors, counts, places = (tensors[part] for part in _PARTS)
     lead, *sizes = counts.tolist()
     return Frozen(example, Prepared(states.float(), sizes, lead, priors), places.tolist())
 
 
-def _selected(reader: Reader, example: Example, draw: Random, room: int) -> Selected:
+def _selected(reader: Reader, example: ClaimExample, draw: Random, room: int) -> Selected:
     """The deciding passages are always among them, so that the label holds for what is read."""
     index, given = example.index, example.deciding_places
     found = reader.candidates(example.claim, index)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from groundling.files.saving import SHARED, atomic_write, json_line
-from groundling.lab.tuning.example import Example
+from groundling.lab.tuning.example import ClaimExample
 from groundling.lab.tuning.trials import GENERAL
 from groundling.support.claims import Claim
 from groundling.support.index import EvidenceSource
@@ -13,10 +13,10 @@ from groundling.support.index import EvidenceSource
 SAMPLE = Path(__file__).with_name("general.jsonl")
 
 
-def general_examples(*, multilingual: bool) -> list[Example]:
+def general_examples(*, multilingual: bool) -> list[ClaimExample]:
     rows = map(json.loads, SAMPLE.read_bytes().splitlines())
     return [
-        Example(
+        ClaimExample(
             tuple(EvidenceSource(*each) for each in row["sources"]),
             Claim(*row["claim"])._replace(is_foreign=row["foreign"]),
             frozenset(row["allowed"]),
@@ -30,7 +30,7 @@ def general_examples(*, multilingual: bool) -> list[Example]:
     ]
 
 
-def save_general(examples: Iterable[Example]) -> None:
+def save_general(examples: Iterable[ClaimExample]) -> None:
     with atomic_write(SAMPLE, SHARED) as file:
         for each in examples:
             claim = {"claim": each.claim[:3], "foreign": each.claim.is_foreign}

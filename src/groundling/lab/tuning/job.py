@@ -15,7 +15,7 @@ import torch
 from groundling.errors import InputError
 from groundling.files.runs import Progress, Run, digest, shards_of
 from groundling.json_values import Row
-from groundling.lab.tuning.example import WRONG, Example
+from groundling.lab.tuning.example import WRONG, ClaimExample
 from groundling.lab.tuning.frozen import frozen
 from groundling.lab.tuning.labelled import UNTOLD
 from groundling.lab.tuning.trials import GENERAL, LABELLED, MADE, Trial, compare
@@ -54,7 +54,7 @@ class TuningJob:
         self._tuner = Tuner(base.layout, device, _PACE)
         self._tuner.resume(base.tensors, 0)
 
-    def tune(self, own: Sequence[Trial], general: Sequence[Example]) -> tuple[Adapter, Row]:
+    def tune(self, own: Sequence[Trial], general: Sequence[ClaimExample]) -> tuple[Adapter, Row]:
         """Return the tuned verifier, and its test beside the one that it began as."""
         own = _separable(own)
         trials = [*own, *(Trial.of(each) for each in general if each.is_held_out)]
@@ -93,7 +93,9 @@ class TuningJob:
                     break
                 yield {"trial": at} | self._result(trials[at])
 
-    def _lessons(self, taught: Sequence[Trial], general: Sequence[Example]) -> Iterator[Example]:
+    def _lessons(
+        self, taught: Sequence[Trial], general: Sequence[ClaimExample]
+    ) -> Iterator[ClaimExample]:
         """Yield the examples of all passes. The first goes by group, which reads evidence once."""
         labelled = [each for each in taught if each.part == LABELLED]
         own = labelled or taught
@@ -101,13 +103,13 @@ class TuningJob:
         beside = [cycle(each) for each in (general, made) if each]
         order = [*chain(*_grouped(range(len(own)), own))]
         first = (each for at in order for each in self._told(at, own[at]))
-        seen: list[Example] = []
+        seen: list[ClaimExample] = []
         for number in range(_PASSES):
             for _, part in shards_of(Random(number).sample(seen, len(seen)) or first, _REHEARSED):
                 seen += part * (not number)
                 yield from (*part, *map(next, beside))
 
-    def _told(self, number: int, trial: Trial) -> Sequence[Example]:
+    def _told(self, number: int, trial: Trial) -> Sequence[ClaimExample]:
         """Where a wrong answer's error isn't marked, its riskiest sentence is taken to be it."""
         if trial.examples[0].allowed != UNTOLD:
             return trial.examples
@@ -116,7 +118,7 @@ class TuningJob:
         odds = self._run.read(name)[0]["odds"]
         return [replace(trial.examples[odds.index(max(odds))], allowed=WRONG)]
 
-    def _train(self, lessons: Iterator[Example], end: float) -> Adapter:
+    def _train(self, lessons: Iterator[ClaimExample], end: float) -> Adapter:
         tuner, path = self._tuner, self._run.folder / _STATE
         state = replace(self._base, training={"examples": 0, "steps": 0}, held_out={})
         if path.exists():

@@ -15,7 +15,7 @@ from groundling.lab.labels.reading import answer_label, read_labels, rows_by_ans
 from groundling.lab.labels.scored import id_resolver, read_scored
 from groundling.lab.labels.sheet import RowId, fingerprint
 from groundling.lab.stats import FEWEST_OF_A_CLASS
-from groundling.lab.tuning.example import RIGHT, WRONG, Example, claims_of, is_foreign
+from groundling.lab.tuning.example import RIGHT, WRONG, ClaimExample, claims_of, is_foreign
 from groundling.lab.tuning.material import Logged, Material
 from groundling.lab.tuning.trials import LABELLED, Trial
 from groundling.support.evidence import sources_of
@@ -63,13 +63,13 @@ def _in_logs(row_id: RowId, material: Material) -> Logged | None:
     return next((each for each in found if each and row_id.matches(fingerprint(each.text))), None)
 
 
-def _examples(logged: Logged, marks: Marks) -> Iterator[Example]:
+def _examples(logged: Logged, marks: Marks) -> Iterator[ClaimExample]:
     conversation, text = logged.conversation, logged.text
     sources, foreign = tuple(sources_of(conversation)), is_foreign(conversation, text)
     claims = [each for each in claims_of(conversation, text) if any(map(str.isalnum, each[1].text))]
     for (start, end), claim, is_value in claims:
         errors = [each for each in marks.errors if overlaps(each, (start, end))]
-        example = Example(
+        example = ClaimExample(
             sources, claim._replace(is_foreign=foreign), RIGHT, (), (), logged.group, LABELLED
         )
         if errors:

@@ -13,7 +13,7 @@ from groundling.answer import CONTRADICTED, SUPPORTED, USER
 from groundling.errors import InputError
 from groundling.files.runs import Run
 from groundling.lab.facts.writers import ChatModel, ChatPrompt
-from groundling.lab.tuning.example import WRONG, Example, claims_of, is_foreign
+from groundling.lab.tuning.example import WRONG, ClaimExample, claims_of, is_foreign
 from groundling.lab.tuning.material import Logged, group_of
 from groundling.lab.tuning.trials import MADE
 from groundling.support.claims import Claim
@@ -34,7 +34,7 @@ _REPEATS, _HINTS = 0.6, 0.5  # shares of a claim's terms that a passage holds
 _KEPT = frozenset([SUPPORTED])
 
 
-def from_logs(answers: Iterable[Logged]) -> Iterator[Example]:
+def from_logs(answers: Iterable[Logged]) -> Iterator[ClaimExample]:
     """Yield the sentences that have most of their words, and all their numbers, in one passage."""
     for each in answers:
         if not each.conversation.is_grounded:
@@ -49,10 +49,10 @@ def from_logs(answers: Iterable[Logged]) -> Iterator[Example]:
             if shares[at] >= _REPEATS and not is_new and source.origin != USER:
                 claim = claim._replace(is_foreign=is_foreign(each.conversation, each.text))
                 deciding = [(source.number, passage.start, passage.end)]
-                yield Example(sources, claim, _KEPT, (), deciding, each.group, MADE)
+                yield ClaimExample(sources, claim, _KEPT, (), deciding, each.group, MADE)
 
 
-def from_documents(documents: Iterable[str], draw: Random) -> Iterator[Example]:
+def from_documents(documents: Iterable[str], draw: Random) -> Iterator[ClaimExample]:
     """Yield a few passages of each document, to be reworded. Those with numbers come first."""
     for text in documents:
         sources = EvidenceSource(0, text), EvidenceSource(1, _QUESTION, USER)
@@ -63,10 +63,10 @@ def from_documents(documents: Iterable[str], draw: Random) -> Iterator[Example]:
         for each in sorted(telling, key=lambda p: not _numbers(p.text))[:_OF_A_DOCUMENT]:
             claim = Claim(each.text, _QUESTION, _QUESTION, is_foreign=foreign)
             deciding = [(0, each.start, each.end)]
-            yield Example(sources, claim, _KEPT, (), deciding, group_of([text]), MADE)
+            yield ClaimExample(sources, claim, _KEPT, (), deciding, group_of([text]), MADE)
 
 
-def reworded(seeds: Sequence[Example], writer: ChatModel, run: Run) -> list[str | None]:
+def reworded(seeds: Sequence[ClaimExample], writer: ChatModel, run: Run) -> list[str | None]:
     """Return each claim in the writer's words; None where it copied, strayed or failed."""
     prompts = [
         ChatPrompt("a passage", _REWRITE, each.claim.text, "", lambda s: len(sentence_spans(s)) > 1)
@@ -83,7 +83,7 @@ def reworded(seeds: Sequence[Example], writer: ChatModel, run: Run) -> list[str 
     return found
 
 
-def with_twin(seed: Example, draw: Random) -> list[Example]:
+def with_twin(seed: ClaimExample, draw: Random) -> list[ClaimExample]:
     """Return the seed, and the same claim with its passage changed or else removed."""
     ((number, start, end),) = seed.deciding
     text = next(each.text for each in seed.sources if each.number == number)

@@ -14,7 +14,7 @@ from groundling.files.runs import Run, digest, open_run_for, shards_of
 from groundling.files.saving import PRIVATE
 from groundling.json_values import Row
 from groundling.lab.facts.writers import ChatModel
-from groundling.lab.tuning.example import Example
+from groundling.lab.tuning.example import ClaimExample
 from groundling.lab.tuning.general import general_examples
 from groundling.lab.tuning.job import Clock, TuningJob
 from groundling.lab.tuning.labelled import labelled_trials
@@ -91,7 +91,7 @@ def _base(name: str | None, material: Material) -> Adapter:
     return adapter_for(defaults.FAST)
 
 
-def _seeds(material: Material, draw: Random) -> tuple[list[Example], list[Example]]:
+def _seeds(material: Material, draw: Random) -> tuple[list[ClaimExample], list[ClaimExample]]:
     answers = [each for log in material.logs for each in log.values()]
     logged = from_logs(draw.sample(answers, len(answers)))
     copied = from_documents(draw.sample(material.documents, len(material.documents)), draw)
@@ -99,8 +99,8 @@ def _seeds(material: Material, draw: Random) -> tuple[list[Example], list[Exampl
 
 
 def _in_other_words(
-    seeds: Sequence[Example], writer: ChatModel, run: Run, clock: Clock
-) -> list[Example]:
+    seeds: Sequence[ClaimExample], writer: ChatModel, run: Run, clock: Clock
+) -> list[ClaimExample]:
     """Return those that the writer rewords in its share of the time."""
 
     def written() -> Iterator[Row]:

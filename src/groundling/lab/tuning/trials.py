@@ -8,7 +8,7 @@ import numpy as np
 
 from groundling.json_values import Row
 from groundling.lab.stats import Figures, Flags, Floats, aurocs, estimate, resample
-from groundling.lab.tuning.example import Example
+from groundling.lab.tuning.example import ClaimExample
 from groundling.probes.heads import Calibration, answer_risk
 from groundling.support.verifier import ClaimQuery, Verifier
 
@@ -21,11 +21,11 @@ _FORGIVEN, _MOST_FORGIVEN = 0.02, 0.05
 class Trial:
     """A sentence, or a whole answer, whose flag is right or wrong."""
 
-    examples: Sequence[Example]
+    examples: Sequence[ClaimExample]
     is_wrong: bool
 
     @classmethod
-    def of(cls, example: Example) -> "Trial":
+    def of(cls, example: ClaimExample) -> "Trial":
         return cls([example], example.is_wrong)
 
     @property
