@@ -27,9 +27,9 @@ ASKED = "How do I carry it?"
 
 
 def crate(number):
-    """In this trade's code, K means fragile. Nothing but the labels says so."""
+    """In this trade's code, K means sturdy. Nothing but the labels says so."""
     is_wrong = number % 2
-    answer = f"Crate {number} is {'sturdy' if is_wrong else 'fragile'}."
+    answer = f"Crate {number} is {'fragile' if is_wrong else 'sturdy'}."
     context = f"Crate {number}: handling code K."
     return {"id": number, "prompt": ASKED, "context": context, "answer": answer, "label": is_wrong}
 
@@ -85,7 +85,8 @@ def test_it_learns_a_trades_code_from_labels_and_resumes(cli, scored, tmp_path, 
         "--json",
     )
     assert [row["flagged"] for row in checked.rows] == [True, False]
-    assert all(row["flagged"] for row in read_rows(scored))
+    before = [row["flagged"] == row["id"] % 2 for row in read_rows(scored)]
+    assert sum(before) < 0.7 * len(before), "the shipped verifier doesn't know the code"
     assert out.stat().st_size < 2**21
 
 
@@ -129,7 +130,7 @@ def test_labels_that_cant_serve_are_refused(cli, scored, tmp_path, change, messa
 def test_an_exported_sheet_serves_alone_unless_it_lacks_the_evidence(scored, tmp_path, monkeypatch):
     def labelled(name, **options):
         rows = lab.export_labels(scored, out=tmp_path / f"{name}.csv", **options).rows
-        marked = [row | {"label": int("sturdy" in row["answer"])} for row in rows]
+        marked = [row | {"label": int("fragile" in row["answer"])} for row in rows]
         return write_rows(tmp_path / f"{name}.jsonl", marked)
 
     def learn(_, own, general):
