@@ -64,10 +64,14 @@ def load(data: Path, without: Sequence[str] = ()) -> list[ClaimExample]:
     return [each for each in kept if len(each.claim.text) <= _LONGEST_CLAIM]
 
 
+def load_foreign(data: Path, draw: Random) -> list[ClaimExample]:
+    paths = sorted((OWN / "languages").glob("*.jsonl"))
+    return [each for path in paths for each in _own(data, path) if draw.random() < each.share]
+
+
 def load_multilingual(data: Path, without: Sequence[str] = ()) -> list[ClaimExample]:
     """Return our conversations in other languages, and some groups of the English examples."""
-    paths, draw = sorted((OWN / "languages").glob("*.jsonl")), Random(0)
-    found = [each for path in paths for each in _own(data, path) if draw.random() < each.share]
+    found = load_foreign(data, draw := Random(0))
     english = load(data, ["ragtruth", *without])
     found += [each for each in english if Random(each.group).random() < _IN_ENGLISH]
     return [*found, *_with_one_passage(found, draw)]

@@ -28,8 +28,7 @@ def own_scenes() -> Iterator[str]:
 
 def main(data: Path) -> None:
     own, kinds = set(own_scenes()), dict[tuple[bool, ...], list[ClaimExample]]()
-    foreign = (each for each in examples.load_multilingual(data) if each.claim.is_foreign)
-    for each in [*examples.load(data), *foreign]:
+    for each in [*examples.load(data), *examples.load_foreign(data, Random(0))]:
         if each.group in own and sum(len(source.text) for source in each.sources) < _LONGEST:
             kind = each.is_wrong, each.is_held_out, each.claim.is_foreign
             kinds.setdefault(kind, []).append(each)

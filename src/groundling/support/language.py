@@ -38,8 +38,9 @@ def language_of(
     A name, or an accented word of the evidence, may be from anywhere. So it counts against English
     only where the other words look foreign too, as they do beside German's nouns.
     """
-    quoted = {word for word in split_words(text[:_SAMPLE]) if _is_quoted(word, index)}
-    words = [w for w in split_words(text[:_SAMPLE]) if not (w in quoted or _is_name(w))]
+    written = split_words(text[:_SAMPLE])
+    quoted = {word for word in written if _is_quoted(word, index)}
+    words = [word for word in written if not (word in quoted or _is_name(word))]
     own = language_chances(" ".join(words))
     if own[ENGLISH] > _LIKELY:
         return Language.ENGLISH

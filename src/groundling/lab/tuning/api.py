@@ -41,12 +41,12 @@ def tune(
         raise InputError("--scored tells which answers labels are for. Add --labels.")
     from groundling.lab.tuning.setup import TuningRequest, run_tuning
 
-    def writer() -> ChatModel | None:
+    def load() -> ChatModel:
         if base_url:
             return remote_model(model, base_url, concurrency)
-        chosen = model or (None if sheets else defaults.MODEL)
-        return Loader(chosen, device, "auto").local() if chosen else None
+        return Loader(model or defaults.MODEL, device, "auto").local()
 
     name, problems = None if verifier is None else str(verifier), Problems()
     request = TuningRequest(paths, sheets, scored, name, minutes, seed, device, out)
+    writer = load if model or base_url or not sheets else None
     return Report(run_tuning(request, writer, problems), problems, print_tuning)

@@ -4,7 +4,6 @@ The claim is a logged sentence that plainly repeats a passage, or a passage in a
 is never the passage itself: that teaches the verifier to flag every paraphrase.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from random import Random
@@ -20,6 +19,7 @@ from groundling.support.claims import Claim
 from groundling.support.evidence import sources_of
 from groundling.support.index import EvidenceIndex, EvidenceSource, terms
 from groundling.support.language import Language, language_of
+from groundling.support.numerals import find_numerals
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import fold
 
@@ -28,7 +28,6 @@ _REWRITE = (
     "Say this in one sentence, in other words and in the same language, as an assistant would "
     "tell a user. Keep its facts, and add none."
 )
-_NUMBER = re.compile(r"(?<![\w.,])\d+(?:[.,]\d+)*(?!\w)")
 _FEWEST_TERMS, _OF_A_DOCUMENT, _REPLY_TOKENS = 3, 6, 60
 _REPEATS, _HINTS = 0.6, 0.5  # shares of a claim's terms that a passage holds
 _KEPT = frozenset([SUPPORTED])
@@ -40,6 +39,7 @@ def from_logs(answers: Iterable[Logged]) -> Iterator[ClaimExample]:
         if not each.conversation.is_grounded:
             continue
         index = EvidenceIndex(sources := tuple(sources_of(each.conversation)))
+        foreign = is_foreign(each.conversation, each.text)
         for _, claim, _ in claims_of(each.conversation, each.text):
             if len(terms(claim.text)) < _FEWEST_TERMS:
                 continue
@@ -47,7 +47,7 @@ def from_logs(answers: Iterable[Logged]) -> Iterator[ClaimExample]:
             passage, source = index.passages[at := shares.index(max(shares))], index.sources[at]
             is_new = _numbers(claim.text) - _numbers(passage.text)
             if shares[at] >= _REPEATS and not is_new and source.origin != USER:
-                claim = claim._replace(is_foreign=is_foreign(each.conversation, each.text))
+                claim = claim._replace(is_foreign=foreign)
                 deciding = [(source.number, passage.start, passage.end)]
                 yield ClaimExample(sources, claim, _KEPT, (), deciding, each.group, MADE)
 
@@ -91,14 +91,15 @@ def with_twin(seed: ClaimExample, draw: Random) -> list[ClaimExample]:
     others = (each.text for at, each in enumerate(seed.index.passages) if at not in places)
     if any(_share(seed.claim, each) >= _HINTS for each in others):
         return []  # the claim would still hold, perhaps
-    claimed = {each[0]: each.span() for each in _NUMBER.finditer(seed.claim.text)}
-    shared = [each for each in _NUMBER.finditer(text, start, end) if each[0] in claimed]
+    claimed = {each.value: (each.start, each.end) for each in find_numerals(seed.claim.text)}
+    stated = (each for each in find_numerals(text[start:end]) if text[start + each.start].isdigit())
+    shared = [each for each in stated if each.value in claimed]
     twin, edit = replace(seed, allowed=WRONG, deciding=()), (start, end, "")
     if shared and draw.random() < 0.7:
         found = draw.choice(shared)
-        first = draw.choice([digit for digit in "123456789" if digit != found[0][0]])
-        edit = found.start(), found.start() + 1, first
-        twin = replace(seed, allowed=frozenset([CONTRADICTED]), blamed=[claimed[found[0]]])
+        at = start + found.start
+        edit = at, at + 1, draw.choice([digit for digit in "123456789" if digit != text[at]])
+        twin = replace(seed, allowed=frozenset([CONTRADICTED]), blamed=[claimed[found.value]])
     changed = text[: edit[0]] + edit[2] + text[edit[1] :]
     sources = (
         each._replace(text=changed) if each.number == number else each for each in seed.sources
@@ -106,8 +107,8 @@ def with_twin(seed: ClaimExample, draw: Random) -> list[ClaimExample]:
     return [seed, replace(twin, sources=tuple(sources))]
 
 
-def _numbers(text: str) -> set[str]:
-    return set(_NUMBER.findall(text))
+def _numbers(text: str) -> set[object]:
+    return {each.value for each in find_numerals(text)}
 
 
 def _share(claim: Claim, passage: str) -> float:

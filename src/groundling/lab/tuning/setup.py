@@ -44,7 +44,7 @@ class TuningRequest:
 
 
 def run_tuning(
-    request: TuningRequest, find_writer: Callable[[], ChatModel | None], complain: Complain
+    request: TuningRequest, find_writer: Callable[[], ChatModel] | None, complain: Complain
 ) -> Row:
     if named_model(request.verifier):
         raise InputError(
@@ -55,11 +55,12 @@ def run_tuning(
     base = _base(request.verifier, material)
     if request.sheets:
         labelled = labelled_trials(request.sheets, request.scored, material, instructs, complain)
-    logged, copied = _seeds(material, Random(request.seed))
-    logged = [] if labelled else logged
+    draw = Random(request.seed)
+    logged = [] if labelled else _logged(material, draw)
+    copied = _copied(material, draw) if find_writer else []
     if not labelled and len(logged) + len(copied) < _FEWEST_SEEDS:
         raise InputError("The documents state too few facts to tune on. Give more, or --labels.")
-    writer = find_writer()
+    writer = find_writer() if find_writer else None
     taught = [*(each for trial in labelled for each in trial.examples), *logged, *copied]
     settings = {
         "verifier": base.checksum,
@@ -91,11 +92,14 @@ def _base(name: str | None, material: Material) -> Adapter:
     return adapter_for(defaults.FAST)
 
 
-def _seeds(material: Material, draw: Random) -> tuple[list[ClaimExample], list[ClaimExample]]:
+def _logged(material: Material, draw: Random) -> list[ClaimExample]:
     answers = [each for log in material.logs for each in log.values()]
-    logged = from_logs(draw.sample(answers, len(answers)))
-    copied = from_documents(draw.sample(material.documents, len(material.documents)), draw)
-    return [*islice(logged, _MOST_SEEDS)], [*islice(copied, _MOST_SEEDS)]
+    return [*islice(from_logs(draw.sample(answers, len(answers))), _MOST_SEEDS)]
+
+
+def _copied(material: Material, draw: Random) -> list[ClaimExample]:
+    documents = draw.sample(material.documents, len(material.documents))
+    return [*islice(from_documents(documents, draw), _MOST_SEEDS)]
 
 
 def _in_other_words(
