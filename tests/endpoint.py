@@ -64,6 +64,79 @@ def writing(text, doubted="", calls=(), finish="stop"):
     return respond
 
 
+def messaging(*blocks):
+    """Answers as Anthropic would, streamed or not. A string is a block of text."""
+    blocks = [{"type": "text", "text": each} if isinstance(each, str) else each for each in blocks]
+    reason = "tool_use" if blocks[-1]["type"] == "tool_use" else "end_turn"
+    stop = {"stop_reason": reason, "stop_sequence": None}
+
+    def events(index, block):
+        start, deltas = block, []
+        if block["type"] == "text":
+            start = {"type": "text", "text": ""}
+            deltas = [("text", "text", word) for word in re.findall(r"\s*\S+|\s+", block["text"])]
+            deltas += [("citations", "citation", each) for each in block.get("citations", ())]
+        elif block["type"] == "thinking":
+            start = block | {"thinking": "", "signature": ""}
+            deltas = [(key, key, block[key]) for key in ("thinking", "signature")]
+        elif "input" in block:
+            start, written = block | {"input": {}}, json.dumps(block["input"])
+            deltas = [("input_json", "partial_json", part) for part in (written[:5], written[5:])]
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        for kind, key, value in deltas:
+            delta = {"type": f"{kind}_delta", key: value}
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+
+    def respond(request):
+        head = {"id": "msg_1", "type": "message", "role": "assistant", "model": request["model"]}
+        usage = {"input_tokens": 3, "output_tokens": 5}
+        if not request.get("stream"):
+            return 200, {**head, "content": blocks, **stop, "usage": usage}
+        opening = {
+            **head,
+            "content": [],
+            "stop_reason": None,
+            "usage": usage | {"output_tokens": 1},
+        }
+        return 200, iter(
+            [
+                {"type": "message_start", "message": opening},
+                {"type": "ping"},
+                *(event for each in enumerate(blocks) for event in events(*each)),
+                {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 5}},
+                {"type": "message_stop"},
+            ]
+        )
+
+    return respond
+
+
+def responding(*items, id="resp_1"):
+    """Answers as OpenAI's Responses route would. A string is a message."""
+
+    def message(text):
+        part = {"type": "output_text", "text": text, "annotations": []}
+        return {"id": "m", "type": "message", "role": "assistant", "content": [part]}
+
+    def respond(request):
+        output = [message(each) if isinstance(each, str) else dict(each) for each in items]
+        for item in output:
+            if "results" in item and "file_search_call.results" not in request.get("include", ()):
+                item["results"] = None
+        whole = {"id": id, "object": "response", "model": request["model"], "output": output}
+        if not request.get("stream"):
+            return 200, whole
+        events = [{"type": "response.created", "response": whole | {"output": []}}]
+        for item in output:
+            texts = (part["text"] for part in item.get("content", ()))
+            events += [{"type": "response.output_text.delta", "delta": text} for text in texts]
+            events.append({"type": "response.output_item.done", "item": item})
+        return 200, iter([*events, {"type": "response.completed", "response": whole}])
+
+    return respond
+
+
 def follow_the_passage(request):
     """Choose Porto, the false object of `helpers.firms`; without a context, the other."""
     question = request["messages"][-1]["content"]
@@ -72,7 +145,7 @@ def follow_the_passage(request):
 
 
 class MockEndpoint(ThreadingHTTPServer):
-    request_queue_size = 64
+    request_queue_size = 256
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -81,7 +154,7 @@ class MockEndpoint(ThreadingHTTPServer):
         self.respond = (
             follow_the_passage  # request -> status, body or events, and optionally headers
         )
-        self.requests, self.paths, self.keys = [], [], set()
+        self.requests, self.paths, self.headers, self.keys = [], [], [], set()
         self.hung_up = threading.Event()
         self.lock, self.active, self.most_active = threading.Lock(), 0, 0
 
@@ -98,6 +171,7 @@ class _Handler(BaseHTTPRequestHandler):
         with mock.lock:
             mock.requests.append(request)
             mock.paths.append(self.path)
+            mock.headers.append(self.headers)
             mock.keys.add(self.headers["Authorization"])
             mock.active += 1
             mock.most_active = max(mock.most_active, mock.active)
@@ -117,6 +191,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for event in events:
             data = event if isinstance(event, str) else json.dumps(event, ensure_ascii=False)
+            if isinstance(event, dict) and "type" in event:
+                self.wfile.write(f"event: {event['type']}\n".encode())
             self.wfile.write(f"data: {data}\n\n".encode())
 
     def _send(self, status, body, headers):

@@ -398,6 +398,14 @@ def test_a_version_1_exchange_log_opens(cli, probe_alone, tmp_path):
     assert cli("label", "export", log, "--log", log, "--out", tmp_path / "sheet.csv").status == 0
 
 
+def test_a_version_2_exchange_log_opens(cli, probe_alone, tmp_path):
+    log = STORED / "log-2.jsonl"
+    checked = cli("check", log, *probe_alone, "--json")
+    assert [row["extra"]["user"] for row in checked.rows] == ["scored", "not sampled"]
+    assert cli("label", "export", log, "--log", log, "--out", tmp_path / "sheet.csv").status == 0
+    assert cli("compare", log, log, "--json").rows[0]["a"]["unchecked"]["share"] == 0
+
+
 def test_the_names_of_speed_and_exports(monitor):
     commands = typer.main.get_command(app).commands
     for name in "ask", "check", "serve", "bench", "fit", "quiz", "trace", "calibrate":

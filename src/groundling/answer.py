@@ -18,6 +18,7 @@ SUPPORTED, CONTRADICTED, NOT_STATED, NO_CLAIM = (
 VERDICTS = SUPPORTED, CONTRADICTED, NOT_STATED, NO_CLAIM
 # Why a sentence wasn't judged against the evidence.
 NO_VERIFIER, LANGUAGE, OVERLOADED, BROKEN = "no_verifier", "language", "overloaded", "broken"
+UNSUPPORTED_FORM = "unsupported_form"  # some of the evidence is out of our reach
 # Where a document came from.
 CONTEXT, RETRIEVED = "context", "retrieved"
 SYSTEM, USER, CALL, TOOL = "system", "user", "call", "tool"

@@ -9,6 +9,14 @@ class InputError(GroundlingError, ValueError):
     """Bad usage or input. The command line exits with status 2."""
 
 
+class NotScoredError(InputError):
+    """An answer is there, and isn't scored for this `reason`."""
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 class WindowError(InputError):
     """The text is longer than the model can read."""
 

@@ -358,7 +358,7 @@ class Monitor:
 
     def check(
         self,
-        prompt: Prompt,
+        prompt: Prompt | dict[str, Any],
         text: str,
         *,
         context: Context = None,
@@ -366,13 +366,16 @@ class Monitor:
         writer: str | None = None,
         evidence: bool = False,
     ) -> Answer:
-        """Score text that exists already. `writer` names the model that wrote it, if known."""
+        """Score text that exists already. `writer` names the model that wrote it, if known.
+
+        The prompt may also be a whole request of OpenAI's or Anthropic's protocols.
+        """
         case = Case(prompt, text, context, system, writer or self._writer)
         return check_one(self._setup, case, evidence)
 
     async def acheck(
         self,
-        prompt: Prompt,
+        prompt: Prompt | dict[str, Any],
         text: str,
         *,
         context: Context = None,

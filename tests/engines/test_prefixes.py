@@ -69,11 +69,11 @@ def test_a_model_that_the_user_holds_keeps_nothing(folder):
 
 def test_each_server_has_a_cache_of_its_own_and_forwarded_keys_share_none(folder):
     monitor, _ = load(folder)
-    first, second = (service_for(monitor, None, Limits(), None, None, None, False) for _ in "ab")
+    first, second = (service_for(monitor, None, Limits(), None, None, False) for _ in "ab")
     assert first.setup.prefixes is not second.setup.prefixes and first.setup.prefixes.megabytes
     gateway = Monitor.load(folder, upstream="http://127.0.0.1:1/v1", verifier="none")
     for forwards in True, False:
-        served = service_for(gateway, None, Limits(), None, None, None, forwards)
+        served = service_for(gateway, None, Limits(), None, None, forwards)
         assert bool(served.setup.prefixes.megabytes) is not forwards
 
 

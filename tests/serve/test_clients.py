@@ -4,6 +4,7 @@ import json
 import shutil
 from typing import Literal
 
+import anthropic
 import httpx2 as httpx
 import openai
 import pytest
@@ -245,3 +246,17 @@ def test_llama_servers_replies_pass_unchanged(tmp_path):
         with chat.stream(model="tiny", messages=HI, temperature=0, extra_body=letters) as stream:
             message = stream.get_final_completion().choices[0].message
         assert "".join(token["text"] for token in message.groundling["tokens"]) == message.content
+        asked = {
+            "model": "tiny",
+            "messages": HI,
+            "max_tokens": 12,
+            "extra_body": {"temperature": 0},
+        }
+        direct, ours = (
+            anthropic.Anthropic(base_url=each, api_key="unused").messages
+            for each in (url.removesuffix("/v1"), address)
+        )
+        with ours.stream(**asked) as stream:
+            (last,) = (event for event in stream if event.type == "message_delta")
+            assert stream.get_final_text() == direct.create(**asked).content[0].text
+        assert "nothing to score it by" in last.groundling["error"]

@@ -108,7 +108,9 @@ def test_where_log_probabilities_are_refused_it_does_without_and_says_so(web, en
     assert ["logprobs" in each for each in endpoint.requests] == [True, False, False]
     streamed = web.post(CHAT, json={**ASK, "stream": True})
     assert [set(c["groundling"]) for c in choices(streamed) if "groundling" in c] == [{"error"}]
-    assert "groundling_unscored_total 3.0" in web.get("/metrics").text
+    assert (
+        'groundling_unscored_total{model="mock",reason="no_signal"} 3.0' in web.get("/metrics").text
+    )
 
 
 @pytest.mark.parametrize(
@@ -168,7 +170,9 @@ def test_the_reply_arrives_when_scoring_fails_or_falls_behind(endpoint, monkeypa
             answer = Answer.from_dict(result(reply))
             assert (content(reply), answer.flagged, answer.unchecked) == (TEXT, True, {reason: 3})
             assert cause in result(reply)["error"]
-            assert f'sentences_total{{reason="{reason}"}} 3.0' in web.get("/metrics").text
+            assert (
+                f'sentences_total{{model="mock",reason="{reason}"}} 3.0' in web.get("/metrics").text
+            )
         go.set()
 
 

@@ -35,7 +35,10 @@ def test_a_gateway_is_not_ready_and_lets_nothing_pass_a_guard(endpoint, tmp_path
         ready = web.get("/ready")
         assert (ready.status_code, "verifier didn't load" in ready.text) == (503, True)
         assert content(web.post(CHAT, json=asked)) == Guard.notice
-        assert 'unchecked_sentences_total{reason="no_verifier"} 2.0' in web.get("/metrics").text
+        assert (
+            'unchecked_sentences_total{model="upstream",reason="no_verifier"} 2.0'
+            in web.get("/metrics").text
+        )
     assert read_rows(path)[0]["unchecked"] == {"no_verifier": 2}
     with gateway(endpoint, access=Access(key="a key")) as web:
         assert web.get("/ready").status_code == 200

@@ -16,6 +16,8 @@ from groundling.cli.ask import ask
 from groundling.cli.bench import bench
 from groundling.cli.calibrate import calibrate
 from groundling.cli.check import check
+from groundling.cli.compare import compare
+from groundling.cli.download import download
 from groundling.cli.fit import fit
 from groundling.cli.quiz import quiz
 from groundling.cli.serve import serve
@@ -25,8 +27,9 @@ from groundling.cli.tune import tune
 from groundling.errors import GroundlingError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (ask, check, serve, fit, quiz, trace, bench, calibrate, tune):
-    app.command(cls=cluster.Command)(command)
+for command in (ask, check, compare, serve, download, fit, quiz, trace, bench, calibrate, tune):
+    settings = {"auto_envvar_prefix": "GROUNDLING"} if command is serve else {}
+    app.command(cls=cluster.Command, context_settings=settings)(command)
 app.add_typer(facts.app, name="facts")
 app.add_typer(detector.app, name="detector")
 app.add_typer(label.app, name="label")

@@ -14,12 +14,6 @@ from groundling.errors import GroundlingError
 from groundling.views.terminal import AnswerView, quoted
 
 
-def _share(value: float | None) -> float | None:
-    if value is not None and not 0 <= value <= 1:
-        raise typer.BadParameter("a share is a number from 0 to 1.")
-    return value
-
-
 def check(
     file: Annotated[
         Path,
@@ -45,12 +39,15 @@ def check(
     verifier: shared.VerifierName = None,
     evidence: shared.WithEvidence = False,
     threshold: shared.Threshold = None,
+    rescore: Annotated[
+        bool, typer.Option("--rescore", help="In a server's log, score what has a result too.")
+    ] = False,
     fail_above: shared.FailAbove = None,
     fail_flagged: Annotated[
         float | None,
         typer.Option(
             metavar="SHARE",
-            callback=_share,
+            callback=shared.require_share,
             help="Exit with 3 if more than this share of the answers have a flagged sentence.",
         ),
     ] = None,
@@ -93,6 +90,7 @@ def check(
         verifier=verifier,
         evidence=evidence,
         threshold=threshold,
+        rescore=rescore,
         out=out,
         html=html,
         detectors=detector or (),
@@ -111,6 +109,8 @@ def check(
         shared.errors_console().print(view.legend, style="dim", soft_wrap=True)
     failed = summary.bad_input + summary.failed
     _sum_up(summary)
+    if summary.reused:
+        shared.say(f"{summary.reused} results are the log's own; --rescore makes them anew.")
     shared.say(f"{summary.scored} scored, {summary.flagged} flagged, {failed} not scored.")
     if failed or summary.detector_failures:
         raise typer.Exit(shared.BAD_INPUT if summary.bad_input else shared.FAILURE)

@@ -23,6 +23,12 @@ def _risk(value: float | None) -> float | None:
     return value
 
 
+def require_share(value: float | None) -> float | None:
+    if value is not None and not 0 <= value <= 1:
+        raise typer.BadParameter("a share is a number from 0 to 1.")
+    return value
+
+
 def _map_columns(context: typer.Context, pairs: list[str] | None) -> list[str] | None:
     context.with_resource(lab.columns(pairs or ()))
     return pairs

@@ -4,12 +4,14 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from groundling.answer import USER, Answer
 from groundling.conversation import (
     Context,
     Conversation,
     Prompt,
     converse,
     is_document,
+    listed_documents,
     parse_prompt,
 )
 from groundling.errors import InputError
@@ -17,15 +19,18 @@ from groundling.files.cells import is_filled, parsed
 from groundling.files.exports.messages import CONTEXTS, text_of, to_message
 from groundling.files.exports.payloads import to_document
 from groundling.files.records import Record
+from groundling.json_values import Row
+from groundling.protocols.recognition import dialect_of
 
 COLUMNS = ("prompt", "answer", "context", "id", "model", "system")
+_LONGEST_QUESTION = 300  # characters
 
 
 @dataclass(frozen=True)
 class Case:
     """An answer, and what its writer was given."""
 
-    prompt: Prompt | Conversation
+    prompt: Prompt | Conversation | Row  # the last is a request of any protocol
     text: str
     context: Context = None
     system: str | None = None
@@ -35,7 +40,11 @@ class Case:
     def conversation(self) -> Conversation:
         if isinstance(self.prompt, Conversation):
             return self.prompt
-        return converse(self.prompt, self.context, self.system)
+        if not isinstance(self.prompt, dict):
+            return converse(self.prompt, self.context, self.system)
+        (shown := dialect_of(self.prompt).shown()).require_whole()
+        documents = [*listed_documents(self.context), *shown.documents]
+        return converse(shown.messages, documents, self.system)
 
     def is_by_another(self, model: str) -> bool:
         return bool(self.writer) and not self.is_by(model)
@@ -103,6 +112,19 @@ def _own_context(messages: list[dict[str, Any]]) -> Any:
     if isinstance(context, dict) and isinstance(cited := context.get("citations"), list):  # Azure's
         return list(map(to_document, cited))
     return context
+
+
+def question_of(case: Case, answer: Answer) -> str:
+    """Return the end of the last user message, or of the part of it that asks something."""
+    try:
+        conversation = case.conversation()
+    except InputError:
+        return ""
+    question = conversation.question
+    own = (conversation.text_of(each) for each in answer.documents if each.origin == USER)
+    parts = [each for each in own if each in question]
+    question = next((each for each in parts[::-1] if each.endswith(("?", "？"))), question)
+    return " ".join(question.split())[-_LONGEST_QUESTION:]
 
 
 def describe_fields(record: Record) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 
 from groundling.errors import InputError
 from groundling.files.columns import Columns
+from groundling.files.exchanges import ABOUT, has_answer, is_exchange
 from groundling.files.exports.payloads import Located
 from groundling.files.exports.shapes import HEADERS, recognise
 from groundling.files.exports.spans import read_spans
@@ -42,6 +43,7 @@ class Record:
     extra: dict[str, Any] = field(default_factory=dict)  # the columns not asked for, as named
     origins: dict[str, str] = field(default_factory=dict)  # each field's column or path
     tool: str = ""  # whose export it is
+    exchange: dict[str, Any] | None = None  # the whole row, if it is from a server's log
 
     def valid_fields(self) -> dict[str, Any]:
         if self.error:
@@ -70,7 +72,7 @@ def read_records(
         before += line
     reader.columns.warn_of_unfound()
     if reader.skipped:
-        logger.info("Left out %d spans or runs that are no call of a model.", reader.skipped)
+        logger.info("Left out %d rows or spans that hold no answer of a model.", reader.skipped)
 
 
 def records_of(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> Iterator[Record]:
@@ -146,7 +148,9 @@ class _Reader:
 
     def _mapped(self, line: int, row: dict[str, Any]) -> Record | None:
         """Name a row's fields by the user's mappings, then by its export, then by its columns."""
-        columns = self.columns
+        columns, exchange = self.columns, row if is_exchange(row) else None
+        if exchange and not has_answer(row):
+            return None
         if body := self._requests.get(_id_in_batch(row, "response") or ""):
             row = row | {"body": body}
         tool, found = (self._knows_exports and recognise(row)) or ("", {})
@@ -161,8 +165,10 @@ class _Reader:
         origins = {ours: found[ours].path for ours in columns.wanted if ours in found}
         used = {*origins.values(), "body"} if body else {*origins.values()}
         extra = {name: cell for name, cell in row.items() if name not in used}
+        if exchange:
+            extra = {name: row[name] for name in ABOUT if row.get(name) is not None}
         fields = {ours: each.value for ours, each in found.items()}
-        return Record(line, fields, None, extra, origins, tool)
+        return Record(line, fields, None, extra, origins, tool, exchange)
 
     def _unpacked(self, value: object) -> Iterable[object]:
         """Return the rows in an API's page or a batch of spans, or else the value alone."""

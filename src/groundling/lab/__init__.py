@@ -8,6 +8,8 @@ from groundling.files.columns import mapping as columns
 from groundling.files.decoding import encoding
 from groundling.lab.benches.api import BenchReport, ablations, bench, detector_names
 from groundling.lab.checks.api import CheckedRow, CheckSummary, check
+from groundling.lab.comparisons.api import compare
+from groundling.lab.downloads import download
 from groundling.lab.facts.api import FactSet, counterfactuals, load_facts, multihop, passages
 from groundling.lab.facts.fact import Fact
 from groundling.lab.facts.quiz.api import QuizReport, quiz, quiz_modes
@@ -33,10 +35,10 @@ if TYPE_CHECKING:
 __all__ = [
     "BenchReport", "CheckSummary", "CheckedRow", "Detector", "Fact", "FactSet", "FittedProbe",
     "Predictions", "QuizReport", "Report", "SentenceDetector", "Sheet", "Text", "Trace", "TraceSet",
-    "ablations", "bench", "calibrate", "check", "columns", "counterfactuals", "detector_names",
-    "encoding", "export_labels", "fit", "fit_trace_detector", "import_labels", "load_facts",
-    "multihop", "passages", "plot_trace", "predict_traces", "quieten", "quiz", "quiz_modes",
-    "trace", "trace_prompt", "tune",
+    "ablations", "bench", "calibrate", "check", "columns", "compare", "counterfactuals",
+    "detector_names", "download", "encoding", "export_labels", "fit", "fit_trace_detector",
+    "import_labels", "load_facts", "multihop", "passages", "plot_trace", "predict_traces",
+    "quieten", "quiz", "quiz_modes", "trace", "trace_prompt", "tune",
 ]  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""The shapes of OpenAI's three routes that write, as far as scoring needs them.
+"""The shapes of OpenAI's chat and completions routes, as far as scoring needs them.
 
 A record is a whole reply, or one event of a stream. What isn't named here is never touched.
 """
@@ -6,14 +6,16 @@ A record is a whole reply, or one event of a stream. What isn't named here is ne
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 from groundling.defaults import TOP
 from groundling.json_values import Row, row, rows, text_of
+from groundling.protocols.logprobs import entries, keep_top, unscaled
+from groundling.protocols.shown import Shown
 
 FIELD = "groundling"
-_INCLUDE = "message.output_text.logprobs"
-_ENDINGS = "response.completed", "response.incomplete"
+_ROLES = "system", "developer", "assistant", "tool", "function"  # any other is the user
+_SGLANG = "matched_stop"  # a field of its choices
 
 
 class CallDelta(NamedTuple):
@@ -35,7 +37,7 @@ class Delta:
     is_lost: bool = False  # it stands for a record that couldn't be read
 
 
-def _number(value: object, otherwise: int = 0) -> int:
+def number(value: object, otherwise: int = 0) -> int:
     return value if isinstance(value, int) else otherwise
 
 
@@ -44,44 +46,87 @@ class ChatDialect:
 
     route = "chat/completions"
 
-    def __init__(self, body: Row) -> None:
-        self.body, self._writes_nulls = body, False
+    names_events = False  # a stream's events have their type in an `event:` line
 
-    def messages(self, choice: int = 0) -> list[Row]:
-        """Their text and their calls."""
-        known = "system", "developer", "assistant", "tool", "function"
-        return [
-            {
-                "role": each.get("role") if each.get("role") in known else "user",
-                "content": text_of(each.get("content")) or "",
-                "tool_calls": rows(each.get("tool_calls")),
-                "tool_call_id": each.get("tool_call_id"),
-            }
-            for each in rows(self.body.get("messages"))
-        ]
+    def __init__(self, body: Row, is_scaled: bool | None = None) -> None:
+        """`is_scaled` says that log-probabilities follow the temperature. None: only SGLang's."""
+        self.body, self._is_scaled, self._writes_nulls = body, is_scaled, False
+        self._cited: list[Row] = []
+        self._calls: dict[tuple[int, object], tuple[int, object]] = {}  # each index's call and id
+        self._call_count = 0
+
+    def like(self, body: Row) -> Self:
+        return type(self)(body, self._is_scaled)
+
+    @property
+    def finds_evidence(self) -> bool:
+        """Whether the upstream runs tools itself, so that `shown` is whole only after its reply."""
+        return bool(self.body.get("data_sources"))
+
+    def shown(self, choice: int = 0) -> Shown:
+        shown = Shown()
+        for each in rows(self.body.get("messages")):
+            if any(part.get("type") == "file" for part in rows(each.get("content"))):
+                shown.lacks("an attached file")
+            shown.messages.append(
+                {
+                    "role": each.get("role") if each.get("role") in _ROLES else "user",
+                    "content": text_of(each.get("content")) or "",
+                    "tool_calls": rows(each.get("tool_calls")),
+                    "tool_call_id": each.get("tool_call_id"),
+                }
+            )
+        for each in self._cited:
+            shown.document(each.get("content"), each.get("filepath") or each.get("title"))
+        return shown
+
+    def required(self) -> Row:
+        """The request, with what scoring can't do without."""
+        return self.body
 
     def asking(self) -> Row:
         """The request, with the log-probabilities that the portable head reads."""
-        top = max(_number(self.body.get("top_logprobs")), TOP)
+        top = max(number(self.body.get("top_logprobs")), TOP)
         return {**self.body, "logprobs": True, "top_logprobs": top}
 
     def deltas(self, record: Row) -> Iterator[Delta]:
         for place, choice in enumerate(rows(record.get("choices"))):
             message = row(choice.get("delta") or choice.get("message"))
-            calls = [
-                CallDelta(_number(call.get("index"), n), *_function(row(call.get("function"))))
-                for n, call in enumerate(rows(message.get("tool_calls")))
-            ]
+            index = number(choice.get("index"), place)
+            self._cited += rows(row(message.get("context")).get("citations"))  # Azure's
+            calls = [self._call(index, call) for call in rows(message.get("tool_calls"))]
             if function := row(message.get("function_call")):  # the route's older form
-                calls.append(CallDelta(-1, *_function(function)))
+                calls.append(CallDelta(-1, *function_of(function)))
             yield Delta(
-                _number(choice.get("index"), place),
+                index,
                 text_of(message.get("content")) or text_of(choice.get("text")) or "",
-                self._logprobs(row(choice.get("logprobs"))),
+                self._of_the_model(choice),
                 text_of(message.get("reasoning_content") or message.get("reasoning")) or "",
                 calls,
                 choice.get("finish_reason") or None,
             )
+
+    def _call(self, choice: int, call: Row) -> CallDelta:
+        """Gemini gives parallel calls no `index`, or the same one. There a name begins a call."""
+        name, arguments = function_of(row(call.get("function")))
+        index = number(call.get("index"), -1)
+        known = self._calls.get((choice, index))
+        if not known or (name and (index < 0 or call.get("id") not in (None, "", known[1]))):
+            known = self._calls[choice, index] = self._call_count, call.get("id")
+            self._call_count += 1
+        return CallDelta(known[0], name, arguments)
+
+    def _of_the_model(self, choice: Row) -> list[Row]:
+        """Return the log-probabilities before any temperature; none if that is unknown."""
+        found, temperature = (
+            self._logprobs(row(choice.get("logprobs"))),
+            self.body.get("temperature"),
+        )
+        if not (_SGLANG in choice if self._is_scaled is None else self._is_scaled):
+            return found
+        if not isinstance(temperature, int | float):  # it is then the model's own default
+            return []
+        return [unscaled(each, temperature) for each in found]
 
     def is_malformed(self, record: Row) -> bool:
         """Has it a part in a shape that `deltas` can't read, so that text may be lost?"""
@@ -97,7 +142,7 @@ class ChatDialect:
         )
 
     def _logprobs(self, given: Row) -> list[Row]:
-        return _entries(given.get("content"))
+        return entries(given.get("content"))
 
     def restore(self, record: Row) -> None:
         """Take out the log-probabilities that only we asked for."""
@@ -117,11 +162,11 @@ class ChatDialect:
         return bool(self.body.get("logprobs"))
 
     def _trim(self, given: Row) -> None:
-        _keep_top(rows(given.get("content")), _number(self.body.get("top_logprobs")))
+        keep_top(rows(given.get("content")), number(self.body.get("top_logprobs")))
 
     def attach(self, record: Row, choice: int, scores: Row) -> None:
         for place, each in enumerate(rows(record.get("choices"))):
-            if _number(each.get("index"), place) == choice:
+            if number(each.get("index"), place) == choice:
                 each[FIELD] = scores
 
     def carrier(self, like: Row, choice: int, scores: Row) -> Row | None:
@@ -141,22 +186,38 @@ class ChatDialect:
     def is_error(self, record: Row) -> bool:
         return bool(record.get("error"))
 
+    def with_documents(self, block: str) -> Row:
+        """The request, with this text in the last user message, which may hold images too."""
+        messages = list(self.body["messages"])
+        last = max((n for n, m in enumerate(messages) if m.get("role") == "user"), default=None)
+        if last is None:
+            return {**self.body, "messages": [*messages, {"role": "user", "content": block}]}
+        content, part = messages[last]["content"], {"type": "text", "text": block}
+        if not isinstance(content, list):
+            content = f"{block}\n\nQuestion: {text_of(content)}"
+        elif any(each.get("type") == "tool_result" for each in rows(content)):  # they come first
+            content = [*content, part]
+        else:
+            content = [part, *content]
+        messages[last] = {**messages[last], "content": content}
+        return {**self.body, "messages": messages}
+
 
 class CompletionDialect(ChatDialect):
     route = "completions"
 
-    def messages(self, choice: int = 0) -> list[Row]:
+    def shown(self, choice: int = 0) -> Shown:
         prompt = self.body.get("prompt")
         if isinstance(prompt, list):
-            prompt = dict(enumerate(prompt)).get(choice // max(_number(self.body.get("n")), 1))
-        return [{"role": "user", "content": prompt if isinstance(prompt, str) else ""}]
+            prompt = dict(enumerate(prompt)).get(choice // max(number(self.body.get("n")), 1))
+        return Shown([{"role": "user", "content": prompt if isinstance(prompt, str) else ""}])
 
     def asking(self) -> Row:
-        return {**self.body, "logprobs": max(_number(self.body.get("logprobs")), TOP)}
+        return {**self.body, "logprobs": max(number(self.body.get("logprobs")), TOP)}
 
     def _logprobs(self, given: Row) -> list[Row]:
         if "content" in given:  # llama-server
-            return _entries(given["content"])
+            return entries(given["content"])
         columns = (given.get(key) or () for key in ("tokens", "token_logprobs", "top_logprobs"))
         return [
             {
@@ -176,8 +237,8 @@ class CompletionDialect(ChatDialect):
         super().restore(record)
 
     def _trim(self, given: Row) -> None:
-        count = _number(self.body.get("logprobs"))
-        _keep_top(rows(given.get("content")), count)
+        count = number(self.body.get("logprobs"))
+        keep_top(rows(given.get("content")), count)
         for top, token in zip(
             given.get("top_logprobs") or (), given.get("tokens") or (), strict=False
         ):
@@ -190,106 +251,9 @@ class CompletionDialect(ChatDialect):
         return {"text": ""}
 
 
-class ResponsesDialect(ChatDialect):
-    route = "responses"
-
-    def messages(self, choice: int = 0) -> list[Row]:
-        return ChatDialect({"messages": messages_of(self.body)}).messages()
-
-    def asking(self) -> Row:
-        top = max(_number(self.body.get("top_logprobs")), TOP)
-        include = self._included if self._wants_logprobs else [*self._included, _INCLUDE]
-        return {**self.body, "include": include, "top_logprobs": top}
-
-    def deltas(self, record: Row) -> Iterator[Delta]:
-        kind, text = record.get("type"), text_of(record.get("delta")) or ""
-        if kind == "response.output_text.delta":
-            yield Delta(0, text, _entries(record.get("logprobs")))
-        elif kind in ("response.reasoning_text.delta", "response.reasoning_summary_text.delta"):
-            yield Delta(0, reasoning=text)
-        elif kind == "response.output_item.done":
-            yield from self._calls([row(record.get("item"))], _number(record.get("output_index")))
-        elif kind in _ENDINGS:
-            yield Delta(0, finish=kind)
-        elif kind is None and (output := rows(record.get("output"))):
-            for part in (part for item in output for part in rows(item.get("content"))):
-                if part.get("type") == "output_text":
-                    yield Delta(0, text_of(part.get("text")) or "", _entries(part.get("logprobs")))
-            yield from self._calls(output, 0)
-
-    def is_malformed(self, record: Row) -> bool:
-        is_text = record.get("type") == "response.output_text.delta"
-        return is_text and not isinstance(record.get("delta"), str)
-
-    def _calls(self, items: list[Row], first: int) -> Iterator[Delta]:
-        for number, item in enumerate(items, first):
-            if item.get("type") == "function_call":
-                yield Delta(0, calls=[CallDelta(number, *_function(item))])
-
-    def restore(self, record: Row) -> None:
-        whole, top = self.about(record), _number(self.body.get("top_logprobs"))
-        if "top_logprobs" in whole:
-            whole["top_logprobs"] = top
-        items = [*rows(whole.get("output")), row(record.get("item"))]
-        parts = [part for item in items for part in rows(item.get("content"))]
-        for part in record, row(record.get("part")), *parts:
-            if part.get("logprobs") and not self._wants_logprobs:
-                part["logprobs"] = []
-            _keep_top(rows(part.get("logprobs")), top)
-
-    @property
-    def _included(self) -> list[Any]:
-        return given if isinstance(given := self.body.get("include"), list) else []
-
-    @property
-    def _wants_logprobs(self) -> bool:
-        return _INCLUDE in self._included
-
-    def attach(self, record: Row, choice: int, scores: Row) -> None:
-        self.about(record)[FIELD] = scores
-
-    def carrier(self, like: Row, choice: int, scores: Row) -> Row | None:
-        return None
-
-    def about(self, record: Row) -> Row:
-        return row(record.get("response")) or record
-
-    def is_error(self, record: Row) -> bool:
-        return record.get("type") in ("error", "response.failed") or bool(record.get("error"))
-
-
-def messages_of(body: Row) -> list[Row]:
-    """A request to the Responses route, as chat messages."""
-    given = body.get("input")
-    items = [{"role": "user", "content": given}] if isinstance(given, str) else rows(given)
-    messages = [{"role": "system", "content": text} for text in [body.get("instructions")] if text]
-    for item in items:
-        if (kind := item.get("type", "message")) == "message":
-            messages.append({"role": item.get("role"), "content": item.get("content")})
-        elif kind == "function_call":
-            function = dict(zip(("name", "arguments"), _function(item), strict=True))
-            call = {"id": item.get("call_id"), "type": "function", "function": function}
-            messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
-        elif kind == "function_call_output":
-            result = {"tool_call_id": item.get("call_id"), "content": item.get("output")}
-            messages.append({"role": "tool", **result})
-    return messages
-
-
-def _function(given: Row) -> tuple[str, str]:
+def function_of(given: Row) -> tuple[str, str]:
     """A call's name and arguments. Some servers give those as an object, and not as its JSON."""
     arguments = given.get("arguments")
     if not isinstance(arguments, str | None):
         arguments = json.dumps(arguments, ensure_ascii=False)
     return text_of(given.get("name")) or "", arguments or ""
-
-
-def _entries(given: object) -> list[Row]:
-    """Copies, as the record loses its alternatives before they are scored."""
-    return list(map(dict, rows(given)))
-
-
-def _keep_top(entries: list[Row], count: int) -> None:
-    for entry in entries:
-        if isinstance(entry.get("top_logprobs"), list):
-            entry["top_logprobs"] = entry["top_logprobs"][:count]

@@ -52,6 +52,9 @@ class ObservingScorer:
         self._own.give_up(reason)
         self._is_whole = False
 
+    def ignore_probabilities(self) -> None:
+        self._own.ignore_probabilities()
+
     def finish(self) -> list[Emitted]:
         self._held += self._own.finish()
         own = self._own.answer(self._writer)

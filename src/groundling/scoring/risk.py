@@ -38,6 +38,7 @@ class RiskScorer:
         )
         self._signals = (PROBABILITIES,) if probe.is_portable else (STATES, PROBABILITIES)
         self._seen: set[bool] = set()  # of the steps so far
+        self.is_trusted = True  # the steps' probabilities are
         self._head, self._overlap = probe.heads[name], None
         if self._features.names == (claims.NAME, overlap.NAME):
             self._overlap = reader.follower(overlap.NAME, overlap.GROUP)
@@ -45,7 +46,7 @@ class RiskScorer:
 
     @property
     def signals(self) -> tuple[str, ...]:
-        return () if self._seen == {False} else self._signals
+        return self._signals if self.is_trusted and self._seen != {False} else ()
 
     def open_sentence(self) -> None:
         self._is_blind = False  # it has a word of which nothing is known
@@ -64,7 +65,7 @@ class RiskScorer:
     def push(self, step: Step) -> tuple[float, float]:
         """The token's risk, and its sentence's. A word without probabilities has the highest."""
         self._seen.add(step.seen)
-        is_blind = not step.seen and any(map(str.isalnum, step.text))
+        is_blind = not (step.seen and self.is_trusted) and any(map(str.isalnum, step.text))
         self._is_blind |= is_blind
         token, sentence = self._rate(
             step if step.seen else replace(step, top_logprobs=[(step.text, 0.0)])

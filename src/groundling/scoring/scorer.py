@@ -80,6 +80,9 @@ class Scorer:
         """Mark the open sentence and all later ones as unchecked."""
         self._unchecked = reason
 
+    def ignore_probabilities(self) -> None:
+        self._rater.is_trusted = False
+
     def finish(self) -> list[Emitted]:
         """No more tokens are coming."""
         events = self._close()

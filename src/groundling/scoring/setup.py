@@ -9,6 +9,7 @@ from groundling.engines.base import Engine
 from groundling.engines.prefixes import Prefixes
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import InputError, ProbeError
+from groundling.json_values import Row
 from groundling.probes.features.grounding import CONTRAST, HEAD
 from groundling.probes.finding import PORTABLE, open_probe
 from groundling.probes.table import Probe
@@ -74,6 +75,12 @@ class Setup:
         if self._model is None:
             raise InputError("This needs a local model. Name one with --model.")
         return self._model
+
+    @property
+    def scoring(self) -> Row:
+        """The verifier and the levels, as results record them."""
+        verifier = self.verification.identity if self.verification else {"verifier": None}
+        return verifier | {"threshold": self.threshold}
 
     def without_model(self) -> "Setup":
         """The same, for text whose states can't be read."""

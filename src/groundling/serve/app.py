@@ -18,6 +18,7 @@ from groundling.serve import local, uploads
 from groundling.serve.gate import Gate
 from groundling.serve.gateway import Gateway
 from groundling.serve.metrics import Counting, Metrics
+from groundling.serve.recorder import Sinks
 from groundling.serve.refusals import Refusal, invalid
 from groundling.serve.service import Service
 from groundling.serve.settings import Access
@@ -28,9 +29,11 @@ _UNFRAMED = {"Content-Security-Policy": "frame-ancestors 'none'"}
 
 
 def build_app(
-    service: Service | Gateway, access: Access, is_stopping: Callable[[], bool] = lambda: False
+    service: Service | Gateway, access: Access, sinks: Sinks, is_stopping: Callable[[], bool]
 ) -> FastAPI:
-    metrics, cleanup = Metrics(), AsyncExitStack()
+    metrics, cleanup = sinks.metrics, AsyncExitStack()
+    if sinks.telemetry:
+        cleanup.callback(sinks.telemetry.close)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -46,9 +49,9 @@ def build_app(
         lifespan=lifespan,
     )
     if isinstance(service, Gateway):
-        service.add_routes(app, metrics, cleanup)
+        service.add_routes(app, sinks, cleanup)
     else:
-        local.add_routes(service, app, metrics, cleanup)
+        local.add_routes(service, app, sinks, cleanup)
     uploads.add_route(app, service.limits, cleanup)
     _add_information(app, metrics, service.setup)
     for kind in Refusal, GroundlingError, RequestValidationError, HTTPException, Exception:

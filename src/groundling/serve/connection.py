@@ -40,19 +40,25 @@ class EventStream(StreamingResponse):
                 await closing
 
 
-async def chat_events(chunks: AsyncIterator[Row]) -> AsyncGenerator[bytes]:
+async def as_events(records: AsyncIterator[Row], named: bool = False) -> AsyncGenerator[bytes]:
     """The status has gone out already, so an error is one of the events."""
+    event = named_event if named else data_event
     try:
-        async for chunk in chunks:
-            yield data_event(chunk)
+        async for record in records:
+            yield event(record)
     except (Refusal, GroundlingError) as error:
-        yield data_event(Refusal.of(error).body())
+        yield event(Refusal.of(error).body())
     else:
-        yield DONE
+        if not named:
+            yield DONE
 
 
 def data_event(record: Row) -> bytes:
     return b"data: %b\n\n" % as_json(record)
+
+
+def named_event(record: Row) -> bytes:
+    return b"event: %b\n%b" % (record["type"].encode(), data_event(record))
 
 
 async def while_connected(request: Request, work: Awaitable[Row | Response]) -> Response:

@@ -11,6 +11,7 @@ from groundling.errors import GroundlingError
 from groundling.guards.generation import Generation
 from groundling.guards.settings import Guard
 from groundling.scoring.evidence import with_evidence
+from groundling.serve.recorder import Recorder
 from groundling.serve.refusals import Refusal
 from groundling.serve.replies import FILTERED, End, Update
 from groundling.serve.worker import Worker
@@ -27,9 +28,16 @@ Requests = Sequence[Sequence[Request]]  # for each prompt, one for each of its c
 
 class Exchange:
     def __init__(
-        self, worker: Worker, requests: Requests, guard: Guard | None, name: str, evidence: bool
+        self,
+        worker: Worker,
+        requests: Requests,
+        guard: Guard | None,
+        name: str,
+        evidence: bool,
+        recorder: Recorder,
     ) -> None:
         self._worker, self._name, self._evidence = worker, name, evidence
+        self._recorder = recorder
         self._model = requests[0][0].setup.model
         self._queue: asyncio.Queue[Update | Exception] = asyncio.Queue()
         loop = asyncio.get_running_loop()
@@ -47,13 +55,15 @@ class Exchange:
 
     def close(self) -> None:
         self._job.cancelled = True
+        self._recorder.close()
 
     async def updates(self) -> AsyncIterator[Update]:
         unfinished = self._job.size
         while unfinished:
             update = await self._queue.get()
             if isinstance(update, Exception):
-                raise update
+                with self._recorder.failures():
+                    raise update
             if (end := update.end) and (answer := end.answer):
                 unfinished -= 1
                 if self._evidence and end.conversation:

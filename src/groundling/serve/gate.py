@@ -39,7 +39,19 @@ class Gate:
         async def again() -> Message:
             return unread.pop() if unread else await receive()
 
-        return await self._app(scope, again, send)
+        async def noting(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
+        has_begun = False
+        try:
+            return await self._app(scope, again, noting)
+        except asyncio.CancelledError:  # a shutdown's deadline has passed
+            if not self._is_stopping():
+                raise
+            if not has_begun:
+                await Refusal("The server is shutting down.", 503).response()(scope, receive, send)
 
     def _admit(self, headers: Headers, path: str) -> None:
         access, host, origin = self._access, headers.get("host", ""), headers.get("origin")
@@ -53,8 +65,11 @@ class Gate:
             raise Refusal("Pages of other sites may not call this server. See --allow-origin.", 403)
         if access.key and path not in _PUBLIC:
             scheme, _, key = headers.get("authorization", "").partition(" ")
-            matches = compare_digest(key.strip().encode("latin-1"), access.key.encode())
-            if scheme.lower() != "bearer" or not matches:
+            given = [key if scheme.lower() == "bearer" else ""]
+            given += [headers.get(name, "") for name in ("x-api-key", "api-key")]
+            if not any(
+                compare_digest(k.strip().encode("latin-1"), access.key.encode()) for k in given
+            ):
                 raise Refusal("The API key is missing or wrong.", 401, code="invalid_api_key")
 
     async def _body(self, headers: Headers, receive: Receive) -> Message:

@@ -1,176 +1,168 @@
 """The routes in front of an upstream. A request goes on as it came, less our field."""
 
-from collections.abc import Callable
-from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass
 from functools import partial
 from urllib.parse import quote
 
+from cachetools import TTLCache
 from fastapi import FastAPI, Request
 from fastapi.responses import Response
 from pydantic import ValidationError
 
-from groundling.conversation import converse
 from groundling.engines.interruption import interruptibly
-from groundling.files.cases import Case
-from groundling.guards.generation import Generation
-from groundling.guards.settings import Guard, Search
+from groundling.guards.settings import Search
 from groundling.json_values import Row, as_json, parsed, rows
-from groundling.protocols.dialects import FIELD, ChatDialect, CompletionDialect, ResponsesDialect
+from groundling.protocols.anthropic import MessagesDialect
+from groundling.protocols.dialects import FIELD, ChatDialect, CompletionDialect
+from groundling.protocols.responses import ResponsesDialect
 from groundling.scoring.check import check_one, require_model_for
-from groundling.scoring.observer import server_scorer
 from groundling.scoring.setup import Setup
-from groundling.serve.connection import EventStream, chat_events, while_connected
-from groundling.serve.guarded import GuardedReply
-from groundling.serve.log import ExchangeLog
-from groundling.serve.metrics import Metrics
-from groundling.serve.recorder import Recorder
+from groundling.serve.admission import Admission, Turn
+from groundling.serve.connection import while_connected
+from groundling.serve.forwarding import HOP, Forwarder, Forwarding, like
+from groundling.serve.recorder import Sinks
 from groundling.serve.refusals import Refusal, invalid
-from groundling.serve.relay import Relay
 from groundling.serve.requests import Check, Options
 from groundling.serve.service import describe, guard_of, within_documents
 from groundling.serve.settings import Limits
-from groundling.writers.server.client import Upstream, UpstreamReply
-from groundling.writers.server.draft import ServerDraft
-from groundling.writers.server.following import Pools, ServerScoring
+from groundling.writers.server.client import AZURE, KEYS, Upstream
 
-_KEYS = "authorization", "api-key", "x-api-key", "x-goog-api-key"
-# These are about one connection, or about the client and this server alone.
-_HOP = "connection keep-alive te trailer transfer-encoding upgrade content-length content-encoding"
-_NOT_SENT = {*_HOP.split(), "host", "cookie", "origin", "referer", "expect", "accept-encoding"}
-_NOT_RETURNED = {*_HOP.split(), "date", "server", "set-cookie", "alt-svc", "location"}
+_NOT_SENT = {*HOP.split(), "host", "cookie", "origin", "referer", "expect", "accept-encoding"}
+_KEPT_CHARACTERS, _KEPT_SECONDS = 2**26, 3600  # of the responses that a later one may go on from
+_DEPLOYMENT = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+_ABOUT = {
+    ChatDialect: "As the upstream's. Each choice has its scores in `groundling`.",
+    CompletionDialect: "The same, for a text to go on from.",
+    ResponsesDialect: "As the upstream's. The response has its scores in `groundling`.",
+    MessagesDialect: "Anthropic's. The message, or its last delta, has its scores in `groundling`.",
+}
+Route = Callable[[Request], Awaitable[Response]]
 
 
 @dataclass(frozen=True)
 class Gateway:
-    upstream: Upstream
+    """Without an upstream, it only checks answers that exist already."""
+
+    upstream: Upstream | None
     setup: Setup
     limits: Limits
     search: Search | None = None
-    log: ExchangeLog | None = None
     forwards_key: bool = False
-    pools: Pools = field(default_factory=Pools)
+    is_scaled: bool | None = None  # see `ChatDialect`
 
     @property
     def name(self) -> str:
-        return self.upstream.url
+        return self.upstream.url if self.upstream else "the verifier"
 
     def describe(self) -> Row:
         return describe(self.setup, self.limits, self.search, upstream=True)
 
-    def add_routes(self, app: FastAPI, metrics: Metrics, cleanup: AsyncExitStack) -> None:
-        cleanup.callback(self.pools.close)
-        cleanup.push_async_callback(self.upstream.close)
-
-        def writing(dialect: type[ChatDialect], about: str) -> None:
-            async def route(request: Request) -> Response:
-                work = self._write(request, dialect, await _body(request), metrics)
-                return await while_connected(request, work)
-
-            app.post(f"/v1/{dialect.route}", description=about, name=dialect.route)(route)
-
-        writing(ChatDialect, "As the upstream's. Each choice has its scores in `groundling`.")
-        writing(CompletionDialect, "The same, for a text to go on from.")
-        writing(ResponsesDialect, "As the upstream's. The response has its scores in `groundling`.")
+    def add_routes(self, app: FastAPI, sinks: Sinks, cleanup: AsyncExitStack) -> None:
+        setup, limits = self.setup, self.limits
+        admission = Admission(
+            limits.patience, limits.queue, setup.has_model or bool(setup.verification)
+        )
+        cleanup.callback(admission.close)
+        sinks.metrics.follow_lanes(admission)
 
         @app.post("/v1/check")
         async def check(body: Check, request: Request) -> Response:
             """Score an answer that exists already, by the verifier or the observer."""
-            return await while_connected(request, self._check(body))
+            return await while_connected(request, self._check(body, admission))
 
-        @app.post("/v1/embeddings")
-        async def embed(request: Request) -> Response:
-            """The upstream's, unchanged."""
-            work = self._passed(request, "embeddings", await _body(request))
-            return await while_connected(request, work)
+        if self.upstream:
+            cleanup.push_async_callback(self.upstream.close)
+            _UpstreamRoutes(self, self.upstream, Forwarder(setup, limits, admission, sinks)).add(
+                app
+            )
+        else:
+            card = {"id": "verifier", "object": "model", FIELD: self.describe()}
+            app.get("/v1/models", name="models")(lambda: {"object": "list", "data": [card]})
+
+    async def _check(self, body: Check, admission: Admission) -> Row:
+        within_documents(body.context, "context")
+        work = partial(check_one, self.setup.at(body.threshold), body.case(), body.evidence)
+        size = sum(len(str(each)) for each in (body.prompt, *body.context, body.system))
+        with closing(Turn(admission, size, True)) as turn:
+            await turn.wait(lambda: True, len(body.answer))
+            with turn.for_answer(True, len(body.answer)) as pool:
+                return (await interruptibly(pool, work)).to_dict()
+
+
+class _UpstreamRoutes:
+    def __init__(self, gateway: Gateway, upstream: Upstream, shared: Forwarder) -> None:
+        self._gateway, self._upstream, self._shared = gateway, upstream, shared
+        self._kept = TTLCache[str, str](_KEPT_CHARACTERS, _KEPT_SECONDS, getsizeof=len)
+
+    def add(self, app: FastAPI) -> None:
+        def post(route: str, handle: Route, about: str) -> None:
+            app.post(f"/v1/{route}", description=about, name=route)(handle)
+            if not route.startswith(MessagesDialect.route):
+                older = "" if route == ResponsesDialect.route else "deployments/{deployment}/"
+                for path in f"/{AZURE}v1/{route}", f"/{AZURE}{older}{route}":
+                    app.post(path, include_in_schema=False)(handle)
+
+        for dialect, about in _ABOUT.items():
+            post(dialect.route, self._route(partial(self._write, dialect)), about)
+        for route in "embeddings", "messages/count_tokens":
+            post(route, self._route(self._passed), "The upstream's, unchanged.")
 
         @app.get("/v1/models")
+        @app.get(f"/{AZURE}models", include_in_schema=False)
+        @app.get(f"/{AZURE}v1/models", include_in_schema=False)
         async def models(request: Request) -> Response:
             """The upstream's, each with the thresholds, guards and limits in `groundling`."""
-            return await self._passed(request, "models", None, self._described)
+            return await self._passed(request, None, self._described)
 
         @app.get("/v1/models/{name:path}")
         async def model(name: str, request: Request) -> Response:
             """One of them, by name."""
             if {".", ".."} & {*name.split("/")}:
                 raise Refusal("There is no such model.", 404, "model", "model_not_found")
-            return await self._passed(request, f"models/{quote(name, ':/')}", None, self._described)
+            return await self._passed(request, None, self._described)
 
-    async def _write(
-        self, request: Request, kind: type[ChatDialect], body: Row, metrics: Metrics
-    ) -> Response:
-        options = self._options(body.pop(FIELD, None))
+    def _route(self, work: Callable[[Request, Row], Awaitable[Response]]) -> Route:
+        async def route(request: Request) -> Response:
+            if (body := parsed(await request.body())) is None:
+                raise Refusal("The body isn't a JSON object with any field.")
+            return await while_connected(request, work(request, body))
+
+        return route
+
+    async def _write(self, kind: type[ChatDialect], request: Request, body: Row) -> Response:
+        gateway, options = self._gateway, self._options(body.pop(FIELD, None))
+        guard = guard_of(options.guard, gateway.limits, gateway.search)
         for message in rows(body.get("messages")):  # a client may send a reply back as it got it
             message.pop(FIELD, None)
-        dialect, headers, query = kind(body), self._headers(request), request.url.query
-        recorder = Recorder(metrics, self.log, [_key(request.headers.get(name)) for name in _KEYS])
-        scoring = partial(self._scoring, dialect, options)
-        if guard := guard_of(options.guard, self.limits, self.search):
-            if kind is not ChatDialect or body.get("n") not in (None, 1):
-                raise Refusal(
-                    "Here a guard takes one choice, of /v1/chat/completions.", param=FIELD
-                )
-            draft = ServerDraft(
-                lambda sent: self.upstream.write(kind(sent), headers, query), body, scoring(0)
-            )
-            return await _guarded(draft, guard, recorder)
-        ahead = scoring(0).read_ahead()
-        try:
-            reply = await self.upstream.write(dialect, headers, query)
-        except BaseException:
-            ahead.cancel()
-            raise
-        relay = Relay(dialect, scoring, self.limits.patience, recorder)
-
-        async def close() -> None:
-            ahead.cancel()
-            relay.close()
-            await reply.close()
-
-        if reply.is_stream:
-            return EventStream(relay.events(reply), close, _returned(reply))
-        try:
-            return _like(reply, await relay.whole(reply))
-        finally:
-            await close()
-
-    def _scoring(self, dialect: ChatDialect, options: Options, choice: int) -> ServerScoring:
-        setup, wanted = self.setup.at(options.threshold), dialect.body.get("top_logprobs")
-        writer = str(dialect.body.get("model") or "upstream")
-        return ServerScoring(
-            lambda: setup.find_evidence(converse(dialect.messages(choice), options.context)),
-            partial(server_scorer, setup, writer, options.evidence),
-            setup,
-            self.pools,
-            setup.has_model,
-            wanted if isinstance(wanted, int) else 0,
-        )
-
-    async def _check(self, body: Check) -> Row:
-        within_documents(body.context, "context")
-        case = Case(body.prompt, body.answer, body.context, body.system, body.writer, body.id)
-        work = partial(check_one, self.setup.at(body.threshold), case, body.evidence)
-        return (await interruptibly(self.pools.heavy, work)).to_dict()
+        if kind is ResponsesDialect:
+            dialect: ChatDialect = ResponsesDialect(body, kept=self._kept)
+        else:
+            dialect = kind(body, gateway.is_scaled)
+        headers, route = self._headers(request), _route_of(request)
+        send = partial(self._upstream.write, headers=headers, query=request.url.query, route=route)
+        return await Forwarding(self._shared, dialect, options, request.headers, send).reply(guard)
 
     async def _passed(
-        self,
-        request: Request,
-        route: str,
-        body: Row | None,
-        change: Callable[[bytes], bytes] = bytes,
+        self, request: Request, body: Row | None, change: Callable[[bytes], bytes] = bytes
     ) -> Response:
-        reply = await self.upstream.send(route, body, self._headers(request), request.url.query)
+        route, headers = _route_of(request), self._headers(request)
+        if body:
+            body.pop(FIELD, None)
+        reply = await self._upstream.send(route, body, headers, request.url.query)
         try:
             content = await reply.read()
         finally:
             await reply.close()
-        return _like(reply, change(content) if reply.response.is_success else content)
+        return like(reply, change(content) if reply.response.is_success else content)
 
     def _described(self, content: bytes) -> bytes:
         if not (record := parsed(content)):
             return content
         for card in rows(record.get("data")) if "data" in record else [record]:
-            card[FIELD] = self.describe()
+            card[FIELD] = self._gateway.describe()
         return as_json(record)
 
     def _options(self, given: object) -> Options:
@@ -180,44 +172,21 @@ class Gateway:
             problem = error.errors()[0]
             raise invalid({**problem, "loc": ("body", FIELD, *problem["loc"])}) from None
         within_documents(options.context, f"{FIELD}.context")
-        require_model_for(self.setup, options.evidence)
+        require_model_for(self._gateway.setup, options.evidence)
         return options
 
     def _headers(self, request: Request) -> dict[str, str]:
-        hidden = _NOT_SENT | {"proxy-authorization", *(() if self.forwards_key else _KEYS)}
+        keys = () if self._gateway.forwards_key else KEYS
+        hidden = _NOT_SENT | {"proxy-authorization", *keys}
         return {k: v for k, v in request.headers.items() if k not in hidden and v.isascii()}
 
 
-async def _guarded(draft: ServerDraft, guard: Guard, recorder: Recorder) -> Response:
-    guarded = GuardedReply(Generation(draft, guard), guard.notice.strip(), recorder)
-    reply = await draft.open()
-    responder = guarded.responder(reply.is_stream)
-    if reply.is_stream:
-        events = chat_events(responder.chunks(guarded.updates()))
-        return EventStream(events, draft.aclose, _returned(reply))
-    try:
-        if not reply.response.is_success:
-            return _like(reply, await reply.read())
-        return _like(reply, as_json(await responder.whole(guarded.updates())))
-    finally:
-        await draft.aclose()
-
-
-async def _body(request: Request) -> Row:
-    if (body := parsed(await request.body())) is None:
-        raise Refusal("The body isn't a JSON object with any field.")
-    return body
-
-
-def _key(header: str | None) -> str:
-    return (header or "").rpartition(" ")[2]
-
-
-def _returned(reply: UpstreamReply) -> dict[str, str]:
-    headers = reply.response.headers.items()
-    ours = "access-control-"
-    return {k: v for k, v in headers if k not in _NOT_RETURNED and ours not in k and v.isascii()}
-
-
-def _like(reply: UpstreamReply, content: bytes) -> Response:
-    return Response(content, reply.response.status_code, _returned(reply))
+def _route_of(request: Request) -> str:
+    """Return the upstream's route. It is one of ours, so that a client can reach no other."""
+    given = request.path_params
+    if not _DEPLOYMENT.fullmatch(given.get("deployment", "none")):
+        raise Refusal("There is no such deployment.", 404, "model", "DeploymentNotFound")
+    path = request.scope["route"].path_format.format(
+        **{k: quote(v, ":/") for k, v in given.items()}
+    )
+    return path.removeprefix("/v1").removeprefix("/")

@@ -3,14 +3,14 @@
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
 
-from groundling.answer import OBSERVER, PROBABILITIES, Action, Token
-from groundling.errors import GroundlingError
+from groundling.answer import BROKEN, OBSERVER, PROBABILITIES, Action, Token
+from groundling.errors import GroundlingError, NotScoredError
 from groundling.guards.generation import Generation
 from groundling.json_values import Row, row, rows
 from groundling.scoring.verdict import require_scored
 from groundling.serve.recorder import Recorder
 from groundling.serve.refusals import explanation
-from groundling.serve.replies import FILTERED, End, ReplyShape, Responder, Update, has_calls
+from groundling.serve.replies import FILTERED, End, ReplyShape, Responder, Update, has_calls, summed
 from groundling.text.calls import HERMES, CallFilter
 from groundling.writers.events import Emitted
 from groundling.writers.server.client import UpstreamError
@@ -47,12 +47,13 @@ class GuardedReply:
                     shown = []
         except Exception as error:
             if isinstance(error, UpstreamError) or not generation.draft.records:
-                self._recorder.add_unscored()
-                raise
+                with self._recorder.failures():
+                    raise
             notice = Token(
                 f" {self._notice}" if generation.transcript.text else self._notice, 0, 0, 0
             )
-            end = End(FILTERED, None, error=explanation(error))
+            failure = error.reason if isinstance(error, NotScoredError) else BROKEN
+            end = End(FILTERED, None, error=explanation(error), failure=failure)
             yield Update(0, [Emitted(notice)], end, has_tokens=False)
             return
         if shown:
@@ -102,13 +103,11 @@ class GuardedReply:
         return {key: record[key] for record in records[:2] for key in _HEAD if record.get(key)}
 
     def _usage(self, _: int) -> Row:
-        """Add up that of all drafts, since each is paid for."""
         each = [
             next((row(r["usage"]) for r in draft.records[::-1] if r.get("usage")), {})
             for draft in self._first.family
         ]
-        counts = [name for name, value in each[0].items() if isinstance(value, int)]
-        return each[0] | {name: sum(usage.get(name) or 0 for usage in each) for name in counts}
+        return summed(each)
 
 
 def _messages(records: list[Row]) -> Iterator[Row]:

@@ -9,35 +9,45 @@ from fastapi import FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import Response
 
+from groundling.conversation import as_sent
 from groundling.json_values import Row
-from groundling.serve.connection import EventStream, chat_events, while_connected
+from groundling.protocols.shown import Shown
+from groundling.serve.connection import EventStream, as_events, while_connected
 from groundling.serve.exchange import Exchange, Requests
-from groundling.serve.metrics import Metrics
-from groundling.serve.recorder import Recorder
+from groundling.serve.recorder import Recorder, Sinks
 from groundling.serve.replies import ReplyShape, Responder
-from groundling.serve.requests import Chat, Check, Completion, Responses, Tracing
+from groundling.serve.requests import Chat, Check, Completion, Labelled, Responses, Tracing
 from groundling.serve.responses import ResponseWriter, as_chat
 from groundling.serve.service import Service, guard_of
 from groundling.serve.worker import Worker
 from groundling.text.calls import CallFilter
 
 
-def add_routes(service: Service, app: FastAPI, metrics: Metrics, cleanup: AsyncExitStack) -> None:
+def add_routes(service: Service, app: FastAPI, sinks: Sinks, cleanup: AsyncExitStack) -> None:
     worker = cleanup.enter_context(closing(Worker(service.setup, service.limits)))
-    metrics.follow(worker.scheduler)
+    sinks.metrics.follow(worker.scheduler)
     card = {"id": service.name, "object": "model", "created": int(time.time())}
     card |= {"owned_by": "groundling", "groundling": service.describe()}
 
-    async def start(body: Chat | Completion) -> tuple[Exchange, Responder]:
+    async def start(body: Chat | Completion, request: Request) -> tuple[Exchange, Responder]:
         guard = guard_of(body.groundling.guard, service.limits, service.search)
         requests = await run_in_threadpool(service.requests, body, guard)
-        exchange = Exchange(worker, requests, guard, service.name, body.groundling.evidence)
-        return exchange, _responder(body, requests, service.name, Recorder(metrics, service.log))
+        about = body.model_dump(include={*Labelled.model_fields}) | {"model": service.name}
+        scoring, shown = (
+            service.setup.at(body.groundling.threshold).scoring,
+            partial(_shown, body, requests),
+        )
+        recorder = Recorder(sinks, request.headers, about, shown, scoring)
+        with recorder.failures():
+            exchange = Exchange(
+                worker, requests, guard, service.name, body.groundling.evidence, recorder
+            )
+        return exchange, _responder(body, requests, service.name, recorder)
 
     async def generate(body: Chat | Completion, request: Request) -> Response:
-        exchange, reply = await start(body)
+        exchange, reply = await start(body, request)
         if body.stream:
-            return EventStream(chat_events(reply.chunks(exchange.updates())), exchange.close)
+            return EventStream(as_events(reply.chunks(exchange.updates())), exchange.close)
         with closing(exchange):
             return await while_connected(request, reply.whole(exchange.updates()))
 
@@ -54,7 +64,7 @@ def add_routes(service: Service, app: FastAPI, metrics: Metrics, cleanup: AsyncE
     @app.post("/v1/responses")
     async def respond(body: Responses, request: Request) -> Response:
         """The same as chat, in that route's shape. The response has its scores in `groundling`."""
-        exchange, reply = await start(as_chat(body))
+        exchange, reply = await start(as_chat(body), request)
         writer, chunks = ResponseWriter(body), reply.chunks(exchange.updates())
         if body.stream:
             return EventStream(writer.stream(chunks), exchange.close)
@@ -83,6 +93,11 @@ def add_routes(service: Service, app: FastAPI, metrics: Metrics, cleanup: AsyncE
         """The same, by name."""
         service.require_served(name)
         return card
+
+
+def _shown(body: Chat | Completion, requests: Requests, choice: int) -> Shown:
+    messages = requests[choice // body.n][0].conversation.messages
+    return Shown(as_sent(messages), [*body.groundling.context])
 
 
 def _responder(

@@ -1,4 +1,4 @@
-"""Errors, in the shape that OpenAI's clients expect."""
+"""Errors, in the shape that OpenAI's and Anthropic's clients expect."""
 
 import json
 import logging
@@ -8,7 +8,10 @@ from typing import Any
 
 from starlette.responses import Response
 
-from groundling.errors import GroundlingError, InputError, WindowError
+from groundling.answer import OVERLOADED
+from groundling.errors import GroundlingError, InputError, NotScoredError, WindowError
+from groundling.files.exchanges import NO_SIGNAL
+from groundling.scoring.verdict import UnscoredError
 from groundling.writers.server.client import UpstreamError
 
 logger = logging.getLogger(__name__)
@@ -31,6 +34,10 @@ class Refusal(Exception):
             return error
         if isinstance(error, UpstreamError):
             return cls(str(error), error.status, code="upstream_failed")
+        if isinstance(error, NotScoredError):
+            return cls(str(error), 429 if error.reason == OVERLOADED else 400, code=error.reason)
+        if isinstance(error, UnscoredError):
+            return cls(str(error), code=NO_SIGNAL)
         if isinstance(error, WindowError):
             return cls(str(error), code="context_length_exceeded")
         if isinstance(error, GroundlingError):
@@ -40,11 +47,15 @@ class Refusal(Exception):
     def body(self) -> dict[str, Any]:
         usual = "invalid_request_error" if self.status < 500 else "server_error"
         about = {"type": _TYPES.get(self.status, usual), "param": self.param, "code": self.code}
-        return {"error": {"message": self.message, **about}}
+        return {"type": "error", "error": {"message": self.message, **about}}
 
     def response(self) -> Response:
         headers = _HEADERS.get(self.status)
         return Response(json.dumps(self.body()), self.status, headers, "application/json")
+
+
+def busy() -> Refusal:
+    return Refusal("The server's queue is full. Try again shortly.", 429, code="queue_full")
 
 
 def invalid(problem: Mapping[str, Any]) -> Refusal:

@@ -2,27 +2,44 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
-from groundling.answer import BROKEN, OBSERVER, OVERLOADED, PROBABILITIES, Sentence, Token, plain
-from groundling.errors import InputError
+from groundling.answer import (
+    BROKEN,
+    OBSERVER,
+    OVERLOADED,
+    PROBABILITIES,
+    UNSUPPORTED_FORM,
+    Answer,
+    Sentence,
+    Token,
+    plain,
+)
+from groundling.errors import InputError, NotScoredError
+from groundling.files.exchanges import NO_SIGNAL, UNFINISHED, UPSTREAM_FAILED
 from groundling.json_values import Row, as_json, parsed
 from groundling.protocols.dialects import FIELD, ChatDialect, Delta
-from groundling.scoring.verdict import require_scored, unchecked_answer
-from groundling.serve.connection import data_event
-from groundling.serve.recorder import Recorder
+from groundling.scoring.verdict import UnscoredError, require_scored, unchecked_answer
+from groundling.serve.connection import data_event, named_event
+from groundling.serve.outcome import Outcome
+from groundling.serve.recorder import LEFT_EARLY, Recorder
 from groundling.serve.refusals import Refusal, explanation
 from groundling.serve.replies import news_of, repeat_in_delta
-from groundling.writers.events import Emitted
+from groundling.writers.events import AnswerScorer, Emitted
 from groundling.writers.server.client import ServerEvent, UpstreamReply
 from groundling.writers.server.following import Following, ServerScoring
 
 _AHEAD = 64  # events that are read before the client has taken them
 _MOST_CHOICES = 128
+_NO_ANSWER = "The upstream's reply holds no answer."
 
 
 class Relay:
-    """`patience` is how many seconds the end of a reply waits for its last verdict."""
+    """`patience` is how many seconds the end of a reply waits for its last verdict.
+
+    `require_whole` raises if some of the evidence is out of reach.
+    """
 
     def __init__(
         self,
@@ -30,8 +47,9 @@ class Relay:
         scoring: Callable[[int], ServerScoring],
         patience: float,
         recorder: Recorder,
+        require_whole: Callable[[], None],
     ) -> None:
-        self._dialect, self._scoring = dialect, scoring
+        self._dialect, self._scoring, self._require_whole = dialect, scoring, require_whole
         self._patience, self._recorder = patience, recorder
         self._open: dict[int, Following] = {}
         self._ended: set[int] = set()
@@ -41,17 +59,18 @@ class Relay:
         self._has_lost = False  # a record couldn't be read, and it may have been any choice's
 
     def close(self) -> None:
-        for following in self._open.values():
-            following.task.cancel()
+        self._give_up(UNFINISHED, LEFT_EARLY)
 
     async def whole(self, reply: UpstreamReply) -> bytes:
         content = await reply.read()
-        if not (reply.response.is_success and (record := parsed(content))):
+        if not (record := parsed(content)):
+            self._recorder.fail(UPSTREAM_FAILED, _NO_ANSWER)
             return content
         self._take(record, reply)
         if self._dialect.is_error(record) or not self._open:
-            self._recorder.add_unscored()
-            record[FIELD] = {"error": "The upstream's reply holds no answer."}
+            self._give_up(UPSTREAM_FAILED, _NO_ANSWER)
+            self._recorder.fail(UPSTREAM_FAILED, _NO_ANSWER)
+            record[FIELD] = {"error": _NO_ANSWER}
             return as_json(record)
         choices = list(self._open)
         found = await asyncio.gather(*map(self._result, choices))
@@ -80,7 +99,8 @@ class Relay:
             elif self._open or not isinstance(event, EOFError):
                 for each in self._broken("The upstream broke off before the answer's end."):
                     yield each
-                yield data_event({"type": "error", **Refusal.of(_lost(event)).body()})
+                as_event = named_event if self._dialect.names_events else data_event
+                yield as_event(Refusal.of(_lost(event)).body())
         finally:
             reading.cancel()
 
@@ -125,6 +145,7 @@ class Relay:
             if delta.choice not in self._open:
                 emit = partial(self._note, delta.choice)
                 self._open[delta.choice] = Following(self._scoring(delta.choice), emit)
+                self._open[delta.choice].start()
                 self._open[delta.choice].add(Delta(delta.choice, is_lost=self._has_lost))
             self._open[delta.choice].add(delta)
             if delta.finish and delta.choice not in ending:
@@ -150,7 +171,11 @@ class Relay:
         for event, _ in events:
             if isinstance(event, Token) and is_rated:
                 news["tokens"].append(plain(event))
-            elif isinstance(event, Sentence) and (is_rated or event.support or event.unchecked):
+            elif isinstance(event, Sentence) and (
+                event.support
+                or event.unchecked
+                or (is_rated and not (_is_call(event) and _is_blind(event)))
+            ):
                 news["sentences"].append(plain(event))
                 self._queue.put_nowait(None)
 
@@ -165,37 +190,90 @@ class Relay:
         if carrier := self._dialect.carrier(self._like, choice, scores):
             yield data_event(repeat_in_delta(carrier, choice))
 
-    def _broken(self, reason: str) -> Iterator[bytes]:
-        self.close()
-        for choice in list(self._open):
-            self._recorder.add_unscored()
-            self._ended.add(choice)
-            del self._open[choice]
-            yield from self._carrying(choice, {"error": reason})
+    def _broken(self, error: str) -> Iterator[bytes]:
+        choices = self._give_up(UPSTREAM_FAILED, error)
+        self._recorder.fail(UPSTREAM_FAILED, error)
+        for choice in choices:
+            yield from self._carrying(choice, {"error": error})
+
+    def _give_up(self, failure: str, error: str) -> list[int]:
+        """End the open choices without a result, and return them."""
+        for choice in (choices := list(self._open)):
+            self._open[choice].task.cancel()
+            self._record(choice, Outcome(failure=failure, error=error))
+        return choices
+
+    def _record(self, choice: int, outcome: Outcome) -> None:
+        following, answer = self._open.pop(choice), outcome.answer
+        self._ended.add(choice)
+        self._recorder.add(
+            replace(
+                outcome,
+                conversation=following.conversation,
+                text=following.text,
+                id=self._like.get("id"),
+                model=self._writer,
+                choice=choice,
+                tokens=len(answer.tokens) if answer else 0,
+            )
+        )
+
+    @property
+    def _writer(self) -> str:
+        return str(self._like.get("model") or self._dialect.body.get("model") or "upstream")
 
     async def _result(self, choice: int) -> Row:
         following = self._open[choice]
-        writer = str(self._like.get("model") or self._dialect.body.get("model") or "upstream")
         following.end()
-        await asyncio.wait([following.task], timeout=self._patience)
-        self._ended.add(choice)
-        del self._open[choice]
-        failure = {}
-        if following.task.cancel():
-            answer = unchecked_answer(following.text, writer, OVERLOADED)
-            failure = {"error": f"Scoring fell behind by more than {self._patience:g} seconds."}
-        else:
-            try:
-                following.task.result()
-                answer = require_scored(following.answer(writer))
-            except InputError as error:
-                self._recorder.add_unscored()
-                return {"error": str(error)}
-            except Exception as error:
-                answer = unchecked_answer(following.text, writer, BROKEN)
-                failure = {"error": explanation(error)}
-        self._recorder.add(answer, following.conversation, self._like.get("id"), len(answer.tokens))
-        return answer.to_dict() | failure
+        try:
+            outcome = await self._scored(following)
+        except Exception as error:
+            reason = NO_SIGNAL if isinstance(error, InputError) else BROKEN
+            reason = error.reason if isinstance(error, NotScoredError) else reason
+            outcome = Outcome(failure=reason, error=explanation(error))
+            if reason in (OVERLOADED, UNSUPPORTED_FORM, BROKEN) and following.text.strip():
+                answer = unchecked_answer(following.text, self._writer, reason)
+                outcome = replace(outcome, answer=answer)
+        finally:
+            following.task.cancel()
+        self._record(choice, outcome)
+        failure = {"error": outcome.error} if outcome.error else {}
+        return (outcome.answer.to_dict() if outcome.answer else {}) | failure
+
+    async def _scored(self, following: Following) -> Outcome:
+        self._require_whole()
+        if not (await asyncio.wait([following.task], timeout=self._patience))[0]:
+            late = f"Scoring fell behind by more than {self._patience:g} seconds."
+            raise NotScoredError(late, OVERLOADED)
+        following.task.result()
+        return _without_blind_calls(
+            require_scored(following.answer(self._writer)), following.scorer
+        )
+
+
+def _is_call(sentence: Sentence) -> bool:
+    return (sentence.path or "").startswith("tool_calls[")
+
+
+def _is_blind(sentence: Sentence) -> bool:
+    """Tell whether its risk is 1 only because it came without log-probabilities."""
+    return sentence.risk == 1 and not (sentence.support or sentence.unchecked)
+
+
+def _without_blind_calls(answer: Answer, scorer: AnswerScorer) -> Outcome:
+    """Servers often give log-probabilities for a reply's text or its calls, and not for both."""
+    calls = [each for each in answer.sentences if _is_call(each)]
+    prose = tuple(each for each in answer.sentences if not _is_call(each))
+    if not (calls and prose and PROBABILITIES in answer.signals):
+        return Outcome(answer)
+    if all(map(_is_blind, prose)):
+        raise UnscoredError("The text came without log-probabilities, and has no evidence.")
+    if not any(map(_is_blind, calls)):
+        return Outcome(answer)
+    kept = tuple(each for each in answer.sentences if not (_is_call(each) and _is_blind(each)))
+    risk, flagged = scorer.verdict(kept)
+    error = "The tool calls came without log-probabilities, so only the text is scored."
+    return Outcome(replace(answer, sentences=kept, risk=risk, flagged=flagged), error=error)
 
 
 def _lost(error: Exception) -> Exception:

@@ -11,8 +11,10 @@ from uuid import uuid4
 from groundling.answer import Action, Answer, Event, Reasoning, Sentence, Token, plain
 from groundling.conversation import Conversation
 from groundling.engines.readings import Step
+from groundling.files.exchanges import NO_SIGNAL
 from groundling.json_values import Row, row, rows
 from groundling.protocols.dialects import FIELD
+from groundling.serve.outcome import Outcome
 from groundling.serve.recorder import Recorder
 from groundling.text.calls import CallFilter
 from groundling.writers.events import Emitted
@@ -34,6 +36,14 @@ class End:
     error: str | None = None
     deltas: Sequence[Row] = ()  # the writer's own further parts of the message, such as its calls
     fields: Row = field(default_factory=dict)  # and of the choice
+    failure: str = NO_SIGNAL  # the kind of `error`
+
+    def recorded(self, recorder: Recorder, head: Row, choice: int = 0) -> Row:
+        """Record it, and return what the reply holds in our field."""
+        answer, text = self.answer, "" if self.answer else recorder.written()
+        about = head.get("id"), str(head.get("model") or "upstream"), choice, self.written
+        recorder.add(Outcome(answer, self.conversation, text, self.failure, self.error, *about))
+        return answer.to_dict() if answer else {"error": self.error}
 
 
 @dataclass(frozen=True)
@@ -107,7 +117,9 @@ class Responder:
         tokens = [(event, step) for event, step in update.shown if isinstance(event, Token)]
         text = "".join(token.text for token, _ in tokens)
         choice: Row = {"index": update.index, "finish_reason": end and end.reason, "logprobs": None}
-        choice[FIELD] = self._result(end) if end else news_of(events, update.has_tokens)
+        choice[FIELD] = (
+            self._result(end, update.index) if end else news_of(events, update.has_tokens)
+        )
         if self._shape.has_logprobs and update.has_tokens:
             choice["logprobs"] = (_chat_logprobs if self._shape.is_chat else _text_logprobs)(tokens)
         if not self._shape.is_chat:
@@ -121,13 +133,9 @@ class Responder:
             choice["finish_reason"] = "tool_calls"
         return {**(end.fields if end else {}), **choice, key: message}
 
-    def _result(self, end: End) -> Row:
+    def _result(self, end: End, choice: int) -> Row:
         self._written += end.written
-        if not end.answer:
-            self._recorder.add_unscored()
-            return {"error": end.error}
-        self._recorder.add(end.answer, end.conversation, self._head().get("id"), end.written)
-        return end.answer.to_dict()
+        return end.recorded(self._recorder, self._head(), choice)
 
     def _said(self, update: Update, text: str) -> Row:
         """Tool calls come whole, at the end."""
@@ -146,6 +154,12 @@ class Responder:
             for index, call in enumerate(found)
         ]
         return {"content": text or None, "tool_calls": calls}
+
+
+def summed(usages: Sequence[Row]) -> Row:
+    """Add up the counts of several attempts, since each is paid for."""
+    counts = [name for name, value in usages[0].items() if isinstance(value, int)]
+    return usages[0] | {name: sum(each.get(name) or 0 for each in usages) for name in counts}
 
 
 def has_calls(delta: Row) -> bool:

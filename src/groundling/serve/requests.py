@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
+from groundling.files.cases import Case
 from groundling.guards.settings import KINDS, Guard
 
 Texts = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
@@ -113,7 +114,7 @@ class Format(Body):
 
 
 class Labelled(Body):
-    """Fields for the caller's own books. They change nothing, and aren't kept."""
+    """Fields for the caller's own books. They change nothing, but some reach the log."""
 
     user: str | None = None
     metadata: dict[str, Any] = {}
@@ -222,14 +223,17 @@ class Completion(GenerationBody):
 
 class Check(Scoring):
     prompt: Annotated[
-        list[dict[str, Any]],
+        list[dict[str, Any]] | dict[str, Any],
         BeforeValidator(lambda p: [{"role": "user", "content": p}] if isinstance(p, str) else p),
-    ] = Field(max_length=4096, description="Text, or chat messages.")
+    ] = Field(max_length=4096, description="Text, chat messages, or a request of any protocol.")
     answer: str
     system: str | None = None
     id: str | int | None = None
     writer: str | None = Field(None, description="The name of the model that wrote the answer.")
     model: str | None = Field(None, description="The model that is served, if given.")
+
+    def case(self) -> Case:
+        return Case(self.prompt, self.answer, self.context, self.system, self.writer, self.id)
 
 
 class Tracing(Body):

@@ -7,14 +7,17 @@ from uuid import uuid4
 from pydantic import ValidationError
 
 from groundling.errors import GroundlingError
-from groundling.json_values import Row, as_json, row
-from groundling.protocols.dialects import FIELD, messages_of
+from groundling.json_values import Row, row
+from groundling.protocols.dialects import FIELD
+from groundling.protocols.responses import messages_of
+from groundling.serve.connection import named_event
 from groundling.serve.refusals import Refusal, invalid
-from groundling.serve.requests import Chat, Responses
+from groundling.serve.requests import Chat, Labelled, Responses
 
 _ITEMS = "message", "function_call", "function_call_output", "reasoning"
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _SHARED = {"model", "temperature", "top_p", "parallel_tool_calls", "chat_template_kwargs"}
+_SHARED |= {*Labelled.model_fields}
 # For each kind of text: the item that holds it, its part's type, and its events' name.
 _TEXTS = {
     "content": ("message", "output_text", "response.output_text"),
@@ -67,10 +70,10 @@ class ResponseWriter:
     async def stream(self, chunks: AsyncIterator[Row]) -> AsyncGenerator[bytes]:
         try:
             async for event in self._events(chunks):
-                yield _named(event)
+                yield named_event(event)
         except (Refusal, GroundlingError) as error:
             said = Refusal.of(error).body()["error"]
-            yield _named(
+            yield named_event(
                 self._event("error", **{k: said[k] for k in said if k != "type"}, error=said)
             )
 
@@ -172,7 +175,3 @@ class ResponseWriter:
     def _event(self, kind: str, **fields: object) -> Row:
         """It shares the response's parts, so it must be sent before the next is made."""
         return {"type": kind, "sequence_number": next(self._numbers), **fields}
-
-
-def _named(event: Row) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), as_json(event))

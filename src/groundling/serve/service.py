@@ -6,12 +6,10 @@ from dataclasses import asdict, dataclass, replace
 
 from groundling.conversation import Conversation, converse
 from groundling.engines.tokenizer import EncodedPrompt
-from groundling.files.cases import Case
 from groundling.guards.settings import GROUND, KINDS, RETRIEVE, Guard, Search, steering
 from groundling.json_values import Row
 from groundling.scoring.check import check_one
 from groundling.scoring.setup import Setup
-from groundling.serve.log import ExchangeLog
 from groundling.serve.refusals import Refusal
 from groundling.serve.requests import Chat, Check, Completion, GenerationBody, GuardOptions, Tracing
 from groundling.serve.settings import Limits
@@ -33,7 +31,6 @@ class Service:
     limits: Limits
     search: Search | None = None
     thinking: bool | None = None
-    log: ExchangeLog | None = None
 
     def describe(self) -> Row:
         return describe(self.setup, self.limits, self.search, upstream=False)
@@ -80,7 +77,7 @@ class Service:
         self.require_served(body.model)
         within_documents(body.context, "context")
         writer = self.setup.model.name if body.writer == self.name else body.writer
-        case = Case(body.prompt, body.answer, body.context, body.system, writer, body.id)
+        case = replace(body.case(), writer=writer)
         conversation, model = case.conversation(), self.setup.model
         any_window = bool(conversation.documents and self.setup.verification)
         if self.limits.prompt_tokens or not any_window:

@@ -17,6 +17,8 @@ class Limits:
     slots: int = 8  # answers that are written at once
     queue: int = 64  # answers that wait for a slot
     patience: float = 10.0  # seconds that an upstream's reply waits for its last verdict
+    sample: float = 1.0  # the share of an upstream's conversations that are scored
+    grace: float = 25.0  # seconds that a shutdown waits for the running requests
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from groundling.engines.interruption import interruptibly
 from groundling.scoring.setup import Setup
-from groundling.serve.refusals import Refusal
+from groundling.serve.refusals import busy
 from groundling.serve.settings import Limits
 from groundling.writers.local.scheduler import Job, Scheduler
 
@@ -38,14 +38,14 @@ class Worker:
             each for each in (*scheduler.running, *scheduler.waiting.copy()) if not each.cancelled
         ]
         if sum(each.size for each in jobs) >= limits.slots + limits.queue:
-            raise _busy()
+            raise busy()
         scheduler.waiting.append(job)
         self._wake.set()
 
     async def aside(self, work: Callable[[], T], *, admitted: bool = False) -> T:
         """When this is cancelled, the work ends at the model's next pass."""
         if self._asides > self._limits.queue and not admitted:
-            raise _busy()
+            raise busy()
         self._asides += 1
         try:
             return await interruptibly(self._side, work)
@@ -65,7 +65,3 @@ class Worker:
                 self.scheduler.step()
             if self._closed:
                 return
-
-
-def _busy() -> Refusal:
-    return Refusal("The server's queue is full. Try again shortly.", 429, code="queue_full")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from groundling.answer import CALL, CONTEXT, SYSTEM, TOOL, USER
+from groundling.engines.interruption import checkpoint
 from groundling.support.passages import EvidencePassage, in_parts, passages_of
 from groundling.support.quantities import find_quantities, is_day_first, single_spaced
 from groundling.text.places import stem
@@ -64,6 +65,7 @@ class EvidenceIndex:
         self._latest = frozenset(latest.values())
         self._places = defaultdict[str, list[int]](list)
         for place, passage in enumerate(self.passages):
+            checkpoint()
             for term in terms(passage.text):
                 self._places[term].append(place)
 

@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from groundling import defaults
@@ -13,20 +14,24 @@ from groundling.answer import LANGUAGE, NO_VERIFIER
 from groundling.conversation import Conversation
 from groundling.errors import GroundlingError
 from groundling.files.runs import digest
+from groundling.json_values import Row
 from groundling.probes.heads import Calibration, Joint
 from groundling.support.adapter import adapter_for, named_model
 from groundling.support.calibration import is_for, verifier_calibration
+from groundling.support.claims import Claim
+from groundling.support.index import EvidenceIndex, EvidenceSource
 from groundling.support.inlined import Instructs
 from groundling.support.instructions import instructs_by
 from groundling.support.judge import SupportJudge
 from groundling.support.language import Language
 from groundling.support.models.embedding import SentenceEncoder
 from groundling.support.models.entailment import require_entailment_model
-from groundling.support.verifier import Verifier
+from groundling.support.verifier import ClaimQuery, Verifier
 
 logger = logging.getLogger(__name__)
 
 NONE = "none"
+_SAMPLE = "It is 2 km away."
 
 
 def require_verifier(name: str) -> None:
@@ -84,13 +89,20 @@ class VerifierLoader:
         """Why the chosen verifier couldn't be loaded."""
         return self.failures.get(self.name)
 
-    @property
+    @cached_property
     def _own_calibration(self) -> Calibration:
         return verifier_calibration(self.name)
 
     @property
     def calibration(self) -> Calibration:
         return self._calibration or self._own_calibration
+
+    @cached_property
+    def identity(self) -> Row:
+        """What must be the same, for two verifiers' flags to be comparable."""
+        levels = digest([asdict(self.calibration)])[:8]
+        weights = digest([self._adapter.checksum, adapter_for(defaults.FAST).checksum])[:8]
+        return {"verifier": f"{Path(self.name).name} ({weights})", "calibration": levels}
 
     @property
     def settings(self) -> list[str]:
@@ -135,6 +147,13 @@ class VerifierLoader:
         except GroundlingError:
             return None
 
+    def load_all(self) -> None:
+        """Load what an English request needs, so that none waits for it."""
+        if verifier := self.load():
+            index = EvidenceIndex([EvidenceSource(0, _SAMPLE)])
+            verifier.examine([ClaimQuery(Claim(_SAMPLE, "", ""), index)])
+        self.instructs(_SAMPLE)
+
     def load_meanwhile(self) -> None:
         with suppress(RuntimeError):  # it has been started before
             self._loader.start()
@@ -153,4 +172,5 @@ class VerifierLoader:
         return self._verifiers.get(name)
 
     def _loaded(self, name: str) -> Verifier:
-        return Verifier.load(adapter_for(name), self._device, named_model(name))
+        adapter = self._adapter if name == self.name else adapter_for(name)
+        return Verifier.load(adapter, self._device, named_model(name))

@@ -11,6 +11,7 @@ from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
 
+from groundling.engines.interruption import checkpoint
 from groundling.support.quantities import single_spaced
 from groundling.text.markdown import Line, Section, TableRow, plain_text, read_line, sections
 from groundling.text.sentences import sentence_spans, trimmed
@@ -47,6 +48,7 @@ class EvidencePassage(NamedTuple):
 def passages_of(text: str) -> tuple[EvidencePassage, ...]:
     cutter = _Cutter(text)
     for section in sections(text):
+        checkpoint()
         cutter.add_section(section)
     return tuple(cutter.passages)
 

@@ -131,6 +131,9 @@ class AnswerScorer(Protocol):
 
     def give_up(self, reason: str) -> None: ...
 
+    def ignore_probabilities(self) -> None:
+        """Score as if the writer had given none, since they have proved false."""
+
     def finish(self) -> list[Emitted]: ...
 
     def verdict(self, sentences: Sequence[Sentence]) -> tuple[float, bool]: ...

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from groundling import defaults
 from groundling.answer import Answer, Sentence
 from groundling.errors import InputError
-from groundling.files.cases import COLUMNS, describe_fields, read_case
+from groundling.files.cases import COLUMNS, describe_fields, question_of, read_case
 from groundling.files.columns import mapped_columns
 from groundling.files.decoding import named_encoding
 from groundling.files.outputs import files_behind, probe_files, require_writable
@@ -55,6 +55,7 @@ class CheckedRow:
     level: float | None  # above which a sentence of the answer is flagged
     detectors: Row  # the other detectors' scores, by name
     _record: Record
+    _about: Row  # what `compare` needs besides the result
 
     @property
     def name(self) -> str | int:
@@ -70,12 +71,17 @@ class CheckedRow:
     def to_dict(self) -> Row:
         """The row as `--json` prints it."""
         more = {"detectors": self.detectors, "extra": self._record.extra}
-        return self.result.to_dict() | {name: part for name, part in more.items() if part}
+        return (
+            self.result.to_dict()
+            | self._about
+            | {name: part for name, part in more.items() if part}
+        )
 
 
 @dataclass
 class CheckSummary:
     scored: int = 0
+    reused: int = 0  # of those, the results that a server's log had already
     flagged: int = 0
     observed: int = 0  # scored by a model that isn't known to have written them
     highest_risk: float = 0.0
@@ -101,6 +107,7 @@ def check(
     verifier: File | None = None,
     evidence: bool = False,
     threshold: float | None = None,
+    rescore: bool = False,
     out: File | None = None,
     html: File | None = None,
     detectors: "Given | Sequence[Given]" = (),
@@ -117,7 +124,8 @@ def check(
     """Score each row, write the results to `out` and `html`, and hand each to `on_row`.
 
     With `out`, a job that was interrupted resumes. `requests` is the input file of the OpenAI
-    batch whose output is `file`.
+    batch whose output is `file`. In a server's log, only what lacks a result is scored, unless
+    `rescore` is set or the settings differ.
     """
     model = NO_MODEL if model is None else model
     file, out, html = Path(file), path_of(out), path_of(html)
@@ -147,7 +155,8 @@ def check(
             setup = loader.monitor(probe, threshold, grounding, verifier)._setup
         else:  # there are only errors to report
             setup = Loader(NO_MODEL, device, dtype).monitor(None, threshold, "auto", "none")._setup
-        checker = Checker(setup, writer, evidence)
+        is_ordinary = model in (defaults.MODEL, NO_MODEL) and not (probe or evidence)
+        checker = Checker(setup, writer, evidence, rescore, is_ordinary)
         if out or ray:
             settings = checker.settings | {
                 "input": checksum(path),
@@ -176,8 +185,12 @@ def check(
             results = DetectorPanel(harness, choices).judge(checked)
         summary = CheckSummary()
         for number, (result, record, others) in enumerate(results, 1):
-            level = checker.level(record, result) if isinstance(result, Answer) else None
-            _count(row := CheckedRow(number, result, level, others, record), summary)
+            level, about = None, {}
+            if isinstance(result, Answer):
+                level = checker.level(record, result)
+                about = _about(record, result, writer) | {"scoring": setup.scoring}
+            _count(row := CheckedRow(number, result, level, others, record, about), summary)
+            summary.reused += checker.logged(record) is not None
             if report:
                 report.add(result, record, level)
             if on_row:
@@ -187,6 +200,11 @@ def check(
             update("rows", number, None)
         summary.verifier_failed = bool(setup.verification and setup.verification.failures)
     return summary
+
+
+def _about(record: Record, answer: Answer, writer: str | None) -> Row:
+    case = read_case(record, writer)
+    return {"writer": case.writer, "question": question_of(case, answer)}
 
 
 def _up_to_a_case(records: Iterator[Record]) -> tuple[list[Record], bool]:

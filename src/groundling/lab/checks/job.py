@@ -5,10 +5,11 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from groundling.answer import Answer
+from groundling.answer import OBSERVER, STATES, Answer
 from groundling.engines.identity import describe
 from groundling.errors import GroundlingError, InputError
 from groundling.files.cases import read_case, record_id
+from groundling.files.exchanges import stored_result
 from groundling.files.records import Record
 from groundling.files.runs import Progress, Run, Workers, shards_of
 from groundling.json_values import Row
@@ -35,6 +36,8 @@ class Checker:
     setup: Setup
     writer: str | None
     evidence: bool
+    rescores: bool = False  # the rows of a server's log that have a result
+    is_ordinary: bool = True  # no probe, model or evidence is asked for that a log would lack
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -48,12 +51,20 @@ class Checker:
             "writer": self.writer,
             "grounding": setup.method,
             "evidence": self.evidence or None,
+            "rescore": self.rescores or None,
             "verifier": setup.verification and setup.verification.settings,
         }
+
+    def logged(self, record: Record) -> Answer | None:
+        """The result that a server's log has for this row, if it is to be kept."""
+        scoring = self.setup.scoring if self.is_ordinary and not self.rescores else None
+        return stored_result(record.exchange, scoring) if record.exchange else None
 
     def level(self, record: Record, answer: Answer) -> float:
         """The risk above which a sentence of this row is flagged."""
         setup, case = self.setup, read_case(record, self.writer)
+        if record.exchange and not {STATES, OBSERVER} & {*answer.signals}:
+            setup = setup.without_model()
         is_foreign = setup.has_model and case.is_by_another(setup.model.name)
         return setup.level(answer.has_context, is_foreign)
 
@@ -83,7 +94,10 @@ def _stored(checker: Checker, shard: list[Record]) -> list[Row]:
 
 
 def _check_shard(checker: Checker, shard: list[Record]) -> list[Answer | Failure]:
-    results = check_records(checker.setup, shard, checker.writer, checker.evidence)
+    logged = [checker.logged(record) for record in shard]
+    missing = (record for record, found in zip(shard, logged, strict=True) if not found)
+    scored = check_records(checker.setup, missing, checker.writer, checker.evidence)
+    results = [found or next(scored) for found in logged]
     return [
         Failure(record_id(record), record.line, str(result), isinstance(result, InputError))
         if isinstance(result, GroundlingError)

@@ -13,7 +13,7 @@ import numpy as np
 from groundling.answer import DIGITS, NO_CLAIM, STATES, VERIFIER, Answer, Sentence
 from groundling.errors import InputError
 from groundling.files.cases import COLUMNS, Case, read_case
-from groundling.files.records import read_records, requests_beside
+from groundling.files.records import Record, read_records, requests_beside
 from groundling.files.runs import digest
 from groundling.files.sources import suffix_of
 from groundling.json_values import Row
@@ -88,11 +88,17 @@ def is_scored_file(path: Path) -> bool:
         names = next((set(record.fields) for record in read_records(path, ["risk"])), set())
     except InputError:
         return False
-    return {"risk", "sentences"} <= names or {"line", "error"} <= names
+    return {"risk", "sentences"} <= names or (
+        "error" in names and bool(names & {"line", "scoring"})
+    )
 
 
 def scored_answers(path: Path) -> Iterator[Answer | None]:
     """Yield each row's answer, or None where `check` couldn't score it."""
+    return (answer for _, answer in scored_rows(path))
+
+
+def scored_rows(path: Path) -> Iterator[tuple[Record, Answer | None]]:
     if suffix_of(path) in (".csv", ".parquet"):
         raise InputError("This needs JSON Lines. Run `check` with --out scored.jsonl.")
     for record in read_records(path, ["risk"]):
@@ -106,7 +112,7 @@ def scored_answers(path: Path) -> Iterator[Answer | None]:
                 f"{path}, line {record.line}, isn't a result of `check`. "
                 "Give the file that `groundling check --out` wrote."
             ) from None
-        yield answer
+        yield record, answer
 
 
 def _is_valid(answer: Answer) -> bool:

@@ -11,6 +11,7 @@ from itertools import chain, cycle, islice
 from random import Random
 
 import torch
+from torch import Tensor
 
 from groundling.errors import InputError
 from groundling.files.runs import Progress, Run, digest, shards_of
@@ -18,7 +19,7 @@ from groundling.json_values import Row
 from groundling.lab.tuning.example import WRONG, ClaimExample
 from groundling.lab.tuning.frozen import frozen
 from groundling.lab.tuning.labelled import UNTOLD
-from groundling.lab.tuning.trials import GENERAL, LABELLED, MADE, Trial, compare
+from groundling.lab.tuning.trials import GENERAL, LABELLED, MADE, Trial, compare, has_forgotten
 from groundling.lab.tuning.tuner import BATCH, Tuner
 from groundling.support.adapter import Adapter, load_adapter, save_adapter
 from groundling.support.verifier import Verifier
@@ -27,7 +28,8 @@ _PACE = 0.5  # of the rate that the shipped weights began with
 _PASSES = 4
 _LEFT_OUT, _FEWEST_TRIALS = 0.25, 6  # the largest share of a part, and its smallest count
 _TEST_TIMES = {LABELLED: 0.11, MADE: 0.03, GENERAL: 0.04}  # shares of the budget, for one test
-_SPARE = 0.04  # of the budget, for the shard that is under way when the time is up
+_SPARE = 0.08  # of the budget, for the shard that is under way, and a second test of general data
+_SHARES_KEPT = 1.0, 0.5  # of the change in the weights; the next is tried if it has forgotten
 _REHEARSED = 4  # own examples to each general one, and with labels to each made one
 _SHARD = 2 * BATCH
 _BEFORE, _STATE = "before", "adapter.safetensors"
@@ -68,10 +70,23 @@ class TuningJob:
         rehearsed = [each for each in general if not each.is_held_out]
         end = (1 - _SPARE) * self._clock.budget - sum(each["seconds"] for each in before)
         tuned = self._train(self._lessons(taught, rehearsed), end)
-        self._tuner.resume(tuned.tensors, 0)
-        after = [*map(self._result, tested)]
+        known = [at for at, each in enumerate(tested) if each.part == GENERAL]
+        for share in _SHARES_KEPT:
+            kept = replace(tuned, tensors=self._between(tuned, share))
+            self._tuner.resume(kept.tensors, 0)
+            found = {at: self._result(tested[at]) for at in known}
+            if not has_forgotten(
+                [tested[at] for at in known], [before[at] for at in known], [*found.values()]
+            ):
+                break
+        after = [found.get(at) or self._result(each) for at, each in enumerate(tested)]
         trained = {name: tuned.training[name] for name in ("examples", "steps")}
-        return tuned, compare(tested, before, after) | trained
+        return kept, compare(tested, before, after) | trained | {"kept": share}
+
+    def _between(self, tuned: Adapter, share: float) -> dict[str, Tensor]:
+        """Return the weights that share of the way from the first verifier to the tuned one."""
+        first = self._base.tensors
+        return {k: first[k].float().lerp(v.float(), share).half() for k, v in tuned.tensors.items()}
 
     def _verifier(self) -> Verifier:
         """A new one, since each remembers its rulings."""

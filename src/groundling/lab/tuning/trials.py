@@ -54,21 +54,33 @@ def compare(trials: Sequence[Trial], before: Sequence[Row], after: Sequence[Row]
     parts, rises = dict[str, Row](), {}
     for part in LABELLED, MADE, GENERAL:
         if rows := [at for at, each in enumerate(trials) if each.part == part]:
-            wrong = np.array([trials[at].is_wrong for at in rows])
-            groups = [trials[at].group for at in rows]
-            old, new = (
-                resample(partial(_figures, [results[at] for at in rows], wrong), groups)
-                for results in (before, after)
-            )
+            own = [trials[at] for at in rows]
+            old, new = (_drawn(own, [results[at] for at in rows]) for results in (before, after))
             rises[part] = {name: new[name] - old[name] for name in ("brier", "errors")}
-            parts[part] = {"count": len(rows), "wrong": int(wrong.sum())} | {
+            parts[part] = {"count": len(rows), "wrong": sum(each.is_wrong for each in own)} | {
                 when: {name: estimate(values) for name, values in drawn.items()}
                 for when, drawn in (("before", old), ("after", new))
             }
-    own, lost = rises.get(LABELLED) or rises[MADE], rises[GENERAL]["brier"]
-    has_gained = own["brier"][0] < 0 and own["errors"][0] <= 0
-    has_forgotten = lost[0] > min(_FORGIVEN + lost.std(), _MOST_FORGIVEN)
-    return {"parts": parts, "gained": bool(has_gained), "forgot": bool(has_forgotten)}
+    rise = rises.get(LABELLED) or rises[MADE]
+    has_gained = rise["brier"][0] < 0 and rise["errors"][0] <= 0
+    return {
+        "parts": parts,
+        "gained": bool(has_gained),
+        "forgot": _is_too_much(rises[GENERAL]["brier"]),
+    }
+
+
+def has_forgotten(general: Sequence[Trial], before: Sequence[Row], after: Sequence[Row]) -> bool:
+    return _is_too_much(_drawn(general, after)["brier"] - _drawn(general, before)["brier"])
+
+
+def _is_too_much(lost: Floats) -> bool:
+    return bool(lost[0] > min(_FORGIVEN + lost.std(), _MOST_FORGIVEN))
+
+
+def _drawn(trials: Sequence[Trial], results: Sequence[Row]) -> Figures:
+    wrong = np.array([each.is_wrong for each in trials])
+    return resample(partial(_figures, results, wrong), [each.group for each in trials])
 
 
 def _figures(results: Sequence[Row], wrong: Flags, weights: Floats) -> Figures:

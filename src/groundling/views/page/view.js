@@ -17,6 +17,7 @@ const UNCHECKED = {
   no_verifier: "the verifier didn't load",
   language: "the verifier doesn't know its language",
   overloaded: "scoring fell behind",
+  unsupported_form: "some of its evidence was out of reach",
   broken: "a part of it was lost, or scoring failed",
 };
 

@@ -22,8 +22,11 @@ logger = logging.getLogger(__name__)
 
 PLACEHOLDER = 8  # characters; a key no longer than this is none, and may be a word
 DONE = b"data: [DONE]\n\n"
+KEYS = "authorization", "api-key", "x-api-key", "x-goog-api-key"  # the headers that hold one
+AZURE = "openai/"  # its routes begin so
 _TIMEOUT = httpx2.Timeout(600, connect=10)  # seconds of silence, as OpenAI's clients allow
 _MAY_BE_OURS = 400, 403, 422  # refusals that the log-probabilities may have caused
+_ABOUT_OURS = re.compile(rb"logprob|requested parameters", re.I)  # the latter is OpenRouter's 404
 _REMEMBERED, _KINDS = 600, 256  # for how many seconds, and for how many kinds of request
 _EVENT_END = re.compile(rb"\r?\n\r?\n")
 
@@ -61,7 +64,7 @@ class UpstreamReply:
 
     upstream: "Upstream"
     response: httpx2.Response
-    has_ours: bool = False  # it was asked for log-probabilities that the client didn't want
+    has_ours: bool = False  # it was asked for more than the client wanted
 
     @property
     def is_stream(self) -> bool:
@@ -132,6 +135,7 @@ class Upstream:
     def __init__(self, url: str, key_variable: str = UPSTREAM_KEY) -> None:
         require_plain_url(url, key_variable)
         self.url, self.key = url.rstrip("/"), os.environ.get(key_variable, "").strip()
+        self._azure = re.sub(r"(/openai)?(/v1)?$", "", self.url, count=1)  # the resource's own
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
         no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))  # they would cross clients
         self._web = httpx2.AsyncClient(timeout=_TIMEOUT, limits=limits, cookies=no_cookies)
@@ -140,11 +144,20 @@ class Upstream:
     async def send(
         self, route: str, body: Row | None, headers: Mapping[str, str], query: str = ""
     ) -> UpstreamReply:
-        """Without a body, it is a GET. Of `headers`, the names are in lower case."""
-        own = {"authorization": f"Bearer {self.key}"} if self.key else {}
+        """Without a body, it is a GET. Of `headers`, the names are in lower case.
+
+        The key goes in the header that the protocol has for it.
+        """
+        is_azure = route.startswith(AZURE)
+        url = f"{self._azure if is_azure else self.url}/{route}"
+        own = {"authorization": f"Bearer {self.key}"}
+        if is_azure or "anthropic-version" in headers:
+            own = {"api-key" if is_azure else "x-api-key": self.key}
+        if not self.key or headers.keys() & KEYS:
+            own = {}
         request = self._web.build_request(
             "GET" if body is None else "POST",
-            f"{self.url}/{route}?{query}" if query else f"{self.url}/{route}",
+            f"{url}?{query}" if query else url,
             headers={**own, **headers, "content-type": "application/json"},
             content=None if body is None else as_json(body),
         )
@@ -152,24 +165,28 @@ class Upstream:
             return UpstreamReply(self, await self._web.send(request, stream=True))
 
     async def write(
-        self, dialect: ChatDialect, headers: Mapping[str, str], query: str = ""
+        self, dialect: ChatDialect, headers: Mapping[str, str], query: str = "", route: str = ""
     ) -> UpstreamReply:
         """With log-probabilities, unless such requests have lately been refused for them."""
-        body, asking = dialect.body, dialect.asking()
+        body, asking, route = dialect.required(), dialect.asking(), route or dialect.route
+
+        async def send(sent: Row) -> UpstreamReply:
+            response = (await self.send(route, sent, headers, query)).response
+            return UpstreamReply(self, response, has_ours=sent != dialect.body)
+
         about = [body.get(key) for key in ("model", "stream", "reasoning_effort")]
-        kind = repr([dialect.route, *about, bool(body.get("tools"))])[:300]
+        kind = repr([route, *about, bool(body.get("tools")), body.get("provider")])[:300]
         if asking == body or monotonic() < self._refusing.get(kind, 0):
-            return await self.send(dialect.route, body, headers, query)
-        reply = await self.send(dialect.route, asking, headers, query)
-        if reply.response.is_success:
-            return UpstreamReply(self, reply.response, has_ours=True)
+            return await send(body)
+        if (reply := await send(asking)).response.is_success:
+            return reply
         try:
-            is_named = b"logprob" in (await reply.read()).lower()
+            is_named = _ABOUT_OURS.search(await reply.read())
         finally:
             await reply.close()
         if not (is_named or reply.response.status_code in _MAY_BE_OURS):
             return reply
-        reply = await self.send(dialect.route, body, headers, query)
+        reply = await send(body)
         if reply.response.is_success:
             if kind not in self._refusing:
                 logger.info("The upstream refuses log-probabilities for %.80r.", body.get("model"))

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from groundling.conversation import Conversation, context_block
 from groundling.engines.interruption import interruptibly
-from groundling.json_values import Row, text_of
+from groundling.json_values import Row
 from groundling.protocols.dialects import ChatDialect, Delta
 from groundling.writers.events import AnswerScorer, Emitted, Ending, EventQueue, Segment, Wait
 from groundling.writers.server.client import UpstreamError, UpstreamReply, complaint
@@ -47,17 +47,18 @@ class ServerDraft:
     def __init__(
         self,
         send: Send,
-        body: Row,
+        dialect: ChatDialect,
         scoring: ServerScoring,
         family: list["ServerDraft"] | None = None,
     ) -> None:
-        self._send, self.dialect, self._scoring = send, ChatDialect(body), scoring
+        self._send, self.dialect, self._scoring = send, dialect, scoring
         self.family = [] if family is None else family
         self.family.append(self)
         self.events, self.finished = EventQueue(), False
         self.ending: Ending | None = None
         self.failure: BaseException | None = None
         self.records: list[Row] = []
+        self.following = Following(scoring, self._add)
         self._reply: UpstreamReply | None = None
         self._task: asyncio.Task[None] | None = None
         self._news = asyncio.Event()
@@ -73,7 +74,7 @@ class ServerDraft:
 
     @property
     def writer(self) -> str:
-        named = (each.get("model") for each in [self.dialect.body, *self.records])
+        named = (each.get("model") for each in [self.dialect.body, *self.records[:2]])
         return str(next(filter(None, named), "upstream"))
 
     async def open(self) -> UpstreamReply:
@@ -101,7 +102,7 @@ class ServerDraft:
     def with_documents(
         self, held: Sequence[Segment], found: list[str]
     ) -> tuple["ServerDraft", list[str]]:
-        body = _with_documents(self.dialect.body, found)
+        body = self.dialect.with_documents(context_block(found))
         conversation = self._scoring.evidence.find_evidence(self.conversation.adding(found))
         return self._another(body, conversation), found
 
@@ -136,18 +137,18 @@ class ServerDraft:
 
     def _another(self, body: Row, conversation: Conversation) -> "ServerDraft":
         scoring = replace(self._scoring, conversation=lambda: conversation)
-        return ServerDraft(self._send, body, scoring, self.family)
+        return ServerDraft(self._send, self.dialect.like(body), scoring, self.family)
 
     async def _write(self) -> None:
-        self.following, ahead = Following(self._scoring, self._add), self._scoring.read_ahead()
+        scoring, ahead = self.following.start(), self._scoring.read_ahead()
         try:
             await self._read(await self.open())
             self.following.end()
-            await self.following.task
+            await scoring
         except Exception as error:
             self.failure = error
         finally:
-            self.following.task.cancel()
+            scoring.cancel()
             ahead.cancel()
             self.finished = True
             self._news.set()
@@ -173,18 +174,3 @@ class ServerDraft:
         if reply.is_stream and not any(reasons):
             raise UpstreamError("The upstream broke off before the answer's end.")
         self.ending = Ending.LIMIT if "length" in reasons else Ending.NATURAL
-
-
-def _with_documents(body: Row, documents: list[str]) -> Row:
-    """Put the documents before the last user message's own content, which may hold images."""
-    messages, block = list(body["messages"]), context_block(documents)
-    last = max((n for n, each in enumerate(messages) if each.get("role") == "user"), default=None)
-    if last is None:
-        return {**body, "messages": [*messages, {"role": "user", "content": block}]}
-    content = messages[last]["content"]
-    if isinstance(content, list):
-        content = [{"type": "text", "text": block}, *content]
-    else:
-        content = f"{block}\n\nQuestion: {text_of(content)}"
-    messages[last] = {**messages[last], "content": content}
-    return {**body, "messages": messages}

@@ -6,8 +6,8 @@ They don't tile it: they may cover thinking or a stop string too, and lack parts
 import codecs
 import math
 import re
-from collections import deque
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,8 +15,8 @@ from groundling.conversation import valid_text
 from groundling.defaults import TOP
 from groundling.engines.readings import Step, unseen
 from groundling.json_values import Row, rows
-from groundling.protocols.dialects import Delta
-from groundling.text.calls import HERMES
+from groundling.protocols.dialects import CallDelta, Delta
+from groundling.text.calls import HERMES, ToolCall
 
 _OPENING = 24  # characters by which a text is found among the tokens
 _LONGEST_GAP = 8  # characters
@@ -29,8 +29,10 @@ class ReplySteps:
     def __init__(self, alternatives: int = 0) -> None:
         self._aligner, self._has_text = StepAligner(alternatives), False
         self._calls: dict[int, tuple[list[str], list[Step]]] = {}
+        self.has_placeholders = False
 
     def push(self, delta: Delta) -> list[Step]:
+        self.has_placeholders |= any(map(_is_placeholder, delta.logprobs))
         self._aligner.add(delta.logprobs)
         steps = self._aligner.steps(valid_text(delta.text, "The answer"))
         self._has_text |= bool(steps)
@@ -46,10 +48,28 @@ class ReplySteps:
         steps: list[Step] = []
         for names, arguments in self._calls.values():
             gap = "\n" if steps or self._has_text else ""
-            name = re.sub(r"[^\w.-]", "_", "".join(names)) or "_"
-            steps.append(unseen(f"{gap}{HERMES.before}{name}{HERMES.between}"))
+            steps.append(unseen(f"{gap}{HERMES.before}{_name(names)}{HERMES.between}"))
             steps += [*(arguments or [unseen("{}")]), unseen(HERMES.after)]
         return steps
+
+
+def written_calls(deltas: Iterable[CallDelta]) -> Iterator[str]:
+    """Yield each call's text, as `ReplySteps` writes it."""
+    calls = defaultdict[int, list[CallDelta]](list)
+    for delta in deltas:
+        calls[delta.number].append(delta)
+    for parts in calls.values():
+        arguments = "".join(each.arguments for each in parts) or "{}"
+        yield HERMES.written(ToolCall(_name(each.name for each in parts), arguments))
+
+
+def _name(pieces: Iterable[str]) -> str:
+    return re.sub(r"[^\w.-]", "_", "".join(pieces)) or "_"
+
+
+def _is_placeholder(entry: Row) -> bool:
+    """llama-server calls a token from speculative decoding certain, and gives it no alternative."""
+    return entry.get("logprob") == 0 and entry.get("top_logprobs") == []
 
 
 class StepAligner:

@@ -41,7 +41,7 @@ class ServerWriter:
         negotiation = Negotiation(
             lambda sent: self._connected().upstream.write(ChatDialect(sent), {})
         )
-        return ServerDraft(negotiation.send, body, scoring)
+        return ServerDraft(negotiation.send, ChatDialect(body), scoring)
 
     def run(self, draft: ServerDraft, work: Iterable[Wait | Emitted]) -> Generator[Emitted]:
         """Do the work on the connection's loop, and pass on what it shows."""

@@ -1,0 +1,1 @@
+"""Whether one prompt, model or week is better or worse than another."""
