@@ -60,6 +60,9 @@ class Traffic:
         ended = time.perf_counter()
         return '"risk"' in text and '"error"' not in text, ended - began, ended
 
+    def megabytes(self) -> float:
+        return self.metric("process_resident_memory_bytes") / 1e6
+
     def metric(self, name: str) -> float:
         return float(re.search(rf"^{name} (\S+)", self.web.get("/metrics").text, re.M)[1])
 
@@ -81,9 +84,8 @@ def gateway(verifier: str) -> Iterator[Traffic]:
             yield (traffic := Traffic(web))
         upstream.shutdown()
         logged = Counter(json.loads(line)["request_id"] for line in log.read_bytes().splitlines())
-        print(
-            f"logged exactly once: {sum(logged[n] == 1 for n in traffic.sent)} of {len(traffic.sent)}"
-        )
+        once = sum(logged[name] == 1 for name in traffic.sent)
+        print(f"logged exactly once: {once} of {len(traffic.sent)}")
 
 
 @app.command()
@@ -96,9 +98,7 @@ def load(seconds: float = 60, verifier: str = "default") -> None:
 
         began = time.perf_counter()
         capacity = sum(pool.map(in_turn, [began + seconds] * 2)) / (time.perf_counter() - began)
-        print(
-            f"capacity: {capacity:.2f} a second, {traffic.metric('process_resident_memory_bytes') / 1e6:.0f} MB"
-        )
+        print(f"capacity: {capacity:.2f} a second, {traffic.megabytes():.0f} MB")
         for times in 2, 10:
             draw, began, sent = Random(0), (due := time.perf_counter()), []
             while (due := due + draw.expovariate(times * capacity)) < began + seconds:
@@ -109,11 +109,12 @@ def load(seconds: float = 60, verifier: str = "default") -> None:
             others = sorted(1000 * took for is_scored, took, _ in found if not is_scored) or [0]
             rate = len(scored) / (max(ended for _, _, ended in found) - began)
             print(
-                f"{times} times: {len(scored)} of {len(found)} scored, {rate / capacity:.0%} of capacity,"
+                f"{times} times: {len(scored)} of {len(found)} scored,"
+                f" {rate / capacity:.0%} of capacity,"
                 f" in {median(scored):.1f} s and at most {max(scored):.1f};"
                 f" the others in {median(others):.0f} ms and at most {others[-1]:.0f},"
                 f" {sum(each > 100 for each in others)} over 100;"
-                f" {traffic.metric('process_resident_memory_bytes') / 1e6:.0f} MB"
+                f" {traffic.megabytes():.0f} MB"
             )
 
 
@@ -126,15 +127,13 @@ def huge() -> None:
         others = [pool.submit(traffic.send, f" {n}. {padding}") for n in range(4)]
         time.sleep(1)
         beside = [traffic.send() for _ in range(3)]
-        print(
-            f"small: {sum(each[0] for each in beside)} of 3 scored, in {median(each[1] for each in beside) / alone:.1f} times as long"
-        )
+        scored, took = sum(each[0] for each in beside), median(each[1] for each in beside)
+        print(f"small: {scored} of 3 scored, in {took / alone:.1f} times as long")
         print("huge:", [(each.result()[0], round(each.result()[1], 1)) for each in others])
         before = traffic.metric("process_cpu_seconds_total")
         time.sleep(10)
-        print(
-            f"processor seconds after the replies: {traffic.metric('process_cpu_seconds_total') - before:.1f}"
-        )
+        spent = traffic.metric("process_cpu_seconds_total") - before
+        print(f"processor seconds after the replies: {spent:.1f}")
 
 
 @app.command()

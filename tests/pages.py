@@ -29,10 +29,10 @@ def assert_only_text(page):
     assert "\x1b" not in page.locator("main").inner_text()
 
 
-def assert_legible(page, name):
+def assert_legible(page, name, whole=True):
     """In the light and in the dark. SCREENSHOTS may name a folder for a picture of each."""
     for scheme in "dark", "light":
         page.emulate_media(color_scheme=scheme)
         assert page.evaluate(_LEAST_CONTRAST) >= 4.5
         if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=Path(folder, f"{name}-{scheme}.png"), full_page=name != "phone")
+            page.screenshot(path=Path(folder, f"{name}-{scheme}.png"), full_page=whole)

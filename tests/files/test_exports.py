@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from gateways import sharing
 from helpers import read_rows, write_rows
 from hypothesis import given
 from hypothesis import strategies as st
@@ -119,9 +120,9 @@ def test_another_column_never_gets_the_first_runs_scores(change, released, cli, 
 def test_check_opens_by_saying_which_field_it_took(cli, probe_alone):
     first = cli("check", CASES / "deepeval.csv", *probe_alone).err.splitlines()[0]
     fields = "prompt from `input`, answer from `actual_output`, context from `retrieval_context`"
-    assert first == f"Reading DeepEval's export: {fields}."
+    assert first == f"Reading rows: {fields}."
     told = cli("check", CASES / "langfuse.csv", *probe_alone).err
-    assert "Line 3: Reading Langfuse's export: prompt from `input.question`" in told
+    assert "Line 3: Reading rows: prompt from `input.question`" in told
     assert "no context" in told
 
 
@@ -242,9 +243,28 @@ def test_a_batchs_output_is_joined_to_its_input(cli, on_tiny, tmp_path):
 _KEYS = """input output inputs outputs id traceId messages role content type kwargs args data turns
 conversations from value response request choices message custom_id body error attributes spanId
 gen_ai.output.messages gen_ai.input.messages resourceSpans actual_output retrieval_context context
-user_input tool_calls function parts generations text citations"""
+user_input tool_calls function parts generations text citations
+object output run_type llm.input_messages stop_reason system input.value 0 a.0"""
 _VALUES = st.recursive(
-    st.sampled_from([None, 1, "", "user", "ai", "text", "[", "['a' 'b']", USER, REPLY, CHAT]),
+    st.sampled_from(
+        [
+            None,
+            1,
+            "",
+            "user",
+            "ai",
+            "text",
+            "tool",
+            "llm",
+            "tool_use",
+            "response",
+            "[",
+            "['a' 'b']",
+            USER,
+            REPLY,
+            CHAT,
+        ]
+    ),
     lambda inner: (
         st.lists(inner, max_size=2)
         | st.dictionaries(st.sampled_from(_KEYS.split()), inner, max_size=4)
@@ -253,11 +273,12 @@ _VALUES = st.recursive(
 )
 _SHAPES = (
     "inputs outputs, id input output, input actual_output retrieval_context, turns, conversations, "
-    "user_input, request response, custom_id body response, spanId attributes, messages context"
+    "user_input, request response, custom_id body response, spanId attributes, messages context, "
+    "traceId type input output, run_type inputs outputs, conversation, a b"
 )
 
 
-@given(st.sampled_from(_SHAPES.split(", ")), st.lists(_VALUES, min_size=3, max_size=3))
+@given(st.sampled_from(_SHAPES.split(", ")), st.lists(_VALUES, min_size=4, max_size=4))
 def test_any_row_of_an_exports_shape_gives_a_case_or_a_clear_error(names, values):
     (record,) = records_of([dict(zip(names.split(), values, strict=False))], COLUMNS)
     try:
@@ -276,3 +297,83 @@ def test_an_exports_header_may_be_in_any_case(tmp_path):
 def test_an_empty_wrapper_is_no_answer(outputs, tmp_path):
     with pytest.raises(InputError, match="no `answer`"):
         read(write_rows(tmp_path / "a.jsonl", [{"inputs": {"query": WHO}, "outputs": outputs}]))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "anthropic-messages.jsonl",
+        "deepeval-test-run.json",
+        "langfuse-langchain-observations.json",
+        "litellm-spend-messages.json",
+        "litellm-spend-proxy-request.json",
+        "phoenix-reference.csv",
+        "phoenix-spans-openinference.jsonl",
+        "promptfoo-output.json",
+        "responses-file-search.jsonl",
+        # The tools wrote these themselves, around a mock of the model.
+        *(f"written/{path.name}" for path in sorted((CASES / "written").iterdir())),
+    ],
+)
+def test_an_exports_two_answers_are_judged_against_their_documents(name, small):
+    rows = []
+    lab.check(CASES / name, model=sharing(small), on_row=rows.append)
+    verdicts = [sentence.support.verdict for row in rows for sentence in row.result.sentences]
+    is_newest_first = name.startswith("written/phoenix")
+    assert verdicts[:: -1 if is_newest_first else 1] == ["supported", "contradicted"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"input": [USER], "output": REPLY},
+        {"conversation": {"messages": [USER, REPLY]}},
+        {"sent": {"messages": [USER]}, "got": CHAT},
+        {"run": {"items": [{"actualOutput": ELIOT, "input": WHO}]}},
+        {
+            "request": {"messages": [USER]},
+            "response": {**REPLY, "type": "message", "stop_reason": None}
+            | {
+                "content": [
+                    {"type": "thinking", "thinking": "Hm."},
+                    {"type": "text", "text": ELIOT},
+                ]
+            },
+        },
+    ],
+)
+def test_a_conversation_is_found_by_its_structure(row, tmp_path):
+    assert read(write_rows(tmp_path / "a.jsonl", [row])) == [(WHO, ELIOT, [])]
+
+
+def step(kind, second, given, returned, trace="t"):
+    times = {
+        "startTime": f"2027-01-01T00:00:0{second}",
+        "endTime": f"2027-01-01T00:00:0{second + 1}",
+    }
+    return {
+        "traceId": trace,
+        "type": kind,
+        "name": "find",
+        "input": given,
+        "output": returned,
+    } | times
+
+
+def test_a_traces_tools_and_retrievers_are_its_earlier_evidence(tmp_path):
+    steps = [
+        step("GENERATION", 4, [USER], REPLY),
+        step("SPAN", 0, WHO, ELIOT),
+        step("RETRIEVER", 1, WHO, [{"page_content": "A."}]),
+        step("RETRIEVER", 1, WHO, ["Of another trace."], "u"),
+        step("TOOL", 2, {"book": "Middlemarch"}, {"author": "Eliot"}),
+        step("TOOL", 6, {}, "Too late."),
+    ]
+    found = read(write_rows(tmp_path / "a.jsonl", steps))
+    assert found == [(WHO, ELIOT, ["A.", '{"author": "Eliot"}'])]
+
+
+def test_a_response_whose_evidence_is_not_in_the_file_is_refused(tmp_path):
+    row = {"request": {"input": WHO, "previous_response_id": "resp_0"}, "response": RESPONSE}
+    with pytest.raises(InputError, match="previous_response_id"):
+        read(write_rows(tmp_path / "a.jsonl", [row]))

@@ -1,5 +1,6 @@
 """The page of `serve`, in Chromium."""
 
+import json
 import re
 import threading
 from itertools import chain, islice
@@ -7,6 +8,7 @@ from itertools import chain, islice
 import pytest
 from documents import as_pdf, as_word
 from endpoint import writing
+from gateways import sharing
 from pages import MARKUP, assert_legible, assert_only_text
 from playwright.sync_api import expect
 from serving import paused, serving
@@ -175,13 +177,15 @@ def test_a_pasted_answer_gets_verdicts_and_a_real_one_a_trace_by_keyboard(page, 
 @pytest.mark.parametrize("corrupted", [0.9955, 0.9999, 0.1])
 def test_only_a_word_that_depends_on_the_subject_gets_a_map(page, address, corrupted):
     tokens = [TracedToken("it", True, {"hidden": n / 50, "mlp": 0.9957}) for n in range(30, 42)]
-    trace = Trace(" 19", 0.9957, corrupted, tuple(tokens))
+    trace = Trace(" 19", 0.9957, corrupted, tuple(tokens), model="m", answer=" 19", unmeasured="84")
     page.route("**/v1/trace", lambda route: route.fulfill(json=trace.to_dict()))
     page.goto(address)
     ask(page).locator(".sentence").nth(1).click()
     page.get_by_role("button", name="Trace").click()
-    expect(told := page.get_by_text("The token “19” was measured.")).to_be_visible()
-    assert ("doesn't depend on the subject" in told.inner_text()) == (corrupted > 0.9)
+    expect(
+        told := page.get_by_text("The token “19” was measured, and not the rest of “1984”.")
+    ).to_be_visible()
+    assert ("token doesn't depend on the subject" in told.inner_text()) == (corrupted > 0.9)
     assert page.locator("table.heat td").count() == (0 if corrupted > 0.9 else 24)
     assert_legible(page, f"trace-{corrupted}")
 
@@ -206,7 +210,9 @@ def test_in_front_of_an_upstream_the_documents_go_into_the_prompt(page, endpoint
     ask(page, "And when?", "Korvex was founded in 1984.")
     last = endpoint.requests[-1]
     assert last["model"] == "mock" and len(last["messages"]) == 3
-    assert "founded in 1984.\n\nQuestion: And when?" in last["messages"][-1]["content"]
+    assert (
+        "[1] Korvex was founded in 1984.\n\nQuestion: And when?" in last["messages"][-1]["content"]
+    )
 
 
 @pytest.mark.parametrize("ending", ["cancelled", "upstream", "server"])
@@ -270,4 +276,88 @@ def test_on_a_phone_answers_and_errors_come_into_view(page, address):
     turn.locator(".sentence").first.click()
     expect(turn.locator(".details")).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
-    assert_legible(page, "phone")
+    assert_legible(page, "phone", whole=False)
+
+
+def test_a_reload_keeps_the_conversation_and_the_documents(page, address):
+    page.goto(address)
+    drop(page, {"firm.txt": b"It began in 1984."})
+    ask(page, "First?", "Typed.")
+    page.locator("#question").fill("Half a")
+    page.reload()
+    expect(page.locator(".turn .verdict")).to_contain_text("of 3 sentences")
+    expect(page.locator("#files li")).to_contain_text("firm.txt 17 characters")
+    expect(page.locator("#question")).to_have_value("Half a")
+    bodies = sent(page)
+    ask(page, "Second?")
+    assert [each["content"] for each in bodies[0]["messages"]] == ["First?", STORY, "Second?"]
+    assert [each["text"] for each in bodies[0]["groundling"]["context"]] == [
+        "It began in 1984.",
+        "Typed.",
+    ]
+    page.get_by_role("button", name="New conversation").click()
+    page.reload()
+    expect(page.locator(".turn")).to_have_count(0)
+
+
+def test_a_guards_notice_is_never_sent_back(page, address):
+    page.goto(address)
+    page.get_by_label("abstain").check()
+    bodies = sent(page)
+    expect(ask(page).locator(".withheld")).to_have_text(Guard.notice)
+    ask(page, "Be calm.")
+    assert bodies[1]["messages"][1]["content"] == "It is long. It is old."
+
+
+def test_a_pasted_answer_outlasts_a_cancel(page, address):
+    page.goto(address)
+    page.route("**/v1/check", lambda _: None)
+    page.get_by_text("Check an answer that you have").click()
+    page.get_by_label("Answer to check").fill("It is long.")
+    turn = send(page)
+    page.locator("#question").fill("Another question")
+    page.get_by_role("button", name="Cancel").click()
+    expect(turn.locator(".status")).to_have_text("Cancelled.")
+    expect(page.get_by_label("Answer to check")).to_have_value("It is long.")
+
+
+def test_a_file_is_read_again_once_the_key_is_given(page, monitor):
+    with serving(monitor, Access(key="sesame")) as address:
+        page.goto(address)
+        drop(page, {"a.txt": b"The mill."})
+        expect(page.locator("#files li")).to_contain_text("key is missing")
+        page.get_by_label("API key").fill("sesame")
+        page.keyboard.press("Tab")
+        expect(page.locator("#files li")).to_contain_text("9 characters")
+
+
+def test_a_trace_says_where_the_subject_was_left_intact(page, address):
+    trace = Trace(" 19", 0.99, 0.99, (TracedToken("it", True, {"hidden": 0, "mlp": 0}),))
+    page.route("**/v1/trace", lambda route: route.fulfill(json=trace.to_dict()))
+    page.goto(address)
+    ask(page, "When was it that it began?").locator(".sentence").nth(1).click()
+    page.get_by_label("Subject in the question").fill("began")
+    page.get_by_role("button", name="Trace").click()
+    expect(page.get_by_text("also stands in this sentence")).to_contain_text("doesn't tell whether")
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_an_agents_transcript_and_an_answer_in_markdown(page, small, width):
+    call = {"id": "c", "function": {"name": "cancel_order", "arguments": '{"order": "4417"}'}}
+    messages = [
+        {"role": "user", "content": "Please cancel order **4417**."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": '{"success": false, "error": "shipped"}'},
+    ]
+    page.set_viewport_size({"width": width, "height": 800})
+    with serving(sharing(small)) as address:
+        page.goto(address)
+        page.get_by_text("Check an answer that you have").click()
+        page.get_by_label("Answer to check").fill("- I've **cancelled** order 4417.\n- Bye!")
+        turn = ask(page, json.dumps(messages))
+        expect(turn.locator(".call")).to_contain_text(re.compile("cancel_order.*shipped"))
+        expect(turn.locator(".answer li strong")).to_have_text("cancelled")
+        turn.locator(".sentence").first.click()
+        expect(turn.locator(".findings")).to_contain_text("a tool")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert_legible(page, f"agent-{width}")

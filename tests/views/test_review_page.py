@@ -41,6 +41,7 @@ def test_a_row_shows_all_its_turns_and_documents_also_with_an_error(page, report
     odd = {"id": MARKUP, "prompt": MARKUP, "context": f"See {MARKUP}", "answer": MARKUP}
     report([asked | {"answer": "So."}, asked | {"answer": " "}, {"prompt": "Lost?"}, odd], 2)
     expect(page.locator("#tally")).to_contain_text("2 scored")
+    page.get_by_label("Order").select_option("as in the file")
     for row in page.locator("article").all()[:2]:
         expect(row.locator(".message")).to_contain_text(["system", "user", "assistant", "user"])
         expect(row.locator("summary")).to_contain_text(["document 1", "b.md"])
@@ -57,10 +58,11 @@ def test_search_and_filters_survive_back_and_a_reload(page, report):
     scored = report([*numbered(60), {"prompt": "Lost?"}], 2)
     page.get_by_role("button", name="Show more").click()
     expect(page.locator("article")).to_have_count(61)
-    page.get_by_label("Order").select_option("riskiest first")
     highest = max(row.get("risk") or 0 for row in scored)
-    expect(page.locator("article").first).to_contain_text("Not scored")  # it never looks safe
     expect(page.locator(".verdict").first).to_contain_text(f"{highest:.2f}")
+    expect(page.locator("#rows > h2 + article")).to_contain_text("Not scored")  # apart
+    expect(page.locator("#narrowed")).to_contain_text("unchecked or not scored: 1")
+    page.get_by_label("Order").select_option("as in the file")
     page.get_by_label("Search").press_sequentially("NUMBER 5")
     page.get_by_label("Show").select_option("error")
     expect(page.locator("#count")).to_have_text("0 rows of 61")
@@ -69,13 +71,14 @@ def test_search_and_filters_survive_back_and_a_reload(page, report):
         leave()
         expect(page.locator("#count")).to_have_text("11 rows of 61")
         expect(page.get_by_label("Search")).to_have_value("NUMBER 5")
-        expect(page.get_by_label("Order")).to_have_value("risk")
+        expect(page.get_by_label("Order")).to_have_value("file")
     page.go_back()
     expect(page.locator("#count")).to_have_text("61 rows of 61")
 
 
 def test_right_to_left_sentences_come_in_their_order(page, report):
     report([{"prompt": "שלום?", "answer": "הנהר ארוך. העיר ישנה."}, *numbered(1)])
+    page.get_by_label("Order").select_option("as in the file")
     first, second = (each.bounding_box()["x"] for each in page.locator(".sentence").all()[:2])
     assert first > second > page.locator(".sentence").last.bounding_box()["x"]
     assert_legible(page, "right-to-left")
@@ -90,7 +93,7 @@ def test_a_reviewer_labels_the_sample_and_calibrate_reads_the_sheet(
     for number, row in enumerate(page.locator("article").all()[:22]):
         row.get_by_role("button", name="wrong" if number % 2 else "right").dispatch_event("click")
     page.reload()
-    expect(page.locator("#progress")).to_have_text("22 of 24 labelled")
+    expect(page.locator("#progress")).to_contain_text("22 answers labelled. calibrate has enough.")
     assert_legible(page, "labelling")
     with page.expect_download() as download:
         page.get_by_role("button", name="Save the sheet").click()
@@ -127,7 +130,7 @@ def test_verdicts_are_summed_up_and_show_what_decided_them(page, small, tmp_path
     ]
     lab.check(write_rows(tmp_path / "a.jsonl", rows), model=small, html=tmp_path / "a.html")
     page.goto((tmp_path / "a.html").as_uri())
-    summary = ["supported11", "contradicted11", "no claim11"]
+    summary = ["supported11", "contradicted11", "no claim11", "citation doesn't hold11"]
     expect(page.locator("#verdicts tr")).to_have_text(summary)
     expect(page.locator(".answer .flagged")).to_have_text("90")
     page.locator(".sentence").first.click()

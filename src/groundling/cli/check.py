@@ -19,8 +19,8 @@ def check(
         Path,
         typer.Argument(
             help="JSON Lines, JSON, CSV, TSV, Excel or Parquet, or - for standard input. "
-            "Columns: prompt, answer; optionally context, system, id, model. Or an export of "
-            "Langfuse, LangSmith, OpenAI, OpenTelemetry, RAGAS, DeepEval or ShareGPT."
+            "Columns: prompt, answer; optionally context, system, id, model. Or another tool's "
+            "export of requests, traces or test cases."
         ),
     ],
     requests: Annotated[

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from groundling import json_values
 from groundling.answer import USER, Answer
 from groundling.conversation import (
     Context,
@@ -72,7 +73,7 @@ def read_case(record: Record, writer: str | None = None) -> Case:
         prompt=row["prompt"],
         text=json.dumps(answer) if isinstance(answer, int | float) else answer,
         context=_documents(row.get("context")),
-        system=row.get("system") or None,
+        system=json_values.text_of(row.get("system")) or row.get("system") or None,
         writer=str(row.get("model") or "") or writer,
         id=record_id(record),
     )
@@ -129,7 +130,10 @@ def question_of(case: Case, answer: Answer) -> str:
 
 def describe_fields(record: Record) -> str:
     """Return a notice of which columns gave the prompt, the answer and the context."""
-    named = {ours: f"`{path}`" for ours, path in record.origins.items()}
+    named = {
+        ours: path if path.startswith("the ") else f"`{path}`"
+        for ours, path in record.origins.items()
+    }
     prompt = _prompt(record.fields.get("prompt"))
     if _is_conversation(prompt):
         if has_answer := record.fields.get("answer") is None:
@@ -143,8 +147,7 @@ def describe_fields(record: Record) -> str:
     ]
     if "context" not in named:
         parts.append("no context")
-    what = f"{record.tool}'s export" if record.tool else "rows"
-    return f"Reading {what}: {', '.join(parts)}."
+    return f"Reading rows: {', '.join(parts)}."
 
 
 def record_id(record: Record) -> str | int | None:

@@ -3,17 +3,17 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from groundling.errors import InputError, first_line
 from groundling.files.sources import PDF, ZIP, Source, open_source, read_within, suffix_of
+from groundling.text.scripts import scripted
 
 logger = logging.getLogger(__name__)
 
 PAGES = (".html", ".htm", ".xhtml")
 _OPENS_A_PAGE = re.compile(r"\s*(<\?xml[^>]*>\s*)?<(!doctype html|html)\b", re.IGNORECASE)
+_SCRIPT = re.compile(r"<su([pb])>([-+−\d]{1,9})</su\1>", re.IGNORECASE)
 
 
 def read_document(path: Path) -> str:
@@ -30,6 +30,8 @@ def text_in(source: Source) -> str:
             "NFC", (_from_pdf if source.kind == PDF else _from_word)(source)
         )
     text = read_within(source.text(), source.largest, source.path)
+    if text.startswith("{\\rtf"):
+        raise InputError(f"{source.path} is RTF, which can't be read. Save it as .docx or as text.")
     if suffix_of(source.path) in PAGES or _OPENS_A_PAGE.match(text):
         return unicodedata.normalize("NFC", _from_page(text, source.path))
     return text
@@ -41,8 +43,10 @@ def _from_page(markup: str, path: Path) -> str:
     from inscriptis.css_profiles import CSS_PROFILES
     from inscriptis.model.config import ParserConfig
 
+    markup = _SCRIPT.sub(lambda found: scripted(found[2], found[1].lower() == "p"), markup)
     try:
-        text = get_text(markup, ParserConfig(css=CSS_PROFILES["strict"]))  # a span splits no word
+        # With the strict profile, a span splits no word.
+        text = get_text(markup, ParserConfig(CSS_PROFILES["strict"], table_cell_separator=" | "))
         lines = [" ".join(line.split()) for line in text.splitlines()]
     except (ValueError, RecursionError) as error:
         raise InputError(
@@ -52,45 +56,32 @@ def _from_page(markup: str, path: Path) -> str:
 
 
 def _from_pdf(source: Source) -> str:
-    from pypdf import PdfReader
-    from pypdf.errors import FileNotDecryptedError
+    from pdfminer.pdfdocument import PDFPasswordIncorrect
 
-    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # it remarks on flaws that it mends
+    from groundling.files.pdf import pdf_text
+
     content = source.whole()
     try:
-        pages = [page.extract_text() for page in PdfReader(content).pages]
-    except FileNotDecryptedError:
-        raise InputError(f"{source.path} needs a password. Save it without one.") from None
+        text = pdf_text(content)
     except Exception as error:  # a damaged file can raise nearly anything
+        if any(isinstance(each, PDFPasswordIncorrect) for each in error.args):
+            raise InputError(f"{source.path} needs a password. Save it without one.") from None
         raise InputError(
             f"Can't read the PDF {source.path} ({first_line(error)}). Save it as text."
         ) from None
-    if not (text := "\n\n".join(filter(None, map(str.strip, pages)))):
+    if not text.strip():
         raise InputError(f"{source.path} has no text, as happens with scans. Run OCR on it first.")
-    return re.sub(r"(?<=[\w,;]) *\n(?=\w)", " ", text)  # lines that were only wrapped
+    return text
 
 
 def _from_word(source: Source) -> str:
-    import docx
+    from groundling.files.word import word_text
 
     try:
-        return "\n\n".join(filter(str.strip, _blocks(docx.Document(source.archive()))))
+        return word_text(source.archive())
     except InputError:
         raise
     except Exception as error:  # a damaged file can raise nearly anything
         raise InputError(
             f"Can't read {source.path} as a Word file ({first_line(error)}). Save it as text."
         ) from None
-
-
-def _blocks(holder: Any) -> Iterator[str]:
-    """Yield a Word file's blocks as Markdown, so that a cell keeps its row and column."""
-    for block in holder.iter_inner_content():
-        if hasattr(block, "rows"):
-            rows = [[" ".join(" ".join(_blocks(c)).split()) for c in r.cells] for r in block.rows]
-            rows[1:1] = [["---"] * len(row) for row in rows[:1]]
-            yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
-        else:
-            # Its `text` would leave out what was inserted as a tracked change.
-            text = "".join(run.text for run in block._p.xpath("w:r | w:hyperlink/w:r | w:ins/w:r"))
-            yield f"# {text}" if text and block.style.name.startswith("Heading") else text

@@ -28,7 +28,7 @@ _SCORED = pa.schema(
         **dict.fromkeys(["id", "text"], pa.string()),
         "risk": pa.float64(),
         **dict.fromkeys(["flagged", "observer"], pa.bool_()),
-        **dict.fromkeys(["model", "calibration", "reasoning"], pa.string()),
+        **dict.fromkeys(["model", "calibration", "reasoning", "writer"], pa.string()),
         "sentences": pa.list_(pa.struct({**_PIECE, "flagged": pa.bool_(), "evidence": _EVIDENCE})),
         "tokens": pa.list_(pa.struct(_PIECE)),
         "signals": pa.list_(pa.string()),
@@ -66,7 +66,9 @@ def scored_table(path: Path) -> Iterator[Callable[[Row], None]]:
         rows.clear()
 
     def add(row: Row) -> None:
-        texts = {name: _cell(row.get(name)) for name in ("id", "error", "detectors", "extra")}
+        texts = {
+            name: _cell(row.get(name)) for name in ("id", "writer", "error", "detectors", "extra")
+        }
         texts["documents"] = _cell(row.get("documents") or None)
         later = [{k: each[k] for k in _LATER} for each in row.get("sentences", ())]
         texts["support"] = _cell(later) if any(any(each.values()) for each in later) else None

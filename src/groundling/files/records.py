@@ -3,19 +3,20 @@
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from groundling.errors import InputError
 from groundling.files.columns import Columns
 from groundling.files.exchanges import ABOUT, has_answer, is_exchange
-from groundling.files.exports.payloads import Located
-from groundling.files.exports.shapes import HEADERS, recognise
-from groundling.files.exports.spans import read_spans
+from groundling.files.exports.payloads import Fields, Located
+from groundling.files.exports.shapes import HEADERS, listed_rows, recognise
+from groundling.files.exports.spans import TraceStep, read_spans
 from groundling.files.json_rows import (
     JSON,
     TOO_DEEP,
@@ -27,10 +28,14 @@ from groundling.files.json_rows import (
 )
 from groundling.files.sources import PARQUET, ZIP, Source, open_source, suffix_of, table_parts
 from groundling.files.tables import HEADER_WITHIN, Numbered, read_separated, read_workbook
+from groundling.json_values import Row
 
 logger = logging.getLogger(__name__)
 
 _MAPPED_WITHIN = 50  # lines; in JSON, the first rows may lack a mapped column
+_TRACE_WITHIN = 5000  # rows, among which the steps of one trace are looked for
+
+FindFields = Callable[[Row], Fields | None]  # None, for a step of a trace that is no answer
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,6 @@ class Record:
     error: str | None = None
     extra: dict[str, Any] = field(default_factory=dict)  # the columns not asked for, as named
     origins: dict[str, str] = field(default_factory=dict)  # each field's column or path
-    tool: str = ""  # whose export it is
     exchange: dict[str, Any] | None = None  # the whole row, if it is from a server's log
 
     def valid_fields(self) -> dict[str, Any]:
@@ -58,18 +62,14 @@ def read_records(
 
     `requests` is the input file of an OpenAI batch, if this is its output.
     """
-    reader, before, checked = _Reader(columns), 0, False
+    reader, checked = _Reader(columns), False
     if requests:
         reader.learn_requests(requests)
-    for part in table_parts(path):
-        line = 0
-        with open_source(part) as source:
-            for line, value in _values(source, reader.columns):
-                yield from reader.records(before + line, value)
-                if line > _MAPPED_WITHIN and not checked:
-                    reader.columns.warn_of_unfound()
-                    checked = True
-        before += line
+    for record in reader.records(_all_values(path, reader.columns)):
+        yield record
+        if record.line > _MAPPED_WITHIN and not checked:
+            reader.columns.warn_of_unfound()
+            checked = True
     reader.columns.warn_of_unfound()
     if reader.skipped:
         logger.info("Left out %d rows or spans that hold no answer of a model.", reader.skipped)
@@ -80,9 +80,8 @@ def records_of(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> Ite
     if isinstance(rows, str | Mapping):
         raise InputError("Give a list of rows, each a dictionary with a `prompt` and an `answer`.")
     reader, nothing = _Reader(columns), "This row is no call of a model."
-    return (
-        reader.record(n, _plain(row)) or Record(n, {}, nothing) for n, row in enumerate(rows, 1)
-    )
+    found = reader.with_traces(enumerate(map(_plain, rows), 1))
+    return (reader.record(*each) or Record(each[0], {}, nothing) for each in found)
 
 
 def requests_beside(path: Path) -> Path | None:
@@ -124,15 +123,41 @@ class _Reader:
                 self._is_request(row)
         return self._requests
 
-    def records(self, line: int, value: object) -> Iterator[Record]:
-        for row in self._unpacked(value):
-            if not (self._knows_exports and self._is_request(row)):
-                if record := self.record(line, row):
-                    yield record
-                else:
-                    self.skipped += 1
+    def records(self, values: Numbered) -> Iterator[Record]:
+        for line, row, fields in self.with_traces(self._rows(values)):
+            if record := self.record(line, row, fields):
+                yield record
+            else:
+                self.skipped += 1
 
-    def record(self, line: int, value: object) -> Record | None:
+    def _rows(self, values: Numbered) -> Numbered:
+        for line, value in values:
+            for row in self._unpacked(value):
+                if not (self._knows_exports and self._is_request(row)):
+                    yield line, row
+
+    def with_traces(self, values: Numbered) -> Iterator[tuple[int, object, FindFields]]:
+        """Hold a trace's steps back, until those around them have been read too."""
+        held, traces = deque[tuple[int, object, TraceStep | None]](), dict[str, list[TraceStep]]()
+
+        def release() -> tuple[int, object, FindFields]:
+            line, row, step = held.popleft()
+            if not step:
+                return line, row, recognise if self._knows_exports else lambda _: {}
+            trace = traces.pop(step.trace) if traces[step.trace][-1] is step else traces[step.trace]
+            return line, row, lambda _: step.fields(trace)
+
+        for line, row in values:
+            is_read = self._knows_exports and isinstance(row, dict) and not is_deep(row)
+            if step := TraceStep.of(cast(Row, row)) if is_read else None:
+                traces.setdefault(step.trace, []).append(step)
+            held.append((line, row, step))
+            while held and (len(held) > _TRACE_WITHIN or not held[0][2]):
+                yield release()
+        while held:
+            yield release()
+
+    def record(self, line: int, value: object, find: FindFields) -> Record | None:
         try:
             if isinstance(value, InputError):
                 raise value
@@ -140,25 +165,24 @@ class _Reader:
                 raise InputError("This row isn't a JSON object.")
             if is_deep(value):
                 raise InputError(TOO_DEEP)
-            return self._mapped(line, value)
+            return self._mapped(line, value, find)
         except InputError as error:
             return Record(line, {}, str(error))
         except RecursionError:
             return Record(line, {}, TOO_DEEP)
 
-    def _mapped(self, line: int, row: dict[str, Any]) -> Record | None:
-        """Name a row's fields by the user's mappings, then by its export, then by its columns."""
+    def _mapped(self, line: int, row: Row, find: FindFields) -> Record | None:
+        """Name a row's fields by the user's mappings, then by its structure and its columns."""
         columns, exchange = self.columns, row if is_exchange(row) else None
-        if exchange and not has_answer(row):
-            return None
         if body := self._requests.get(_id_in_batch(row, "response") or ""):
             row = row | {"body": body}
-        tool, found = (self._knows_exports and recognise(row)) or ("", {})
-        if tool and not found:
+        found = {} if exchange else find(row)
+        if found is None or (exchange and not has_answer(row)):
             return None
         found = {ours: each for ours, each in found.items() if ours not in columns.mapped}
         found |= {ours: Located(v, columns.mapped[ours]) for ours, v in columns.nested(row).items()}
-        settled = [*found, "context"] if tool in ("OpenTelemetry", "DeepEval") else [*found]
+        is_span = "attributes" in row and "prompt" in found  # its `context` has its ids
+        settled = [*found, "context"] if is_span else [*found]
         found = {
             ours: Located(row[name], name) for ours, name in columns.sources(row, settled).items()
         } | found
@@ -168,7 +192,7 @@ class _Reader:
         if exchange:
             extra = {name: row[name] for name in ABOUT if row.get(name) is not None}
         fields = {ours: each.value for ours, each in found.items()}
-        return Record(line, fields, None, extra, origins, tool, exchange)
+        return Record(line, fields, None, extra, origins, exchange)
 
     def _unpacked(self, value: object) -> Iterable[object]:
         """Return the rows in an API's page or a batch of spans, or else the value alone."""
@@ -177,7 +201,9 @@ class _Reader:
         if self._knows_exports and "resourceSpans" in value and not is_deep(value):
             return read_spans(value)
         pages = (value.get(key) for key in ("data", "runs"))
-        return next((rows for rows in pages if isinstance(rows, list)), [value])
+        if (page := next((rows for rows in pages if isinstance(rows, list)), None)) is not None:
+            return page
+        return (self._knows_exports and [*listed_rows(value)]) or [value]
 
     def _is_request(self, row: Any) -> bool:
         if name := _id_in_batch(row, "body"):
@@ -194,6 +220,16 @@ def _plain(row: object) -> object:
     except (TypeError, ValueError, RecursionError) as error:
         return InputError(f"This row can't be read: {error}")
     return JSON.decode(text)
+
+
+def _all_values(path: Path, columns: Columns) -> Numbered:
+    before = 0
+    for part in table_parts(path):
+        line = 0
+        with open_source(part) as source:
+            for line, value in _values(source, columns):
+                yield before + line, value
+        before += line
 
 
 def _values(source: Source, columns: Columns) -> Numbered:

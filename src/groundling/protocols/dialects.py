@@ -4,7 +4,9 @@ A record is a whole reply, or one event of a stream. What isn't named here is ne
 """
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -12,6 +14,7 @@ from groundling.defaults import TOP
 from groundling.json_values import Row, row, rows, text_of
 from groundling.protocols.logprobs import entries, keep_top, unscaled
 from groundling.protocols.shown import Shown
+from groundling.text.calls import HERMES, ToolCall
 
 FIELD = "groundling"
 _ROLES = "system", "developer", "assistant", "tool", "function"  # any other is the user
@@ -35,6 +38,22 @@ class Delta:
     calls: Sequence[CallDelta] = ()
     finish: str | None = None
     is_lost: bool = False  # it stands for a record that couldn't be read
+
+
+def written(deltas: Sequence[Delta]) -> str:
+    """Return a choice's text, and after it any calls, as the scorer reads them."""
+    calls = defaultdict[int, list[CallDelta]](list)
+    for call in (call for delta in deltas for call in delta.calls):
+        calls[call.number].append(call)
+    texts = ["".join(delta.text for delta in deltas)]
+    for parts in calls.values():
+        arguments = "".join(each.arguments for each in parts) or "{}"
+        texts.append(HERMES.written(ToolCall(call_name(each.name for each in parts), arguments)))
+    return "\n".join(filter(None, texts))
+
+
+def call_name(pieces: Iterable[str]) -> str:
+    return re.sub(r"[^\w.-]", "_", "".join(pieces)) or "_"
 
 
 def number(value: object, otherwise: int = 0) -> int:

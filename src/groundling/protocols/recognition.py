@@ -15,6 +15,20 @@ def dialect_of(request: Row) -> ChatDialect:
     return (MessagesDialect if is_anthropics else ChatDialect)(request)
 
 
+def replying(response: Row) -> ChatDialect | None:
+    """Return a dialect that reads this reply, if it is one of the Responses or Messages routes'."""
+    if response.get("object") == "response":
+        return ResponsesDialect({})
+    is_message = response.get("type") == "message" and "stop_reason" in response
+    if is_message or (response.get("role") == "assistant" and has_anthropic_blocks([response])):
+        return MessagesDialect({})
+    return None
+
+
+def has_response_items(items: list[Row]) -> bool:
+    return any(str(each.get("type")).endswith(("_call", "_call_output")) for each in items)
+
+
 def has_anthropic_blocks(messages: list[Row]) -> bool:
     blocks = (block for each in messages for block in rows(each.get("content")))
     return any(str(block.get("type")).endswith(_ANTHROPICS) for block in blocks)

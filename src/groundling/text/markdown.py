@@ -168,3 +168,11 @@ _LINES.inline.ruler2.before("fragments_join", "unpaired", _drop_unpaired)
 # A parser builds its tables of rules on first use, which two threads must not do at once.
 _DOCUMENTS.parse("*a*")
 _LINES.parse("*a*")
+
+
+def as_table(rows: Sequence[Sequence[str]]) -> str:
+    """Write rows as a Markdown table, with the first as its header."""
+    width = max(map(len, rows), default=0)
+    cells = [[" ".join(cell.split()).replace("|", "\\|") for cell in row] for row in rows]
+    cells[1:1] = [["---"] * width for _ in rows[:1]]
+    return "\n".join(f"| {' | '.join([*row, *[''] * (width - len(row))])} |" for row in cells)

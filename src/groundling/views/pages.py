@@ -5,12 +5,12 @@ from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 
+SHARED = "elements.js", "markdown.js", "messages.js", "view.js"  # the scripts of both pages
+
 
 @cache
 def live_page() -> str:
-    script = read_parts(
-        "elements.js", "view.js", "client.js", "trace.js", "documents.js", "turn.js", "live.js"
-    )
+    script = read_parts(*SHARED, "client.js", "trace.js", "documents.js", "turn.js", "live.js")
     return f"{head('groundling', script)}{body('live.html')}<script>{script}</script></html>\n"
 
 

@@ -1,10 +1,12 @@
 """Other tools' chat messages, in OpenAI's shape."""
 
-import json
 from typing import Any
 
 from groundling.conversation import Message
 from groundling.files.cells import parsed
+from groundling.json_values import row, rows
+from groundling.protocols.recognition import has_anthropic_blocks
+from groundling.protocols.shown import as_text
 from groundling.text.calls import HERMES, ToolCall
 
 _ROLES = {
@@ -15,8 +17,7 @@ _ROLES = {
     "model": "assistant",
     "chatgpt": "assistant",
     "observation": "tool",
-    "function_call": "assistant",
-    "function_call_output": "tool",
+    "function_call": "assistant",  # ShareGPT's
 }
 CONTEXTS = "retrieval_context", "context"  # a message's own documents
 _KEPT = "name", "tool_call_id", *CONTEXTS
@@ -30,8 +31,32 @@ def to_messages(value: Any) -> list[Message] | None:
         items = items[0]
     if not isinstance(items, list):
         return None
-    found = [to_message(each) for each in items if not _is_one_of(each, _THOUGHTS)]
+    found = [
+        to_message(each)
+        for each in items
+        if not (_is_one_of(each, _THOUGHTS) or _is_definition(each))
+    ]
     return [each for each in found if each] if found and all(found) else None
+
+
+def is_plain(items: list[Any]) -> bool:
+    """Return whether these are OpenAI's chat messages already."""
+    has_roles = all(
+        isinstance(m, dict) and _ROLES.get(str(m.get("role"))) == m.get("role", 0) for m in items
+    )
+    if not has_roles or has_anthropic_blocks(items) or any(map(_is_definition, items)):
+        return False
+    return not any("parts" in each for each in items)
+
+
+def _is_definition(item: Any) -> bool:
+    """LangChain's callback for Langfuse logs the tools on offer as messages."""
+    content = row(row(item).get("content"))
+    return (
+        row(item).get("role") == "tool"
+        and content.get("type") == "function"
+        and "function" in content
+    )
 
 
 def _is_batch(item: Any) -> bool:
@@ -50,9 +75,12 @@ def to_message(given: Any) -> Message | None:
         given = {"role": kind, **given["kwargs"]}
     elif isinstance(given.get("data"), dict):
         given = {"type": given.get("type"), **given["data"]}
+    elif "contents" in given and not given.get("content"):  # OpenInference's
+        parts = rows(given["contents"])
+        given = given | {"content": [row(each.get("message_content")) or each for each in parts]}
     role = _ROLES.get(str(given.get("role") or given.get("from") or given.get("type")).lower())
-    calls = [given] if given.get("type") == "function_call" else given.get("tool_calls") or []
-    key = next((k for k in ("content", "value", "parts", "output") if k in given), "")
+    calls = given.get("tool_calls") or []
+    key = next((k for k in ("content", "value", "parts") if k in given), "")
     if not (role and isinstance(calls, list) and (key or calls)):
         return None
     message = {"role": role, "content": given.get(key)}
@@ -60,6 +88,8 @@ def to_message(given: Any) -> Message | None:
         calls = calls or [part for part in parts if _is_one_of(part, _CALLS)]
         message["role"] = "tool" if parts and all(_is_one_of(p, _RESULTS) for p in parts) else role
         message["content"] = [_part(p) for p in parts if not _is_one_of(p, _THOUGHTS + _CALLS)]
+    elif isinstance(parts, dict) and role == "tool":
+        message["content"] = as_text(parts)
     message |= {key: given[key] for key in _KEPT if given.get(key)}
     return message | ({"tool_calls": list(map(_call, calls))} if calls else {})
 
@@ -81,19 +111,15 @@ def _is_one_of(part: Any, kinds: tuple[str, ...]) -> bool:
 def _part(part: Any) -> dict[str, Any]:
     """Convert a part of a message to text. An image or the like stays, and is refused later."""
     if not isinstance(part, dict):
-        return {"type": "text", "text": _as_text(part)}
+        return {"type": "text", "text": as_text(part)}
     if "text" not in part and _is_one_of(part, ("text", *_RESULTS)):
-        return {"type": "text", "text": _as_text(part.get("content", part.get("response")))}
+        return {"type": "text", "text": as_text(part.get("content", part.get("response")))}
     return part
 
 
 def _call(given: Any) -> dict[str, Any]:
-    call = given if isinstance(given, dict) else {}
+    call = row(row(given).get("tool_call")) or row(given)
     own = call["function"] if isinstance(call.get("function"), dict) else call
     arguments: Any = next((own[key] for key in ("arguments", "args", "input") if key in own), {})
-    function = {"name": str(own.get("name")), "arguments": _as_text(arguments)}
+    function = {"name": str(own.get("name")), "arguments": as_text(arguments)}
     return {"id": call.get("id") or "call", "type": "function", "function": function}
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -7,8 +7,16 @@ from typing import Any, NamedTuple
 from groundling.files.cells import is_filled, parsed
 from groundling.files.columns import ALIASES
 from groundling.files.exports.messages import text_of, to_message, to_messages
+from groundling.json_values import row, rows
+from groundling.protocols.dialects import written
+from groundling.protocols.recognition import (
+    dialect_of,
+    has_anthropic_blocks,
+    has_response_items,
+    replying,
+)
 
-_PROMPTS = "messages", "prompt", *ALIASES["prompt"]
+_PROMPTS = "messages", "prompt", *ALIASES["prompt"], "raw"
 _ANSWERS = "answer", *ALIASES["answer"], "result", "generation", "message", "messages", "text"
 _WRAPPERS = *_ANSWERS, "choices", "generations"
 _CONTEXTS = "context", *ALIASES["context"], "documents", "source_documents", "docs"
@@ -45,10 +53,78 @@ class Located(NamedTuple):
 Fields = dict[str, Located]
 
 
+def exchange_fields(request: Located | None, response: Located | None, is_answered: bool) -> Fields:
+    """Find the fields of a request and its response. Unless it `is_answered`, the request has both.
+
+    What the upstream's own tools found is in the response, and joins the prompt.
+    """
+    if request and not is_answered:
+        request, response = _parted(request)
+    found = request_fields(request) if request else {}
+    if not response:
+        return found
+    if not (dialect := replying(reply := row(response.opened.value))):
+        return found | response_fields(response)
+    text = written([*dialect.deltas(reply | ({"type": "message"} if "role" in reply else {}))])
+    (shown := dialect.shown()).require_whole()
+    if shown.messages and (prompt := found.get("prompt")):
+        turns = (
+            prompt.value
+            if isinstance(prompt.value, list)
+            else [{"role": "user", "content": prompt.value}]
+        )
+        found["prompt"] = prompt.with_value([*turns, *shown.messages])
+    if shown.documents:
+        earlier = found["context"].value if "context" in found else []
+        earlier = earlier if isinstance(earlier, list) else [earlier]
+        found["context"] = response.with_value([*earlier, *shown.documents])
+    named = {"model": model} if (model := response.opened / "model") else {}
+    return found | named | ({"answer": response.with_value(text)} if text else {})
+
+
+def _parted(given: Located) -> tuple[Located, Located | None]:
+    """Take the answer off the end of Anthropic's messages, where it may be several blocks."""
+    messages = given.opened / "messages" or given.opened
+    turns = rows(messages.value)
+    if not (has_anthropic_blocks(turns) and turns[-1].get("role") == "assistant"):
+        return given, None
+    request = row(given.opened.value) | {"messages": turns[:-1]}
+    content = turns[-1].get("content")
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    reply = {"type": "message", "stop_reason": None, "content": blocks}
+    return given.with_value(request), (messages / -1).with_value(reply)
+
+
+def _by_protocol(given: Located) -> Fields:
+    """Read Anthropic's blocks and the Responses route's items as the gateway does."""
+    request = given.opened.value
+    if isinstance(request, list):
+        request = {"input" if has_response_items(rows(request)) else "messages": request}
+    items, turns = rows(row(request).get("input")), rows(row(request).get("messages"))
+    is_anthropics = has_anthropic_blocks(turns) and all("role" in each for each in turns)
+    goes_on = row(request).get("previous_response_id")
+    if not (
+        is_anthropics or has_response_items(items) or goes_on or rows(row(request).get("system"))
+    ):
+        return {}
+    (shown := dialect_of(request).shown()).require_whole()
+    found = {
+        "prompt": given.with_value(shown.messages),
+        "context": given.with_value(shown.documents),
+    }
+    return {
+        name: each for name, each in (found | {"model": given.opened / "model"}).items() if each
+    }
+
+
 def request_fields(given: Located) -> Fields:
     """Find the prompt, the system message, the model and the documents in a request."""
+    if found := _by_protocol(given):
+        return found
     if messages := to_messages(given.value) or to_messages([given.opened.value]):
         return {"prompt": given.with_value(messages)}
+    if isinstance(given.value, list) and list(map(type, given.value)) == [str]:  # a batch of one
+        return {"prompt": given / 0}
     if not isinstance((request := given.opened).value, dict):
         return {"prompt": given}
     if isinstance((request / "kwargs").value, dict):  # a decorated function's arguments
@@ -63,7 +139,7 @@ def request_fields(given: Located) -> Fields:
         last = found["prompt"].value
         turns = last if isinstance(last, list) else [{"role": "user", "content": last}]
         found["prompt"] = found["prompt"].with_value([*earlier, *turns])
-    return found | _documents_in(request)
+    return found | documents_in(request)
 
 
 def response_fields(given: Located) -> Fields:
@@ -85,7 +161,7 @@ def response_fields(given: Located) -> Fields:
         return (
             ({"answer": inner} if is_text else response_fields(inner))
             | named
-            | _documents_in(response)
+            | documents_in(response)
         )
     if isinstance(response.value, dict) and not response.value.keys().isdisjoint(_WRAPPERS):
         return {}  # its answer is empty
@@ -99,13 +175,15 @@ def response_fields(given: Located) -> Fields:
 
 
 def is_response(value: Any) -> bool:
-    """Return whether a value is a response of OpenAI's chat, completions or responses route."""
+    """Return whether a value is a protocol's response, or the assistant's message."""
     response = Located(value, "").opened
     choice = (response / "choices" / 0).first(["message", "finish_reason"])
-    return bool(choice) or (response / "object").value == "response"
+    last = (response / -1 or response).value
+    is_message = isinstance(last, dict) and (to_message(last) or {}).get("role") == "assistant"
+    return bool(choice or is_message or replying(row(response.value)))
 
 
-def _documents_in(holder: Located) -> Fields:
+def documents_in(holder: Located) -> Fields:
     if not (found := holder.first(_CONTEXTS)):
         return {}
     items = found.value if isinstance(found.value, list) else None
@@ -115,8 +193,8 @@ def _documents_in(holder: Located) -> Fields:
 def to_document(given: Any) -> Any:
     """Reduce a document of LangChain, LlamaIndex or the like to its text and its source."""
     item = Located(given, "")
-    item = item.first(["kwargs", "node"]) or item
+    item = item.first(["kwargs", "node", "document"]) or item
     if not isinstance(text := item.first(["page_content", "text", "content"]).value, str):
         return given
-    name = (item / "metadata").first(["source", "file_name"]) or item.first(["source", "id"])
+    name = (item / "metadata").opened.first(["source", "file_name"]) or item.first(["source", "id"])
     return {"text": text, "source": str(name.value)} if name else text

@@ -1,59 +1,144 @@
-"""Recognise which tool exported a row, and find its fields. A new tool is one function."""
+"""Find the conversation in a record by its structure, whichever tool wrote it."""
 
 import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 from groundling.errors import InputError
 from groundling.files.cells import parsed
 from groundling.files.columns import ALIASES, normal
-from groundling.files.exports.messages import CONTEXTS, to_messages
+from groundling.files.exports.messages import CONTEXTS, is_plain, to_messages
 from groundling.files.exports.payloads import (
     Fields,
     Located,
+    documents_in,
+    exchange_fields,
     is_response,
     request_fields,
-    response_fields,
 )
-from groundling.files.exports.spans import span_fields
+from groundling.json_values import Row, rows
 
-HEADERS = "inputs", "outputs", "conversations", "turns", "request", "attributes"
-_LANGFUSE = "traceid", "projectid", "htmlpath", "bookmarked", "parentobservationid"
+_LOGS = "conversations", "conversation", "turns", "user_input"  # may go on after the last answer
+_WRAPPERS = "request", "body", "kwargs", "proxy_server_request", "inputs"
+_REQUESTS = "prompt", *ALIASES["prompt"], *_WRAPPERS, *_LOGS
+_RESPONSES = *ALIASES["answer"], "outputs"
+HEADERS = *_LOGS, "inputs", "outputs", "request", "attributes", "span_kind", "context.span_id"
+_IDS = "id", "trace_id", "project_id", "html_path", "request_id"  # of what a tool has logged
+_DEEPEST_LIST = 3
 _TABLE_RULE = re.compile(r"-:? *\| *:?-|\| *:?-{3}")
 _JOINING_BAR = re.compile(r"(?<! )\||\|(?! )")
 _SOURCED = re.compile(r"deepeval_source=(.*?),deepeval_context=(.*)", re.DOTALL)
 
 
-class Export(NamedTuple):
-    tool: str
-    fields: Fields  # none, for a row that is no exchange with a model
+def snake(name: str) -> str:
+    return normal(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
 
 
-def recognise(row: dict[str, Any]) -> Export | None:
-    """Return a row's tool and fields, or None if it is no export or has our own `answer`."""
-    names = {normal(name): name for name in row}
-    if "answer" in names:
-        return None
-    plain = Located({key: row[name] for key, name in names.items()}, "")
-    for tool, read in _TOOLS.items():
-        if (fields := read(plain)) is not None:
-            as_named = {k: Located(v.value, names.get(v.path, v.path)) for k, v in fields.items()}
-            return Export(tool, as_named)
-    return None
+def located(row: Row) -> Located:
+    return Located({snake(name): value for name, value in row.items()}, "")
 
 
-def _deepeval(row: Located) -> Fields | None:
-    """Read a DeepEval case. `retrieval_context` comes first, since the model was shown that."""
-    turns = to_messages((row / "turns").value)
-    if not (turns or ("actual_output" in row.value and "input" in row.value)):
-        return None
-    found = {"prompt": row / "input", "answer": row / "actual_output"}
+def recognise(row: Row) -> Fields:
+    """Return the fields that only a row's structure tells. Plain columns are left to `Columns`."""
+    names, plain = {snake(name): name for name in row}, located(row)
+    if plain / "custom_id" and "response" in plain.value:
+        found = _batch(plain)
+    else:
+        found = _conversation(plain)
+        found |= _evaluated(plain, found) if "answer" not in names else {}
+    return {ours: Located(v.value, names.get(v.path, v.path)) for ours, v in found.items()}
+
+
+def listed_rows(holder: object, depth: int = _DEEPEST_LIST) -> Iterator[Row]:
+    """Yield the exchanges in the lists of an object that is a page of an API, or a whole run."""
+    for value in holder.values() if isinstance(holder, dict) and depth else ():
+        if any(map(_is_exchange, rows(value)[:20])):
+            yield from value
+        else:
+            yield from listed_rows(value, depth - 1)
+
+
+def _is_exchange(row: Row) -> bool:
+    names = {snake(name) for name in row}
+    is_answered = not names.isdisjoint(["answer", *_RESPONSES])
+    return bool(names & {*_LOGS, "messages"}) or (is_answered and not names.isdisjoint(_REQUESTS))
+
+
+def _conversation(row: Located) -> Fields:
+    """Text stays as it is, even if it is JSON, unless a tool is known to have wrapped it."""
+    has_own = "answer" in row.value
+    is_logged = not row.value.keys().isdisjoint(_IDS) and "instruction" not in row.value
+    given = [each for each in (row / key for key in _REQUESTS) if each.opened]
+    request = next((each for each in given if _is_request(each, is_logged and not has_own)), None)
+    response = Located(None, "") if has_own else row.first(_RESPONSES)
+    if not given:
+        request = _only(each for each in _cells(row) if _holds_messages(each))
+    if not (has_own or response):
+        others = (each for each in _cells(row) if each.path not in _REQUESTS and each != request)
+        response = _only(each for each in others if is_response(each.value)) or response
+    is_traced = "trace_id" in row.value or response.path == "outputs"
+    is_wrapped = bool(request and (is_logged or request.path in _WRAPPERS))
+    is_wrapped |= (
+        is_traced or is_response(response.value) or (isinstance(response.value, dict) and is_logged)
+    )
+    if not (request or (response and is_wrapped)):
+        return {}
+    if request and request.path in _LOGS and not (has_own or response):
+        turns = request_fields(request).get("prompt", request)
+        request = turns.with_value(_until_answer(turns.value))
+    request = request or next((each for each in given if len(given) == 1), None)
+    found = exchange_fields(request, response if is_wrapped else None, bool(has_own or response))
+    return documents_in(row / "vars") | found
+
+
+def _cells(row: Located) -> Iterator[Located]:
+    return (row / key for key in row.value)
+
+
+def _only(found: Iterator[Located]) -> Located | None:
+    first, second = next(found, None), next(found, None)
+    return first if second is None else None
+
+
+def _holds_messages(cell: Located) -> bool:
+    return bool(to_messages(cell.value) or to_messages((cell.opened / "messages").value))
+
+
+def _is_request(cell: Located, is_logged: bool) -> bool:
+    if isinstance(value := cell.opened.value, list):
+        return _holds_messages(cell) and (
+            cell.path in (*_LOGS, *_WRAPPERS) or is_logged or not is_plain(value)
+        )
+    may_wrap = is_logged or cell.path in _WRAPPERS or isinstance(cell.value, dict)
+    return (
+        isinstance(value, dict)
+        and (may_wrap or _holds_messages(cell))
+        and "prompt" in request_fields(cell)
+    )
+
+
+def _until_answer(turns: Any) -> Any:
+    answers = [at for at, turn in enumerate(rows(turns)) if turn.get("role") == "assistant"]
+    return turns[: answers[-1] + 1] if answers else turns
+
+
+def _evaluated(row: Located, found: Fields) -> Fields:
+    """Return what an evaluation's test case says that the model was shown.
+
+    There `context` may be the ideal one, and `reference` is the documents only beside a span's id.
+    """
+    if row / "context.span_id" and (reference := row / "reference"):
+        return {"context": reference, "id": row / "context.span_id"}
+    prompt, more = found.get("prompt", row / "input"), {}
+    if prompt.path != "turns":
+        if not ("actual_output" in row.value and "input" in row.value):
+            return {}
+        more = {"prompt": prompt, "answer": found.get("answer", row / "actual_output")}
     context = row.first([*CONTEXTS, *ALIASES["context"]])
-    if turns:
-        found = {"prompt": (row / "turns").with_value(turns := _until_answer(turns))}
-        if own := (row / "turns").with_value(turns) / -1 / CONTEXTS[0]:
-            context, turns[-1] = own, {k: v for k, v in turns[-1].items() if k not in CONTEXTS}
-    return found | ({"context": context.with_value(_split(context.value))} if context else {})
+    if prompt.path == "turns" and (own := prompt / -1 / CONTEXTS[0]):
+        last = {k: v for k, v in prompt.value[-1].items() if k not in CONTEXTS}
+        context, more = own, {"prompt": prompt.with_value([*prompt.value[:-1], last])}
+    return more | ({"context": context.with_value(_split(context.value))} if context else {})
 
 
 def _split(cell: Any) -> Any:
@@ -66,31 +151,6 @@ def _split(cell: Any) -> Any:
     return [{"source": found[1], "text": found[2]} if found else each for each, found in sourced]
 
 
-def _conversation_under(*keys: str) -> Callable[[Located], Fields | None]:
-    def read(row: Located) -> Fields | None:
-        given = row.first(keys)
-        if not (turns := to_messages(given.value)):
-            return None
-        is_answered = bool(row.first(ALIASES["answer"]))
-        return {"prompt": given.with_value(turns if is_answered else _until_answer(turns))}
-
-    return read
-
-
-def _until_answer(turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    answers = [at for at, turn in enumerate(turns) if turn["role"] == "assistant"]
-    return turns[: answers[-1] + 1] if answers else turns
-
-
-def _openai(row: Located) -> Fields | None:
-    if row / "custom_id" and "response" in row.value:
-        return _batch(row)
-    if not is_response((response := row.first(ALIASES["answer"])).value):
-        return None
-    request = row.first(["request", "body", "kwargs"])
-    return (request_fields(request) if request else {}) | response_fields(response)
-
-
 def _batch(row: Located) -> Fields:
     """Read a batch's result, to which the reader has added its request's `body`."""
     response = (row / "response").opened
@@ -101,45 +161,4 @@ def _batch(row: Located) -> Fields:
             f"The request `{row.value['custom_id']}` is missing. Give the batch's input file too: "
             "groundling check OUTPUT INPUT"
         )
-    return {
-        "id": row / "custom_id",
-        **request_fields(row / "body"),
-        **response_fields(response / "body"),
-    }
-
-
-def _langsmith(row: Located) -> Fields | None:
-    if not isinstance((row / "inputs").opened.value, dict) or "outputs" not in row.value:
-        return None
-    if (row / "run_type").value in ("retriever", "tool", "prompt", "parser", "embedding"):
-        return {}
-    return request_fields(row / "inputs") | response_fields(row / "outputs")
-
-
-def _langfuse(row: Located) -> Fields | None:
-    """Read a Langfuse row, known by one of its columns, or by an id and a structured input."""
-    if not {"input", "output"} <= row.value.keys():
-        return None
-    request, is_marked = request_fields(row / "input"), not row.value.keys().isdisjoint(_LANGFUSE)
-    is_wrapped = request.get("prompt", row / "input") != row / "input"
-    if not (is_marked or (is_wrapped and "id" in row.value and "instruction" not in row.value)):
-        return None
-    if (row / "type").value in ("EVENT", "RETRIEVER", "TOOL", "EMBEDDING"):
-        return {}
-    return request | response_fields(row / "output")
-
-
-def _opentelemetry(row: Located) -> Fields | None:
-    is_span = row.first(["spanid", "span_id"]) or row / "context" / "span_id"
-    return span_fields(row) if is_span and "attributes" in row.value else None
-
-
-_TOOLS: dict[str, Callable[[Located], Fields | None]] = {
-    "OpenTelemetry": _opentelemetry,
-    "DeepEval": _deepeval,
-    "LangSmith": _langsmith,
-    "OpenAI": _openai,
-    "Langfuse": _langfuse,
-    "ShareGPT": _conversation_under("conversations"),
-    "RAGAS": _conversation_under("user_input"),
-}
+    return {"id": row / "custom_id", **exchange_fields(row / "body", response / "body", True)}

@@ -58,4 +58,5 @@ def _flat(row: Row, record: Record) -> Row:
         "error": f"Line {row['line']}: {row['error']}" if "error" in row else None,
         **{name: found and found.get("answer") for name, found in row.get("detectors", {}).items()},
     }
+    own |= {"model": writer} if (writer := record.fields.get("model")) else {}
     return own | {f"your_{k}" if k in own else k: cell for k, cell in record.extra.items()}

@@ -140,9 +140,11 @@ def sheet_case(labels: Labels, ids: list[RowId]) -> Row:
 
 def answer_label(labels: Labels, ids: list[RowId], answer: str) -> Row:
     """Return an answer's label and spans. It is wrong if any part is, and right if all are."""
-    errors, settled, wrong = set[Span](), [], False
+    errors, settled, unsure, wrong = set[Span](), [], list[Span](), False
     for row_id in ids:
-        if (agreed := labels.agreed(row_id)) in (RIGHT, WRONG):
+        agreed = labels.agreed(row_id)
+        unsure += (own := [span for each in labels.marks[row_id].values() for span in each.unknown])
+        if agreed in (RIGHT, WRONG) or (agreed == UNVERIFIABLE and own):
             settled.append(span := _span(row_id, answer))
         if agreed == WRONG:
             marked = [error for each in labels.marks[row_id].values() for error in each.errors]
@@ -151,6 +153,7 @@ def answer_label(labels: Labels, ids: list[RowId], answer: str) -> Row:
                 errors.add(span)
             wrong = True
     unknown = [s for s in sentence_spans(answer) if not any(overlaps(s, each) for each in settled)]
+    unknown += sorted({each for each in unsure if not any(overlaps(each, e) for e in errors)})
     spans: list[Row] = [{"start": start, "end": end} for start, end in sorted(errors)]
     spans += [{"start": start, "end": end, "label": UNVERIFIABLE} for start, end in unknown]
     if wrong:

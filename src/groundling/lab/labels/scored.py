@@ -19,6 +19,7 @@ from groundling.files.sources import suffix_of
 from groundling.json_values import Row
 from groundling.lab.labels.sheet import (
     ANSWERS,
+    NO_BAND,
     RowId,
     fingerprint,
     is_row_id,
@@ -172,7 +173,7 @@ def draw_answers(scored: Path, source: Path | None, size: int, seed: int) -> lis
     chosen = draw_sample(read_scored(scored).answers, size, seed)
     wanted = {row_id.number for row_id in chosen}
     rows = enumerate(scored_answers(scored), 1)
-    cases = {n: Case("", answer.text) for n, answer in rows if answer and n in wanted}
+    cases = {n: Case("", answer.text, id=answer.id) for n, answer in rows if answer and n in wanted}
     if source:
         cases = _with_prompts(cases, source)
     return without_empty_columns([sheet_row(each, cases[each.number]) for each in chosen])
@@ -211,7 +212,8 @@ def id_resolver(log: ScoredLog, scored: Path) -> Callable[[str], RowId | None]:
             if len(found := own.get(name, [])) != 1:
                 raise InputError(f"{len(found)} scored rows of {scored} have the id `{name}`.")
             return found[0]
-        row_id = RowId.parse(name)
+        if (row_id := RowId.parse(name)).place == NO_BAND:
+            return None
         answer = log.answers.get(row_id.number)
         if not (row_id.kind == ANSWERS and answer and row_id.matches(answer.fingerprint)):
             raise InputError(f"`{name}` wasn't drawn from {scored}. Give the file that it was.")

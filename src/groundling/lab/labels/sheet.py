@@ -14,6 +14,7 @@ from groundling.files.runs import digest
 from groundling.json_values import Row
 
 ANSWERS, SENTENCES = "a1", "s1"  # the two kinds, each in version 1
+NO_BAND = 0, 0  # the place of an unchecked answer, whose label is kept and not used
 QUESTION = (
     "Under label, write right, wrong or unverifiable. "
     "Under spans you may copy the wrong words, one error a line."
@@ -66,6 +67,7 @@ def fingerprint(answer: str) -> str:
 def sheet_row(row_id: RowId, case: Case, sentence: str | None = None) -> Row:
     documents = [case.context] if isinstance(case.context, str) else list(case.context or ())
     cells = {
+        "log_id": None if case.id is None else str(case.id),
         "model": case.writer,
         "system": case.system,
         "prompt": case.prompt,

@@ -17,8 +17,9 @@ async function textOf(file, signal) {
   return (await (await call("v1/documents", { name: file.name, content: await inBase64(file) }, signal)).json()).text;
 }
 
+/** `file` is a dropped one, or a name with the text that was read before a reload. */
 function addFile(file) {
-  const [entry, reading, state] = [{ name: file.name }, new AbortController(), make("span", "quiet", "reading…")];
+  const [entry, reading, state] = [{ name: file.name }, new AbortController(), make("span")];
   const remove = button("Remove", () => {
     reading.abort();
     files.delete(entry);
@@ -27,15 +28,27 @@ function addFile(file) {
   });
   remove.ariaLabel = `Remove ${file.name}`;
   const item = make("li", "", make("span", "", make("bdi", "", file.name), " ", state), remove);
-  entry.reading = textOf(file, reading.signal).then(
-    (text) => (state.textContent = counted([...(entry.text = text)].length, "character")),
-    (error) => {
-      state.replaceWith(make("span", "problem", `Not used. ${error.message}`));
+  const tell = (className, text) => Object.assign(state, { className, textContent: printable(text) });
+  const done = (text) => {
+    tell("quiet", counted([...(entry.text = text)].length, "character"));
+    item.className = "used";
+  };
+  entry.read = () => {
+    tell("quiet", "reading…");
+    entry.hasFailed = false;
+    entry.reading = textOf(file, reading.signal).then(done, (error) => {
+      entry.hasFailed = true;
+      tell("problem", `Not used. ${error.message}`);
       item.scrollIntoView({ block: "nearest" });
-    },
-  );
+    });
+  };
+  file instanceof File ? entry.read() : done(file.text);
   files.add(entry);
   byId("files").append(item);
+}
+
+function retryFiles() {
+  for (const entry of files) if (entry.hasFailed) entry.read();
 }
 
 /** Those that could be read, once all have been, and then the pasted one. */

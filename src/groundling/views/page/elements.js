@@ -29,8 +29,8 @@ function directed(element, text) {
 }
 
 /** Its content is made when it is first opened. */
-function folded(title, content) {
-  const element = make("details", "", make("summary", "", title));
-  element.addEventListener("toggle", () => element.append(content()), { once: true });
+function folded(title, content, open = false) {
+  const element = Object.assign(make("details", "", make("summary", "", title), open && content()), { open });
+  if (!open) element.addEventListener("toggle", () => element.append(content()), { once: true });
   return element;
 }

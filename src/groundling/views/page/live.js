@@ -1,5 +1,7 @@
 // The page of `serve`: a conversation, and the form that goes on with it.
 
+const KEPT = "groundling conversation 1";
+const TYPED = ["document", "question", "given"];
 const guards = [...byId("guards").querySelectorAll("input")];
 let turns = [];
 let asking = new AbortController(); // ends the turn that is under way
@@ -22,10 +24,39 @@ function chosenGuards() {
   return guards.filter((box) => box.checked && !box.parentElement.hidden).map((box) => box.value).join() || null;
 }
 
-/** A turn that was cancelled or failed is no part of what the model is told. */
-function messagesSoFar() {
-  const whole = turns.filter((turn) => turn.answer);
-  return whole.flatMap(({ question, answer }) => [{ role: "user", content: question }, { role: "assistant", content: answer }]);
+const messagesSoFar = () => turns.flatMap((turn) => turn.history);
+
+function addTurn(question) {
+  turns.push(new Turn(question, messagesSoFar()));
+  byId("turns").append(turns.at(-1).element);
+  byId("turns").hidden = byId("anew").hidden = false;
+  return turns.at(-1);
+}
+
+/** The tab keeps these until it is closed. If they don't fit, the browser asks before it leaves. */
+function keep(event) {
+  const texts = new Map();
+  const share = (text) => texts.get(text) ?? texts.set(text, texts.size).get(text);
+  const kept = {
+    turns: turns.map((turn) => turn.saved(share)),
+    files: [...files].filter((each) => each.text).map(({ name, text }) => [name, share(text)]),
+    fields: TYPED.map((id) => share(byId(id).value)),
+    isPasting: byId("pasting").open,
+  };
+  try {
+    sessionStorage.setItem(KEPT, JSON.stringify({ ...kept, texts: [...texts.keys()] }));
+  } catch {
+    event.preventDefault();
+  }
+}
+
+function restore() {
+  const { turns, files, fields, isPasting, texts } = JSON.parse(sessionStorage.getItem(KEPT)) ?? {};
+  if (!texts) return;
+  for (const [name, text] of files) addFile({ name, text: texts[text] });
+  for (const turn of turns) addTurn(turn.question).restore(turn, texts);
+  TYPED.forEach((id, at) => (byId(id).value = texts[fields[at]]));
+  byId("pasting").open = isPasting;
 }
 
 const pastedAnswer = () => (byId("pasting").open ? byId("given").value.trim() : "");
@@ -36,23 +67,17 @@ byId("form").onsubmit = async (event) => {
   const [question, pasted] = [byId("question").value.trim(), pastedAnswer()];
   if (!question) return;
   asking.abort();
-  const [{ signal }, turn] = [(asking = new AbortController()), new Turn(question, messagesSoFar())];
-  turns.push(turn);
-  byId("turns").append(turn.element);
-  byId("turns").hidden = byId("cancel").hidden = byId("anew").hidden = false;
+  const [{ signal }, turn] = [(asking = new AbortController()), addTurn(question)];
+  byId("cancel").hidden = false;
   byId("question").value = "";
-  if (pasted) byId("given").value = "";
-  labelButton();
   byId("form").scrollIntoView({ block: "nearest" });
   turn.element.scrollIntoView({ block: "nearest" });
   await turn.run(signal, pasted, chosenGuards);
   if (asking.signal !== signal) return;
   byId("cancel").hidden = true;
-  if (!turn.answer && !byId("question").value) { // so that it can be sent again
-    byId("question").value = question;
-    byId("given").value ||= pasted;
-    labelButton();
-  }
+  if (turn.answer === null) byId("question").value ||= question; // so that it can be sent again
+  else if (byId("given").value.trim() === pasted) byId("given").value = "";
+  labelButton();
   turn.element.scrollIntoView({ block: turn.problem.textContent ? "end" : "nearest" });
 };
 byId("cancel").onclick = () => {
@@ -77,6 +102,8 @@ byId("guards").onchange = ({ target }) => {
   if (rival) rival.checked = false;
 };
 byId("given").oninput = byId("pasting").ontoggle = labelButton;
-byId("key").onchange = () => connect().catch((error) => (byId("problem").textContent = printable(error.message)));
+byId("key").onchange = () => connect().then(retryFiles, (error) => (byId("problem").textContent = printable(error.message)));
+for (const name of ["beforeunload", "pagehide"]) addEventListener(name, keep);
 byId("key").onchange();
 byId("question").focus({ preventScroll: true });
+restore();

@@ -18,13 +18,16 @@ function targetsOf(sentence, question) {
   return words.map((word) => new Option(word[0], word.index, false, word === chosen));
 }
 
-/** Where the word doesn't depend on the subject, the effects are shares of next to nothing. */
-function heatMap(trace) {
+/** Where corruption changes next to nothing, so would the effects. `elsewhere` names other copies of the subject. */
+function heatMap(trace, elsewhere) {
   const digits = trace.depends_on_subject ? 2 : 4;
+  const part = trace.unmeasured ? `, and not the rest of “${(trace.target + trace.unmeasured).trim()}”` : "";
+  const intact = elsewhere && ` The subject also stands in ${elsewhere}, where it was left intact.`;
   const measured =
-    `The token “${trace.target.trim()}” was measured. It has a probability of ${trace.clean.toFixed(digits)}, ` +
-    `and of ${trace.corrupted.toFixed(digits)} with the subject corrupted.`;
-  if (!trace.depends_on_subject) return make("p", "", `${measured} So the word doesn't depend on the subject.`);
+    `The token “${trace.target.trim()}” was measured${part}. It has a probability of ${trace.clean.toFixed(digits)}, ` +
+    `and of ${trace.corrupted.toFixed(digits)} with the question's subject corrupted.${intact}`;
+  const finding = intact ? "So this doesn't tell whether the token depends on the subject." : "So the token doesn't depend on the subject.";
+  if (!trace.depends_on_subject) return make("p", "", `${measured} ${finding}`);
   const cell = (value) => {
     if (value === null) return make("th", "", "");
     const element = make("td", value > 0.715 ? "deep" : "", value.toFixed(2));
@@ -59,7 +62,9 @@ function tracer(sentence, question, context, isFollowUp) {
     result.ariaBusy = true;
     result.replaceChildren(make("p", "quiet", "Tracing…"));
     try {
-      const map = heatMap(await (await call("v1/trace", body)).json());
+      const names = (text) => text.toLowerCase().includes(body.subject.trim().toLowerCase());
+      const elsewhere = [names(lead) && "this sentence", context.some(names) && "the documents"].filter(Boolean).join(" and ");
+      const map = heatMap(await (await call("v1/trace", body)).json(), elsewhere);
       const late = (sentence.start > 1 || isFollowUp) && make("p", "quiet", "Traced as if only the question came before this sentence.");
       result.replaceChildren(map, late || "");
     } catch (error) {

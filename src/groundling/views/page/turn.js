@@ -2,24 +2,61 @@
 
 const MOST_TOKENS = 256;
 
+/** A question may be the JSON of chat messages, such as an agent's transcript. */
+function asMessages(question) {
+  try {
+    const given = JSON.parse(question);
+    const messages = given.messages ?? given;
+    if (!messages[0].role) return null;
+    const textOf = (content) => (Array.isArray(content) ? content.map((part) => part.text ?? "").join("\n") : `${content ?? ""}`);
+    return messages.map((each) => ({ ...each, role: `${each.role}`, content: textOf(each.content), tool_calls: each.tool_calls?.map((call) => call) }));
+  } catch {
+    return null;
+  }
+}
+
 class Turn {
   /** `earlier` are the messages before it. */
   constructor(question, earlier) {
-    Object.assign(this, { question, earlier, given: [], answer: null });
+    Object.assign(this, { question, earlier, given: [], answer: null, transcript: asMessages(question) });
     this.sofar = { text: "", tokens: [], sentences: [], actions: [] };
     this.view = new AnswerView((index) => this.level(index), (sentence) => this.tracer(sentence));
     this.status = Object.assign(make("p", "status quiet", "Waiting…"), { role: "status" });
     this.problem = Object.assign(make("p", "problem"), { role: "alert" });
-    this.element = make("article", "card turn", make("h2", "question text", question), this.view.element, this.status, this.problem);
+    const asked = this.transcript ? conversation(this.transcript) : [make("h2", "question text", question)];
+    this.element = make("article", "card turn", ...asked, this.view.element, this.status, this.problem);
   }
 
-  /** The given ones, those found in the messages, then those that a guard found, by their numbers. */
+  /** What a reload needs. `share` gives a long text's number. */
+  saved(share) {
+    const { question, server, sofar, answer } = this;
+    const status = this.isOver ? this.status.textContent : "A reload cut this off.";
+    const given = this.given.map(({ name, text }) => [name, share(text)]);
+    return { question, server, sofar, answer, given, status, problem: this.problem.textContent };
+  }
+
+  restore({ server, sofar, answer, given, status, problem }, texts) {
+    Object.assign(this, { server, sofar, answer, isOver: true, given: given.map(([name, text]) => ({ name, text: texts[text] })) });
+    [this.status.textContent, this.problem.textContent] = [status, problem];
+    if ("risk" in sofar) return this.view.finish(sofar, this.documents);
+    if (server) this.view.draw(sofar);
+    this.view.enable(this.documents);
+  }
+
+  /** Its messages for later turns. A turn that failed has none, and a guard's notice is no answer. */
+  get history() {
+    return this.answer ? [...(this.transcript ?? [{ role: "user", content: this.question }]), { role: "assistant", content: this.answer }] : [];
+  }
+
+  /** The evidence, by its numbers. Until the answer's end, only the given documents are known. */
   get documents() {
-    const quoted = (this.sofar.documents ?? []).filter(({ start }) => start !== null).map(({ message, start, end }) => {
-      return { name: "a message", text: [...this.messages[message].content].slice(start, end).join("") };
-    });
     const found = this.sofar.actions.flatMap((action) => action.documents);
-    return new Map([...this.given, ...quoted, ...found.map((text) => ({ name: "a found passage", text }))].entries());
+    const others = (this.sofar.documents ?? []).filter(({ origin }) => origin !== "context").map(({ document, origin, message, start, end }) => {
+      const { content = "", tool_calls = [] } = this.messages[message] ?? {};
+      const whole = origin === "call" ? tool_calls.map((call) => `${call.function?.name} ${argumentsOf(call)}`).join("\n") : content;
+      return [document, { origin, text: origin === "retrieved" ? found.shift() : [...whole].slice(start ?? 0, end ?? undefined).join("") }];
+    });
+    return new Map([...this.given.entries(), ...others]);
   }
 
   level(index) {
@@ -28,8 +65,8 @@ class Turn {
   }
 
   tracer(sentence) {
-    const texts = [...this.documents.values()].map((each) => each.text);
-    return this.server.upstream ? null : tracer(sentence, this.question, texts, this.earlier.length);
+    const texts = [...this.documents.values()].filter(({ origin }) => !origin || origin === "retrieved").map((each) => each.text);
+    return this.server.upstream || this.transcript ? null : tracer(sentence, this.question, texts, this.earlier.length);
   }
 
   /** With `pasted`, that is checked in place of asking. `guard` gives those that are chosen. */
@@ -45,6 +82,7 @@ class Turn {
       this.problem.textContent = signal.aborted ? "" : printable(`${error.message} ${incomplete}`.trim());
       this.view.enable(this.documents);
     }
+    this.isOver = true;
   }
 
   get scoring() {
@@ -53,9 +91,11 @@ class Turn {
 
   /** A gateway passes the messages on as they are, so there they must hold the documents. */
   get messages() {
-    const texts = this.server.upstream ? this.given.map((each) => each.text.trim()) : [];
-    const content = texts.length ? `Context:\n${texts.join("\n\n")}\n\nQuestion: ${this.question}` : this.question;
-    return [...this.earlier, { role: "user", content }];
+    const texts = this.server.upstream ? this.given.map((each, at) => `[${at + 1}] ${each.text.trim()}`) : [];
+    const own = this.transcript ?? [{ role: "user", content: this.question }];
+    const last = own.findLast((each) => each.role === "user");
+    const withTexts = (each) => ({ ...each, content: `Context:\n${texts.join("\n\n")}\n\nQuestion: ${each.content}` });
+    return [...this.earlier, ...own.map((each) => (each === last && texts.length ? withTexts(each) : each))];
   }
 
   async check(answer, signal) {
@@ -82,19 +122,23 @@ class Turn {
       for (const name of ["tokens", "sentences", "actions"]) this.sofar[name].push(...(groundling?.[name] ?? []));
       this.view.draw(this.sofar);
       this.follow();
-      if (groundling?.error && finish_reason) return this.unscored(groundling.error);
+      if (groundling?.error && finish_reason) return this.unscored(groundling.error, guard);
     }
     throw new Error("The server gave no scores.");
   }
 
   finish(answer) {
-    Object.assign(this.sofar, { actions: answer.actions, documents: answer.documents });
-    this.view.finish(answer, this.documents);
-    this.answer = answer.text;
+    this.view.finish((this.sofar = answer), this.documents);
+    const letters = [...answer.text];
+    for (const { outcome, sentence } of answer.actions) {
+      if (outcome === "withheld") letters.fill("", answer.sentences[sentence].start, answer.sentences[sentence].end);
+    }
+    this.answer = answer.actions.length ? letters.join("").replace(/(?<=\S) {2,}/g, " ").trim() : answer.text;
   }
 
-  unscored(reason) {
-    this.answer = this.sofar.text;
+  /** Under a guard, its text may hold a notice. */
+  unscored(reason, guard) {
+    this.answer = guard ? null : this.sofar.text;
     this.problem.textContent = printable(`This answer isn't scored. ${reason}`);
     this.view.enable(this.documents);
     return "";

@@ -55,6 +55,7 @@ function shaded(words, start, end, level) {
     if (word.end <= start || word.start >= end) return [];
     const text = [...word.text].slice(Math.max(start - word.start, 0), end - word.start).join("");
     // A full stop's risk is about its whole sentence, whose score follows it anyway.
+    if (word.isMiscited && text.trim()) return [Object.assign(make("span", "miscited", text), { title: "This citation doesn't hold." })];
     if (!LETTER.test(text) || word.risk === null) return [text];
     const shade = word.risk > level ? "flagged" : word.risk > level / 2 ? "doubtful" : "";
     const source = word.grounding > CLEARLY ? "copied" : "";
@@ -69,9 +70,9 @@ function sourceOf(grounding) {
   return grounding > CLEARLY ? "context" : grounding < 1 - CLEARLY ? "memory" : "both";
 }
 
-function badge({ risk, flagged, grounding, support, unchecked }) {
+function badge({ risk, flagged, grounding, support, unchecked, citations }) {
   if (unchecked) return Object.assign(make("span", "score alarm", `unchecked · ${unchecked.replace("_", " ")}`), { dir: "ltr" });
-  const parts = [support?.verdict.replace("_", " "), grounding !== null && SOURCES[sourceOf(grounding)]];
+  const parts = [support?.verdict.replace("_", " "), grounding !== null && SOURCES[sourceOf(grounding)], citations.some((each) => !each.holds) && "citation doesn't hold"];
   const source = parts.map((part) => (part ? ` · ${part}` : "")).join("");
   const text = `${flagged ? "! " : ""}${risk.toFixed(2)}${source}`;
   return Object.assign(make("span", flagged ? "score alarm" : "score", text), { dir: "ltr" });
@@ -93,21 +94,20 @@ function describe({ guard, outcome, sentence, text, risk, tries, documents, unch
 }
 
 function highlighted(text, spans, deciding) {
-  const characters = [...text];
-  const element = make("div", "document text");
-  let at = 0;
-  for (const span of spans.toSorted((a, b) => a.start - b.start)) {
-    const { start, end } = span;
-    const quote = make("mark", span === deciding ? "deciding" : "", characters.slice(Math.max(start, at), end).join(""));
-    element.append(printable(characters.slice(at, start).join("")), quote);
-    at = Math.max(at, end);
-  }
-  element.append(printable(characters.slice(at).join("")));
-  element.tabIndex = 0;
-  return element;
+  return Object.assign(formatted("document", text, spans, deciding), { tabIndex: 0 });
 }
 
-const nameOf = (documents, number) => documents.get(number)?.name ?? `document ${number + 1}`;
+/** The words of the citations that don't hold are marked. */
+function byCitations(words, { text, start, citations }) {
+  const places = citations.filter((each) => !each.holds && text.includes(each.text)).map((each) => {
+    const from = start + [...text.slice(0, text.indexOf(each.text))].length;
+    return [from, from + [...each.text].length];
+  });
+  return words.map((word) => ({ ...word, isMiscited: places.some(([from, to]) => word.start < to && word.end > from) }));
+}
+
+const ORIGINS = { system: "the system message", user: "the user's message", call: "a tool call", tool: "a tool's result", retrieved: "a found passage" };
+const nameOf = (documents, number) => documents.get(number)?.name ?? ORIGINS[documents.get(number)?.origin] ?? `document ${number + 1}`;
 
 /** Tell the alarm levels, in the legend. */
 function explainLevels(plain, withDocuments) {
@@ -120,7 +120,7 @@ class AnswerView {
   /** `level(i)` is the alarm level of sentence i, and `extra(sentence)` adds to its details. */
   constructor(level, extra = () => null) {
     Object.assign(this, { level, extra, sentences: new Map() });
-    this.text = make("div", "answer");
+    this.text = make("div", "answer prose");
     this.verdict = make("p", "verdict");
     this.findings = make("ul", "findings");
     this.actions = make("ul", "actions quiet");
@@ -134,22 +134,35 @@ class AnswerView {
     const words = [...wordsOf(tokens), ...unreadWords(text, tokens.at(-1)?.end ?? 0)];
     const withheld = actions.filter((action) => action.outcome === "withheld");
     const notices = new Set(withheld.map((action) => action.sentence));
-    this.sentences = new Map();
-    const parts = [];
-    let at = 0;
-    sentences.forEach((sentence, index) => {
-      parts.push(...shaded(words, at, sentence.start, 1));
+    const inSentences = sentences.map((sentence) => {
       const own = words.filter((word) => word.end > sentence.start && word.start < sentence.end);
-      const inside = shaded(byBlame(own, sentence), sentence.start, (at = sentence.end), this.level(index));
-      if (notices.has(index)) {
-        parts.push(make("span", "withheld", ...inside));
-      } else {
-        parts.push(directed(make("span", "sentence", ...inside, " ", badge(sentence)), sentence.text));
-        this.sentences.set(parts.at(-1), { ...sentence, number: index + 1 });
-      }
+      return byCitations(byBlame(own, sentence), sentence);
     });
-    parts.push(...shaded(words, at, Infinity, this.level(sentences.length)));
-    directed(this.text, text).replaceChildren(...make("span", "", ...parts).childNodes);
+    const pieces = sentences.map(() => []); // a row of a table has one in each cell
+    const fill = (runs) => {
+      const between = (start, end, level) => drawRuns(runs, start, end, (from, to) => shaded(words, from, to, level));
+      const parts = [];
+      let at = 0;
+      sentences.forEach((sentence, index) => {
+        const inside = drawRuns(runs, sentence.start, sentence.end, (from, to) => shaded(inSentences[index], from, to, this.level(index)));
+        if (!inside.length) return;
+        pieces[index].push(directed(make("span", notices.has(index) ? "withheld" : "piece", ...inside), sentence.text));
+        parts.push(...between(at, sentence.start, 1), pieces[index].at(-1));
+        at = sentence.end;
+      });
+      return [...parts, ...between(at, Infinity, this.level(sentences.length))];
+    };
+    const source = words.map((word) => word.text).join("");
+    directed(this.text, source).replaceChildren(...markdown(source, fill, sentences.some((each) => each.path) || undefined));
+    this.sentences = new Map();
+    sentences.forEach((sentence, index) => {
+      if (notices.has(index) || !(pieces[index].length || sentence.flagged)) return;
+      const last = pieces[index].pop() ?? this.text.appendChild(make("span", "", sentence.text)); // it is all markup
+      last.className = "sentence";
+      last.append(" ", badge(sentence));
+      for (const piece of pieces[index]) piece.onclick = () => last.click();
+      this.sentences.set(last, { ...sentence, number: index + 1 });
+    });
     this.actions.replaceChildren(...actions.map(describe));
   }
 
@@ -198,16 +211,27 @@ class AnswerView {
   }
 
   select(element, sentence) {
+    this.open(element, sentence);
+    AnswerView.scrollToMarks(this.details);
+    this.details.scrollIntoView({ block: "nearest" });
+    this.onselect?.(this.details.hidden ? null : sentence);
+  }
+
+  static scrollToMarks(holder) {
+    for (const box of holder.querySelectorAll(".document")) {
+      const mark = box.querySelector(".deciding") ?? box.querySelector("mark");
+      if (mark) box.scrollTop += mark.getBoundingClientRect().top - box.getBoundingClientRect().top - 24;
+    }
+  }
+
+  /** Show a sentence's details, or hide them if they are shown. */
+  open(element, sentence) {
     this.details.hidden = element.ariaPressed === "true";
     for (const each of this.sentences.keys()) each.ariaPressed = each === element && !this.details.hidden;
     const source = sentence.grounding === null ? "" : ` It is ${percent(sentence.grounding)} from the documents.`;
     const told = sentence.unchecked ? `is unchecked: ${UNCHECKED[sentence.unchecked]}` : `has a risk of ${sentence.risk.toFixed(2)}`;
     const score = make("p", "", `Sentence ${sentence.number} ${told}.${source}`);
     this.details.replaceChildren(...[score, ...this.support(sentence), ...this.evidence(sentence), this.extra(sentence)].filter(Boolean));
-    for (const box of this.details.querySelectorAll(".document")) {
-      box.scrollTop = ((box.querySelector(".deciding") ?? box.querySelector("mark"))?.offsetTop ?? 0) - 24;
-    }
-    this.details.scrollIntoView({ block: "nearest" });
   }
 
   support({ support, citations, evidence, flagged }) {

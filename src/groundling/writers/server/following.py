@@ -12,9 +12,9 @@ from groundling.answer import BROKEN, Answer, Reasoning
 from groundling.conversation import Conversation, valid_text
 from groundling.engines.interruption import checkpoint, interruptibly
 from groundling.engines.readings import Step
-from groundling.protocols.dialects import Delta
+from groundling.protocols.dialects import Delta, written
 from groundling.writers.events import AnswerScorer, Emitted, EvidenceReader
-from groundling.writers.server.steps import ReplySteps, written_calls
+from groundling.writers.server.steps import ReplySteps
 
 _THREADS = 4  # of each pool, so that one long piece of work holds up no other
 
@@ -115,8 +115,7 @@ class Following:
     @property
     def text(self) -> str:
         """All that has arrived, scored or not, with any calls."""
-        calls = written_calls(call for delta in self.deltas for call in delta.calls)
-        return "\n".join(filter(None, ["".join(delta.text for delta in self.deltas), *calls]))
+        return written(self.deltas)
 
     def answer(self, writer: str) -> Answer:
         answer = self.scorer.answer(writer)

@@ -5,9 +5,8 @@ They don't tile it: they may cover thinking or a stop string too, and lack parts
 
 import codecs
 import math
-import re
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,8 +14,8 @@ from groundling.conversation import valid_text
 from groundling.defaults import TOP
 from groundling.engines.readings import Step, unseen
 from groundling.json_values import Row, rows
-from groundling.protocols.dialects import CallDelta, Delta
-from groundling.text.calls import HERMES, ToolCall
+from groundling.protocols.dialects import Delta, call_name
+from groundling.text.calls import HERMES
 
 _OPENING = 24  # characters by which a text is found among the tokens
 _LONGEST_GAP = 8  # characters
@@ -48,23 +47,9 @@ class ReplySteps:
         steps: list[Step] = []
         for names, arguments in self._calls.values():
             gap = "\n" if steps or self._has_text else ""
-            steps.append(unseen(f"{gap}{HERMES.before}{_name(names)}{HERMES.between}"))
+            steps.append(unseen(f"{gap}{HERMES.before}{call_name(names)}{HERMES.between}"))
             steps += [*(arguments or [unseen("{}")]), unseen(HERMES.after)]
         return steps
-
-
-def written_calls(deltas: Iterable[CallDelta]) -> Iterator[str]:
-    """Yield each call's text, as `ReplySteps` writes it."""
-    calls = defaultdict[int, list[CallDelta]](list)
-    for delta in deltas:
-        calls[delta.number].append(delta)
-    for parts in calls.values():
-        arguments = "".join(each.arguments for each in parts) or "{}"
-        yield HERMES.written(ToolCall(_name(each.name for each in parts), arguments))
-
-
-def _name(pieces: Iterable[str]) -> str:
-    return re.sub(r"[^\w.-]", "_", "".join(pieces)) or "_"
 
 
 def _is_placeholder(entry: Row) -> bool:
