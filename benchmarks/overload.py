@@ -130,6 +130,7 @@ def huge() -> None:
         scored, took = sum(each[0] for each in beside), median(each[1] for each in beside)
         print(f"small: {scored} of 3 scored, in {took / alone:.1f} times as long")
         print("huge:", [(each.result()[0], round(each.result()[1], 1)) for each in others])
+        print(f"another huge one: {traffic.send(padding)[1]:.1f} s")
         before = traffic.metric("process_cpu_seconds_total")
         time.sleep(10)
         spent = traffic.metric("process_cpu_seconds_total") - before

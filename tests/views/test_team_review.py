@@ -96,7 +96,7 @@ def test_the_overview_leads_to_what_goes_wrong(page, large, width):
     page.goto(large)
     expect(page.locator("#over-time tbody tr")).to_have_count(7)
     expect(page.locator("#by-column tbody tr")).to_have_text(["new2,50050%4%", "old2,50010%4%"])
-    expect(page.locator("#by-document tbody tr")).to_have_text(["prices.md1450"])
+    expect(page.locator("#by-document tbody tr")).to_have_text(["prices.md1,450"])
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert_legible(page, f"overview-{width}", whole=False)
     page.locator("#by-question").get_by_role("link", name="What does Team cost?").click()

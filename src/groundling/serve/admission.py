@@ -5,6 +5,7 @@ an answer if the work before it and its own fit within the horizon.
 """
 
 import asyncio
+import math
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -22,7 +23,7 @@ from groundling.support.index import WINDOW
 
 T = TypeVar("T")
 
-_HORIZON = 0.7  # of the patience; the rest is for estimates that are too low
+_HORIZON = 0.55  # of the patience; the rest is for estimates that are too low
 # The characters that make a unit: of an answer, of evidence that is read, and that is only indexed.
 _ANSWERED, _READ, _INDEXED = 100, 1000, 100_000
 _USUAL_LENGTH = 400  # characters, for an answer that is still being written
@@ -31,6 +32,7 @@ _HUGE_WORK = 32  # units
 _HEAVY_SECONDS, _LIGHT_SECONDS = 0.2, 0.005  # of a unit, until they have been measured
 _MEMORY = 0.8  # the weight that earlier answers keep, at each new one
 _MOST_DONE = 0.8  # of a piece of work that still runs, however long it has
+_HOPELESS, _FORGOTTEN = 1.5, 300  # horizons of work; and seconds after which it is tried again
 _GLANCE = 0.05  # seconds between looks for room
 
 
@@ -41,6 +43,7 @@ class Lane:
         self.name, self._pool = name, ThreadPoolExecutor(threads, f"groundling-{name}")
         self._horizon, self._lock = horizon, threading.RLock()
         self._seconds, self._units = 4 * seconds, 4.0  # of recent answers
+        self._measured = -math.inf  # when the last of those ended
         self._promised = 0.0  # units of the open tickets
         self._owed = 0.0  # those of them that there hasn't been time for
         self._queued = 0.0  # units of the work that is in the pool
@@ -66,6 +69,13 @@ class Lane:
         """An idle lane takes anything, so that a wrong estimate gets corrected."""
         return not (backlog := self.backlog) or backlog + units * self._pace <= self._horizon
 
+    def is_hopeless(self, units: float) -> bool:
+        """Tell whether recent work has shown that this much takes too long even alone."""
+        return (
+            monotonic() < self._measured + _FORGOTTEN
+            and units * self._pace > _HOPELESS * self._horizon
+        )
+
     def promise(self, units: float) -> None:
         with self._lock:
             self._advance()
@@ -79,7 +89,7 @@ class Lane:
             self._owed = min(self._owed, self._promised)
             if done:
                 self._seconds, self._busy = _MEMORY * self._seconds + self._busy, 0.0
-                self._units = _MEMORY * self._units + done
+                self._units, self._measured = _MEMORY * self._units + done, monotonic()
 
     def run(self, work: Callable[[], T], units: float) -> "Future[T]":
         self._count(1, units)
@@ -141,7 +151,8 @@ class Admission:
 
     def has_room(self, lane: Lane, units: float) -> bool:
         """Those that must be judged, and wait for it, come first."""
-        return not self.waiting[lane] and lane.has_room(units)
+        is_hopeless = lane is self.huge and lane.is_hopeless(units)
+        return not (self.waiting[lane] or is_hopeless) and lane.has_room(units)
 
     async def wait(self, lane: Lane, units: float) -> Ticket:
         if not self.has_room(lane, units):

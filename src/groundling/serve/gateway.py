@@ -58,7 +58,8 @@ class Gateway:
         return self.upstream.url if self.upstream else "the verifier"
 
     def describe(self) -> Row:
-        return describe(self.setup, self.limits, self.search, upstream=True)
+        card = describe(self.setup, self.limits, self.search, upstream=True)
+        return card if self.upstream else card | {"guards": []}
 
     def add_routes(self, app: FastAPI, sinks: Sinks, cleanup: AsyncExitStack) -> None:
         setup, limits = self.setup, self.limits

@@ -8,7 +8,9 @@ from rich.console import Console
 from rich.text import Text
 
 from groundling.answer import (
+    CALL,
     CONTRADICTED,
+    TOOL,
     Action,
     Answer,
     Event,
@@ -27,6 +29,7 @@ from groundling.text.words import STOPS
 _LETTER = re.compile(LETTER)
 # Flagged text is underlined too, so that it can be told apart without seeing colour.
 _FLAGGED, _DOUBTFUL = "bold underline red", "yellow"
+_ORIGINS = {TOOL: "a tool's result", CALL: "a tool call"}
 _CONTEXT, _MEMORY = "cyan", "magenta"
 _CLEARLY = 0.65  # a grounding between this and its complement has no one source
 _QUOTED = 300  # characters of a piece of evidence
@@ -136,8 +139,11 @@ class AnswerView:
     def cite(self, answer: Answer, documents: Mapping[int, str], names: Sequence[str] = ()) -> None:
         """Quote what a flagged sentence was judged by, and any evidence that was asked for."""
 
+        origins = {each.document: _ORIGINS.get(each.origin) for each in answer.documents}
+
         def name(place: int) -> str:
             given = names[place] if place < len(names) else f"document {place + 1}"
+            given = origins.get(place) or given
             return getattr(documents.get(place), "name", given)
 
         def quote(spans: Iterable[Evidence | SupportSpan]) -> None:

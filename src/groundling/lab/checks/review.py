@@ -70,7 +70,10 @@ class ReviewPage:
             return found | {
                 "documents": self._documents(conversation.numbered, conversation.sources)
             }
-        texts, sources = conversation.texts_behind(result), result.documents or conversation.sources
+        texts, sources = (
+            conversation.texts_behind(result),
+            [*conversation.sources, *result.documents],
+        )
         return found | {
             "documents": self._documents(texts, sources),
             "question": question_of(case, result),

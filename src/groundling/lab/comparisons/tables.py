@@ -6,6 +6,7 @@ from groundling.display import printable
 from groundling.json_values import Row
 from groundling.lab.tables import new_table, print_table, ranged
 
+_SHOWN = 5  # of the answers that changed most
 _VERDICTS = {
     "better": "B is better than A.",
     "worse": "B is worse than A.",
@@ -30,7 +31,7 @@ def print_comparison(console: Console, summary: Row) -> None:
     print_table(console, table)
     if summary["paired"]:
         console.out(f"\n{summary['paired']} questions were answered on both sides.")
-    for each in summary["changed"]:
+    for each in summary["changed"][:_SHOWN]:
         console.out(printable(f"\n{each['question'][-100:]}"), style="bold")
         for key in "ab":
             sentence = " ".join(each[key]["sentence"].split())

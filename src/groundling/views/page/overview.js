@@ -79,7 +79,7 @@ function drawOverview(rows) {
   put("over-time", periods.slice(1), shares(PERIOD, "time (UTC)", periods));
   for (const [id, by, heading] of [["by-document", DOCUMENT, "document"], ["by-question", QUESTION, "question"]]) {
     const worst = groupsOf(rows, by).filter((each) => each.flagged).sort((a, b) => b.flagged - a.flagged).slice(0, MOST_CAUSES);
-    const lines = worst.map(({ value, flagged, size }) => [link(value, { by, value, show: "flagged" }), by === QUESTION ? `${flagged} of ${size}` : `${flagged}`]);
+    const lines = worst.map(({ value, flagged, size }) => [link(value, { by, value, show: "flagged" }), by === QUESTION ? `${flagged.toLocaleString("en")} of ${size.toLocaleString("en")}` : flagged.toLocaleString("en")]);
     put(id, worst, table([heading, "flagged answers"], lines));
   }
   const chooser = byId("column");
