@@ -3,17 +3,25 @@
 import re
 import runpy
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
 import nbclient
 import nbformat
 import pytest
+from endpoint import writing
 from helpers import SMALL
-from serving import serving
+from serving import command, serving
+from typer.main import get_command
+
+from groundling.cli import app
 
 ROOT = Path(__file__).parents[1]
-DOCS, README = ROOT / "docs", (ROOT / "README.md").read_text("utf-8")
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+DEFAULT_ADDRESS = "http://127.0.0.1:8000"
+NUMBER = re.compile(r"\d+\.\d+|\d+(?=%)")
 
 
 def run_example(page, change=lambda code: code, number=0):
@@ -31,29 +39,39 @@ def test_the_python_example_runs():
 
 @pytest.mark.model
 def test_the_guards_example_repairs_its_answer():
-    answer = run_example("scoring.md")["answer"]
+    answer = run_example("asking.md")["answer"]
     assert (answer.actions[0].guard, answer.actions[0].outcome) == ("retrieve", "rewritten")
     assert "Maro" in answer.text
 
 
-def test_the_clients_example_runs(small):
+def test_the_local_servers_client_runs(small):
     with serving(small, new_tokens=12) as address:
 
         def here(code):
-            code = code.replace("http://127.0.0.1:8000", address)
+            code = code.replace(DEFAULT_ADDRESS, address)
             return code.replace("SmolLM2-360M-Instruct", "tiny")
 
-        (choice,) = run_example("serving.md", here)["reply"].choices
+        (choice,) = run_example("asking.md", here, number=1)["reply"].choices
     assert "Oslo" in choice.message.content
     assert choice.groundling["sentences"][0]["grounding"] > 0.5
+
+
+@pytest.mark.model
+def test_the_gateways_client_has_a_wrong_sentence_withheld(endpoint):
+    endpoint.respond = writing("The deposit is 150 euros.")
+    with command("--upstream", endpoint.url) as (_, address):
+        names = run_example("gateway.md", lambda code: code.replace(DEFAULT_ADDRESS, address))
+    (choice,) = names["reply"].choices
+    assert "150" not in choice.message.content
+    assert choice.groundling["actions"][0]["outcome"] == "withheld"
 
 
 def test_the_langchain_example_runs(monitor, capsys, monkeypatch):
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     with serving(monitor, new_tokens=4) as address:
         run_example(
-            "serving.md",
-            lambda code: code.replace("http://127.0.0.1:8000", address).replace("llama3.2", "tiny"),
+            "gateway.md",
+            lambda code: code.replace(DEFAULT_ADDRESS, address).replace("llama3.2", "tiny"),
             number=1,
         )
     assert 0 <= float(capsys.readouterr().out) <= 1
@@ -101,45 +119,62 @@ def test_the_example_notebooks_run(name, expected, tmp_path):
     assert [text for text in expected if text not in pages] == []
 
 
-@pytest.mark.model
-def test_the_readmes_first_example_catches_its_mistake(cli):
-    command = re.search(r"\.venv/bin/groundling (.+)", README)[1]
-    command = command.replace("examples/", f"{ROOT}/examples/")
-    assert (ROOT / "examples/report.txt").read_text().strip() in README
-    (answer,) = cli(*shlex.split(command), "--device", "cpu", "--json").rows
-    shown = re.sub(r"\[\[|\]\]", "", README)
-    for sentence in answer["sentences"]:
-        mark = re.search(rf"{re.escape(sentence['text'])} \(risk ([\d.]+)( !)?", shown)
-        assert float(mark[1]) == pytest.approx(sentence["risk"], abs=0.02)
-        assert bool(mark[2]) == sentence["flagged"]
-    assert answer["flagged"]
+def blocks(page, kind):
+    return re.findall(rf"```{kind}\n(.*?)```", page.read_text("utf-8"), re.S)
+
+
+def is_like(shown, printed):
+    """Whether two lines say the same. Machines round differently, and draw bars accordingly."""
+    first, second = (" ".join(re.sub("[█▏-▉]", "", line).split()) for line in (shown, printed))
+    if NUMBER.sub("0", first) != NUMBER.sub("0", second):
+        return False
+    pairs = zip(NUMBER.findall(first), NUMBER.findall(second), strict=True)
+    return all(abs(float(a) - float(b)) <= (0.05 if float(a) <= 1 else 5) for a, b in pairs)
 
 
 @pytest.mark.model
 @pytest.mark.parametrize(
-    "command",
+    "pages",
     [
-        pytest.param(command, marks=[pytest.mark.data] * command.startswith(("bench", "fit")))
-        for command in re.findall(r"\| `groundling ([^`]+)` \|", README)
+        "../README.md",
+        "logs.md review.md comparing.md",  # these use what the first writes
+        "asking.md",
+        "models.md",
+        "research.md",
+        pytest.param("bench.md", marks=pytest.mark.data),
+        "deploying.md",
     ],
 )
-def test_the_readmes_other_commands_run(cli, command, tmp_path, monkeypatch):
-    """On the small model. One that would take long gets only as far as loading it."""
-    name, *words = shlex.split(command.replace("examples/", f"{ROOT}/examples/"))
+def test_commands_print_what_the_manual_shows(pages, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if name in ("fit", "serve"):
-        words += ["--model", "MODEL", "--port", 0] * (name == "serve")
-        (tmp_path / "MODEL").mkdir()
-        assert "Can't load the model in MODEL" in cli(name, *words).err
-        return
-    done = cli(
-        name, *words, "--model", SMALL, *["--max-new-tokens", 12] * (name in ("ask", "quiz"))
-    )
-    assert done.status == 0 and done.out, done.err
+    shutil.copytree(ROOT / "examples", "examples")
+    sessions = [each for page in pages.split() for each in blocks(DOCS / page, "console")]
+    assert sessions
+    for session in sessions:
+        typed, *shown = session.splitlines()
+        done = cli(*shlex.split(typed)[2:])
+        assert done.status == 0, done.err
+        printed = (done.err + done.out).splitlines()
+        for line in shown:
+            if not line.startswith("~/"):  # a folder of the reader's own
+                assert any(is_like(line, each) for each in printed), (line, done.err, done.out)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_in_the_manual_has_real_flags(page):
+    text = page.read_text("utf-8")
+    for typed in re.findall(r"(?:^|\$ |`)groundling ([^`\n]+)", text, re.M):
+        words, found = shlex.split(typed.partition(" #")[0].replace("'s ", " ")), get_command(app)
+        if words[0] not in found.commands:  # prose that starts with the name
+            continue
+        while words and words[0] in getattr(found, "commands", ()):
+            found = found.commands[words.pop(0)]
+        known = {name for each in found.params for name in (*each.opts, *each.secondary_opts)}
+        assert {word for word in words if word.startswith("--")} <= known, typed
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *DOCS.glob("*.md")]:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
