@@ -3,7 +3,7 @@
 python benchmarks/tuning.py FOLDER dispatch --minutes 15
 
 A set is a name in `support_sets.py`. Its groups give a log of `--labels` answers, and the others
-are the test. With `--no-labels`, `tune` gets only the log.
+are the test.
 """
 
 from pathlib import Path
@@ -51,23 +51,19 @@ def main(
     tested: int = 200,
     minutes: float = defaults.TUNING_MINUTES,
     verifier: str = defaults.VERIFIER,
-    model: str | None = None,
-    no_labels: bool = False,
 ) -> None:
     lab.quieten()
     folder.mkdir(parents=True, exist_ok=True)
     rows = sample(SETS[name](), None, None)
     known, seen = rows[:labels], {row["group"] for row in rows[:labels]}
     test = [row for row in rows if row["group"] not in seen][:tested]
-    log, out = folder / f"{name}.jsonl", folder / f"{name}{'-unlabelled' * no_labels}.safetensors"
+    log, out = folder / f"{name}.jsonl", folder / f"{name}.safetensors"
     keys = "prompt", "context", "answer"
     write_lines(log, ({"id": n} | {k: row[k] for k in keys} for n, row in enumerate(known, 1)))
-    scored, sheet = (None, None) if no_labels else sheet_for(known, log, verifier)
-    options = {"minutes": minutes, "verifier": verifier, "model": model}
-    lab.tune(log, labels=sheet or (), scored=scored, out=out, **options).show()
+    scored, sheet = sheet_for(known, log, verifier)
+    lab.tune(log, labels=sheet, scored=scored, out=out, minutes=minutes, verifier=verifier).show()
     results = {"as shipped": scores(verifier, test, folder)}
-    if scored and sheet:
-        results["calibrated"] = calibrated(scored, sheet, results["as shipped"], verifier)
+    results["calibrated"] = calibrated(scored, sheet, results["as shipped"], verifier)
     if out.exists():
         results["tuned"] = scores(str(out), test, folder)
     for system, found in results.items():

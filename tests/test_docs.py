@@ -125,7 +125,7 @@ def blocks(page, kind):
 
 def is_like(shown, printed):
     """Whether two lines say the same. Machines round differently, and draw bars accordingly."""
-    first, second = (" ".join(re.sub("[█▏-▉]", "", line).split()) for line in (shown, printed))
+    first, second = (" ".join(re.sub("[█-▏]", "", line).split()) for line in (shown, printed))
     if NUMBER.sub("0", first) != NUMBER.sub("0", second):
         return False
     pairs = zip(NUMBER.findall(first), NUMBER.findall(second), strict=True)
@@ -164,7 +164,7 @@ def test_commands_print_what_the_manual_shows(pages, cli, tmp_path, monkeypatch)
 def test_every_command_in_the_manual_has_real_flags(page):
     text = page.read_text("utf-8")
     for typed in re.findall(r"(?:^|\$ |`)groundling ([^`\n]+)", text, re.M):
-        words, found = shlex.split(typed.partition(" #")[0].replace("'s ", " ")), get_command(app)
+        words, found = typed.split(), get_command(app)
         if words[0] not in found.commands:  # prose that starts with the name
             continue
         while words and words[0] in getattr(found, "commands", ()):

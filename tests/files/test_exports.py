@@ -293,7 +293,9 @@ def test_an_exports_header_may_be_in_any_case(tmp_path):
     assert next(read_records(path, COLUMNS)).extra == {}
 
 
-@pytest.mark.parametrize("outputs", [None, {"answer": ""}, {"output": None}, {"choices": []}])
+@pytest.mark.parametrize(
+    "outputs", [None, {"answer": ""}, {"output": None}, {"choices": []}, {"role": "assistant"}]
+)
 def test_an_empty_wrapper_is_no_answer(outputs, tmp_path):
     with pytest.raises(InputError, match="no `answer`"):
         read(write_rows(tmp_path / "a.jsonl", [{"inputs": {"query": WHO}, "outputs": outputs}]))

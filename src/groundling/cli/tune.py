@@ -10,10 +10,11 @@ from groundling.cli import shared
 
 
 def tune(
-    documents: Annotated[
-        list[Path], typer.Argument(help="Files or folders of documents, and logs of answers.")
-    ],
     out: Annotated[Path, typer.Option(help="The tuned verifier, for --verifier.")],
+    logs: Annotated[
+        list[Path] | None,
+        typer.Argument(help="The answers that were labelled, unless the sheets hold the evidence."),
+    ] = None,
     labels: Annotated[
         list[Path] | None,
         typer.Option(metavar="SHEET", help="A filled-in sheet; repeat it for several."),
@@ -29,32 +30,19 @@ def tune(
         str | None,
         typer.Option(metavar="NAME", help="The one to start from: fast, or a file from `tune`."),
     ] = None,
-    model: Annotated[
-        str | None,
-        typer.Option(
-            help="What puts passages into other words; without labels, the default model."
-        ),
-    ] = None,
-    base_url: shared.BaseUrl = None,
-    concurrency: shared.Concurrency = defaults.CONCURRENCY,
-    seed: shared.Seed = 0,
     device: shared.Device = "auto",
     column: shared.Column = None,
     encoding: shared.Encoding = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Adapt the verifier to your own documents and labels. Run it again to resume."""
+    """Adapt the verifier to your own labels. Run it again to resume."""
     report = lab.tune(
-        documents,
-        out=out,
+        logs or (),
         labels=labels or (),
+        out=out,
         scored=scored,
         minutes=minutes,
         verifier=verifier,
-        model=model,
-        base_url=base_url,
-        concurrency=concurrency,
-        seed=seed,
         device=device,
     )
     shared.deliver(report, as_json)

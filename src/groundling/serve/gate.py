@@ -39,12 +39,13 @@ class Gate:
         async def again() -> Message:
             return unread.pop() if unread else await receive()
 
+        has_begun = False
+
         async def noting(message: Message) -> None:
             nonlocal has_begun
             has_begun = True
             await send(message)
 
-        has_begun = False
         try:
             return await self._app(scope, again, noting)
         except asyncio.CancelledError:  # a shutdown's deadline has passed

@@ -1,23 +1,17 @@
-"""`tune` on the real fast verifier, and the examples that it makes."""
+"""`tune` on the real fast verifier."""
 
 import json
 import shutil
 from dataclasses import replace
-from random import Random
 
 import pytest
-from endpoint import completion
 from helpers import STORED, read_rows, write_rows
-from hypothesis import given
-from hypothesis import strategies as st
 
 from groundling import ModelError, Monitor, lab
 from groundling.conversation import converse
 from groundling.lab.tuning import setup
 from groundling.lab.tuning.example import RIGHT, WRONG, claims_of
 from groundling.lab.tuning.general import general_examples
-from groundling.lab.tuning.made import from_documents, from_logs, with_twin
-from groundling.lab.tuning.material import Logged, read_material
 from groundling.lab.tuning.trials import GENERAL, LABELLED, Trial, compare
 from groundling.lab.tuning.tuner import Tuner
 from groundling.support import adapter as files
@@ -32,13 +26,6 @@ def crate(number):
     answer = f"Crate {number} is {'fragile' if is_wrong else 'sturdy'}."
     context = f"Crate {number}: handling code K."
     return {"id": number, "prompt": ASKED, "context": context, "answer": answer, "label": is_wrong}
-
-
-def documents(folder, count=14):
-    folder.mkdir()
-    for n in range(count):
-        (folder / f"pump-{n}.md").write_text(f"This pump lifts {n + 20} litres of water a minute.")
-    return folder
 
 
 @pytest.fixture(autouse=True)
@@ -91,22 +78,13 @@ def test_it_learns_a_trades_code_from_labels_and_resumes(cli, scored, tmp_path, 
 
 
 @pytest.mark.model
-def test_a_server_words_the_claims_and_what_is_no_better_is_not_written(
-    cli, endpoint, tmp_path, monkeypatch
-):
-    endpoint.respond = lambda request: completion(
-        request["messages"][-1]["content"].replace("This pump lifts", "It moves") + " Enjoy!"
-    )
-    taught = []
-    monkeypatch.setattr(Tuner, "step", lambda _, batch: taught.extend(batch))
+def test_what_is_no_better_is_not_written(cli, scored, tmp_path, monkeypatch):
+    monkeypatch.setattr(Tuner, "step", lambda _, batch: None)
     (out := tmp_path / "old.safetensors").write_text("kept")
-    done = cli(
-        "tune", documents(tmp_path / "d"), "--out", out, *FAST, *endpoint.flags, "--minutes", 600
-    )
+    log = scored.with_name("log.jsonl")
+    done = cli("tune", log, "--labels", log, "--scored", scored, "--out", out, *FAST)
     assert (done.status, "nothing was written" in done.out) == (0, True), done.err
     assert out.read_text() == "kept"
-    made = {each.example.claim.text[:8] for each in taught if each.example.part == "made"}
-    assert made == {"It moves"}
 
 
 @pytest.mark.model
@@ -138,35 +116,43 @@ def test_an_exported_sheet_serves_alone_unless_it_lacks_the_evidence(scored, tmp
 
     monkeypatch.setattr(setup.TuningJob, "__init__", lambda *_: None)
     monkeypatch.setattr(setup.TuningJob, "tune", learn)
-    log, folder, out = scored.with_name("log.jsonl"), documents(tmp_path / "d"), tmp_path / "a"
+    log, out = scored.with_name("log.jsonl"), tmp_path / "a"
     whole, bare = labelled("whole", log=log), labelled("bare")
-    for source, sheet in (folder, whole), (log, bare):
+    for source, sheet in ((), whole), (log, bare):
         with pytest.raises(LookupError, match="24"):
             lab.tune(source, labels=sheet, out=out)
     with pytest.raises(ValueError, match="the log that these labels are for"):
-        lab.tune(folder, labels=bare, out=out)
+        lab.tune(labels=bare, out=out)
+
+
+@pytest.mark.model
+@pytest.mark.parametrize(
+    ("context", "message"),
+    [(None, "Too few labels"), ("Tehdas on ollut Ulmissa jo monta vuotta.", "documents' language")],
+)
+def test_answers_that_no_verifier_can_judge_are_refused(cli, scored, tmp_path, context, message):
+    rows = [crate(number) | {"context": context, "prompt": "Missä?"} for number in range(48)]
+    log = write_rows(tmp_path / "log.jsonl", rows)
+    done = cli("tune", log, "--labels", log, "--scored", scored, "--out", tmp_path / "a")
+    assert (done.status, message in done.err) == (2, True), done.err
+    assert [*tmp_path.iterdir()] == [log]
 
 
 @pytest.mark.parametrize(
-    ("text", "flags", "message"),
+    ("flags", "message"),
     [
-        (None, [], "holds no text"),
-        ("The pump is red and very quiet.", [], "too few facts"),
-        ("Tehdas on ollut Ulmissa jo monta vuotta.", [], "documents' language"),
-        ("Hm.", ["--minutes", 0], "above 0"),
-        ("Hm.", ["--verifier", "some/model"], "can't be tuned"),
-        ("Hm.", ["--scored", "a.jsonl"], "Add --labels"),
-        ("Hm.", ["--out", "d/a.txt"], "overwrite the input"),
+        ([], "--labels"),
+        (["--labels", "a.jsonl", "--minutes", 0], "above 0"),
+        (["--labels", "a.jsonl", "--verifier", "some/model"], "can't be tuned"),
+        (["--labels", "a.jsonl", "--out", "a.jsonl"], "overwrite the input"),
     ],
 )
-def test_bad_input_is_refused(cli, tmp_path, monkeypatch, text, flags, message):
+def test_bad_input_is_refused(cli, tmp_path, monkeypatch, flags, message):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "d").mkdir()
-    if text:
-        (tmp_path / "d" / "a.txt").write_text(text)
-    done = cli("tune", "d", "--out", "a.safetensors", *flags)
+    write_rows(tmp_path / "a.jsonl", [crate(1)])
+    done = cli("tune", "a.jsonl", "--out", "a.safetensors", *flags)
     assert (done.status, message in done.err) == (2, True), done.err
-    assert [each.name for each in tmp_path.iterdir()] == ["d"]
+    assert [each.name for each in tmp_path.iterdir()] == ["a.jsonl"]
 
 
 def test_a_file_that_is_no_verifier_for_our_models_is_refused(tmp_path, monkeypatch):
@@ -198,28 +184,6 @@ def test_a_stored_verifier_opens_and_judges():
     assert found[0].risk < found[1].risk and "verifier-2" in found[0].calibration
 
 
-@given(st.integers(0, 10**6), st.integers(0, 99))
-def test_a_twin_keeps_the_claim_and_loses_its_evidence(amount, seed):
-    fact = f"The yearly service fee is {amount} euros."
-    (made,) = from_documents([f"# Fees\n\n{fact} Ask us."], Random(seed))
-    kept, twin = with_twin(made, Random(seed))
-    assert kept.claim == twin.claim and (kept.is_wrong, twin.is_wrong) == (False, True)
-    assert fact in kept.sources[0].text and fact not in twin.sources[0].text
-    assert [fact[a:b] for a, b in twin.blamed] in ([], [str(amount)])
-
-
-def test_a_claim_that_another_passage_bears_out_gets_no_twin():
-    text = "The yearly service fee is 40 euros. Pay the service fee of 40 euros yearly."
-    assert [with_twin(each, Random(0)) for each in from_documents([text], Random(0))] == [[], []]
-
-
-def test_only_a_logged_sentence_that_repeats_a_passage_is_taken_for_right():
-    conversation = converse("Fees?", "The yearly service fee is 40 euros.")
-    text = "Your service fee is 40 euros. Your service fee is 45 euros. Parking here costs nothing."
-    (found,) = from_logs([Logged(conversation, text)])
-    assert found.claim.text == "Your service fee is 40 euros."
-
-
 def test_the_values_of_a_json_answer_are_its_claims():
     found = claims_of(converse("Go.", "x"), json.dumps({"city": "Oslo", "nights": 2}))
     assert [claim.text for _, claim, _ in found] == ["The city is Oslo.", "Oslo: the nights is 2."]
@@ -243,11 +207,3 @@ def test_a_gain_counts_only_if_little_is_forgotten(own, general, verdict):
         trials, *(results({LABELLED: a, GENERAL: b}) for a, b in ((0.8, 0.8), (own, general)))
     )
     assert (found["gained"], found["forgot"]) == verdict
-
-
-def test_a_long_document_is_read_whole_in_parts(tmp_path):
-    facts = [f"Shed {number} holds carts." for number in range(500)]
-    (tmp_path / "sheds.txt").write_text(" ".join(facts))
-    parts = read_material([tmp_path], lambda _: 0.0, print).documents
-    assert len(parts) > 3
-    assert " ".join(each.removeprefix("# sheds\n\n") for each in parts) == " ".join(facts)

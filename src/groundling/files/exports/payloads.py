@@ -163,7 +163,7 @@ def response_fields(given: Located) -> Fields:
             | named
             | documents_in(response)
         )
-    if isinstance(response.value, dict) and not response.value.keys().isdisjoint(_WRAPPERS):
+    if (response / "role").value == "assistant" or row(response.value).keys() & _WRAPPERS:
         return {}  # its answer is empty
     if isinstance(given.value, dict | list):
         return (

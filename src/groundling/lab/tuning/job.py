@@ -19,7 +19,7 @@ from groundling.json_values import Row
 from groundling.lab.tuning.example import WRONG, ClaimExample
 from groundling.lab.tuning.frozen import frozen
 from groundling.lab.tuning.labelled import UNTOLD
-from groundling.lab.tuning.trials import GENERAL, LABELLED, MADE, Trial, compare, has_forgotten
+from groundling.lab.tuning.trials import GENERAL, LABELLED, Trial, compare, has_forgotten
 from groundling.lab.tuning.tuner import BATCH, Tuner
 from groundling.support.adapter import Adapter, load_adapter, save_adapter
 from groundling.support.verifier import Verifier
@@ -27,10 +27,10 @@ from groundling.support.verifier import Verifier
 _PACE = 0.5  # of the rate that the shipped weights began with
 _PASSES = 4
 _LEFT_OUT, _FEWEST_TRIALS = 0.25, 6  # the largest share of a part, and its smallest count
-_TEST_TIMES = {LABELLED: 0.11, MADE: 0.03, GENERAL: 0.04}  # shares of the budget, for one test
+_TEST_TIMES = {LABELLED: 0.11, GENERAL: 0.04}  # shares of the budget, for one test
 _SPARE = 0.08  # of the budget, for the shard that is under way, and a second test of general data
 _SHARES_KEPT = 1.0, 0.5  # of the change in the weights; the next is tried if it has forgotten
-_REHEARSED = 4  # own examples to each general one, and with labels to each made one
+_REHEARSED = 4  # own examples to each general one
 _SHARD = 2 * BATCH
 _BEFORE, _STATE = "before", "adapter.safetensors"
 
@@ -66,7 +66,7 @@ class TuningJob:
         tested = [trials[each["trial"]] for each in before]
         left_out = {each.group for each in tested}
         if not (taught := [each for each in own if each.group not in left_out]):
-            raise InputError("That is too little to tune on and to test on. Give more documents.")
+            raise InputError("That is too little to tune on and to test on. Label more answers.")
         rehearsed = [each for each in general if not each.is_held_out]
         end = (1 - _SPARE) * self._clock.budget - sum(each["seconds"] for each in before)
         tuned = self._train(self._lessons(taught, rehearsed), end)
@@ -112,17 +112,13 @@ class TuningJob:
         self, taught: Sequence[Trial], general: Sequence[ClaimExample]
     ) -> Iterator[ClaimExample]:
         """Yield the examples of all passes. The first goes by group, which reads evidence once."""
-        labelled = [each for each in taught if each.part == LABELLED]
-        own = labelled or taught
-        made = [each.examples[0] for each in taught if labelled and each.part == MADE]
-        beside = [cycle(each) for each in (general, made) if each]
-        order = [*chain(*_grouped(range(len(own)), own))]
-        first = (each for at in order for each in self._told(at, own[at]))
+        order, rehearsed = [*chain(*_grouped(range(len(taught)), taught))], cycle(general)
+        first = (each for at in order for each in self._told(at, taught[at]))
         seen: list[ClaimExample] = []
         for number in range(_PASSES):
             for _, part in shards_of(Random(number).sample(seen, len(seen)) or first, _REHEARSED):
                 seen += part * (not number)
-                yield from (*part, *map(next, beside))
+                yield from (*part, next(rehearsed))
 
     def _told(self, number: int, trial: Trial) -> Sequence[ClaimExample]:
         """Where a wrong answer's error isn't marked, its riskiest sentence is taken to be it."""
@@ -157,9 +153,7 @@ class TuningJob:
 
 def _separable(trials: Sequence[Trial]) -> Sequence[Trial]:
     """Where most trials share their documents, leave out claims rather than documents."""
-    labelled = [each for each in trials if each.part == LABELLED] or trials
-    sizes = Counter(each.group for each in labelled)
-    if max(sizes.values(), default=0) <= _LEFT_OUT * len(labelled):
+    if max(Counter(each.group for each in trials).values()) <= _LEFT_OUT * len(trials):
         return trials
     return [
         replace(trial, examples=[replace(each, group=first) for each in trial.examples])

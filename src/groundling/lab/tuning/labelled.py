@@ -16,7 +16,7 @@ from groundling.lab.labels.scored import id_resolver, read_scored
 from groundling.lab.labels.sheet import RowId, fingerprint
 from groundling.lab.stats import FEWEST_OF_A_CLASS
 from groundling.lab.tuning.example import RIGHT, WRONG, ClaimExample, claims_of, is_foreign
-from groundling.lab.tuning.material import Logged, Material
+from groundling.lab.tuning.logs import Log, Logged
 from groundling.lab.tuning.trials import LABELLED, Trial
 from groundling.support.evidence import sources_of
 from groundling.support.inlined import Instructs
@@ -27,7 +27,7 @@ UNTOLD = frozenset(VERDICTS)  # for a sentence of a wrong answer whose error isn
 def labelled_trials(
     sheets: Sequence[Path],
     scored: Path | None,
-    material: Material,
+    logs: Sequence[Log],
     instructs: Instructs,
     complain: Complain,
 ) -> list[Trial]:
@@ -35,7 +35,7 @@ def labelled_trials(
     resolve = id_resolver(read_scored(scored), scored) if scored else RowId.parse
     labels, answers = read_labels(sheets, complain, resolve), []
     for ids in rows_by_answer(labels):
-        if not (logged := _in_logs(ids[0], material)):
+        if not (logged := _in_logs(ids[0], logs)):
             try:
                 (record,) = records_of([sheet_case(labels, ids)], COLUMNS)
             except InputError as error:
@@ -58,8 +58,8 @@ def labelled_trials(
     return trials
 
 
-def _in_logs(row_id: RowId, material: Material) -> Logged | None:
-    found = (log.get(row_id.number) for log in material.logs)
+def _in_logs(row_id: RowId, logs: Sequence[Log]) -> Logged | None:
+    found = (log.get(row_id.number) for log in logs)
     return next((each for each in found if each and row_id.matches(fingerprint(each.text))), None)
 
 

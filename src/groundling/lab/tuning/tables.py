@@ -5,11 +5,7 @@ from rich.console import Console
 from groundling.json_values import Row
 from groundling.lab.tables import new_table, print_table, ranged
 
-_PARTS = {
-    "labelled": "your labels",
-    "made": "made from your documents",
-    "general": "general data",
-}
+_PARTS = {"labelled": "your labels", "general": "general data"}
 _FIGURES = {
     "errors": "wrong flags",
     "recall": "wrong ones flagged",

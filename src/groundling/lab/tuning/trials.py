@@ -12,7 +12,7 @@ from groundling.lab.tuning.example import ClaimExample
 from groundling.probes.heads import Calibration, answer_risk
 from groundling.support.verifier import ClaimQuery, Verifier
 
-LABELLED, MADE, GENERAL = "labelled", "made", "general"  # the parts of the test
+LABELLED, GENERAL = "labelled", "general"  # the parts of the test
 # The general data's Brier score may rise by the first and its standard error, up to the second.
 _FORGIVEN, _MOST_FORGIVEN = 0.02, 0.05
 
@@ -49,10 +49,10 @@ def compare(trials: Sequence[Trial], before: Sequence[Row], after: Sequence[Row]
     """Return each part's figures, and whether the tuned verifier is the better one.
 
     It is, if on the user's own data it has a lower Brier score and no more errors, and on the
-    general data it has lost little. Labels outrank made examples.
+    general data it has lost little.
     """
     parts, rises = dict[str, Row](), {}
-    for part in LABELLED, MADE, GENERAL:
+    for part in LABELLED, GENERAL:
         if rows := [at for at, each in enumerate(trials) if each.part == part]:
             own = [trials[at] for at in rows]
             old, new = (_drawn(own, [results[at] for at in rows]) for results in (before, after))
@@ -61,7 +61,7 @@ def compare(trials: Sequence[Trial], before: Sequence[Row], after: Sequence[Row]
                 when: {name: estimate(values) for name, values in drawn.items()}
                 for when, drawn in (("before", old), ("after", new))
             }
-    rise = rises.get(LABELLED) or rises[MADE]
+    rise = rises[LABELLED]
     has_gained = rise["brier"][0] < 0 and rise["errors"][0] <= 0
     return {
         "parts": parts,
