@@ -1,8 +1,9 @@
 """The verifier: it selects a claim's passages, reads them, and adds the exact checks."""
 
 import math
+import weakref
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -41,6 +42,11 @@ class ClaimQuery(NamedTuple):
     evidence: EvidenceIndex
     within: frozenset[int] | None = None  # the sources to go by; None for all
 
+    @property
+    def key(self) -> Hashable:
+        """This stands for the query, and doesn't keep its evidence in memory."""
+        return self.claim, weakref.ref(self.evidence), self.within
+
 
 class Ruling(NamedTuple):
     odds: float  # log-odds that the claim is wrong
@@ -56,7 +62,7 @@ class Verifier:
         """A `named` entailment model gives the odds, on the passages that the reader picks."""
         self._adapter, self.reader, self._named = adapter, reader, named
         self._batcher = Batcher(self._rule, _CLAIMS_A_BATCH)
-        self._recent: dict[ClaimQuery, Ruling] = {}
+        self._recent: dict[Hashable, Ruling] = {}
         self.is_multilingual = bool(self._named and self._named.is_multilingual)
 
     @classmethod
@@ -73,10 +79,10 @@ class Verifier:
         """Rule on each claim. Recent rulings are kept, as a guard that goes back repeats them."""
         parts = [[*_parts(query)] for query in queries]
         known = dict(self._recent)
-        new = dict.fromkeys(part for each in parts for _, part in each if part not in known)
-        known |= self._batcher.run([*new], lambda _: 1)
+        new = dict.fromkeys(part for each in parts for _, part in each if part.key not in known)
+        known |= {part.key: each for part, each in self._batcher.run([*new], lambda _: 1).items()}
         self._recent = dict(islice(known.items(), max(0, len(known) - _CACHED_CLAIMS), None))
-        return [_worst([(start, known[part]) for start, part in each]) for each in parts]
+        return [_worst([(start, known[part.key]) for start, part in each]) for each in parts]
 
     @torch.no_grad()
     def _rule(self, queries: list[ClaimQuery]) -> list[Ruling]:
