@@ -40,6 +40,7 @@ FAMILIES = {
     "mistral": ("mistral", {**_GROUPED, "sliding_window": 8}),
     "qwen2": ("qwen2", {"num_key_value_heads": 2}),
     "qwen3": ("qwen3", _GROUPED),
+    "smollm3": ("smollm3", _GROUPED),
     "gemma3": ("gemma3_text", {**_GROUPED, "sliding_window": 8, "final_logit_softcapping": 2.0}),
     "phi3": ("phi3", {}),
     "mixtral": ("mixtral", {**_GROUPED, "num_local_experts": 4}),

@@ -68,6 +68,7 @@ def drift(found, exact):
         ("mistral", {"sliding_window": None, "num_key_value_heads": 1, "num_attention_heads": 7}),
         ("qwen2", {"tie_word_embeddings": True}),
         ("qwen3", {}),
+        ("smollm3", {"no_rope_layers": [1, 0, 1, 0]}),
     ],
 )
 def test_the_decoder_computes_what_transformers_does(family, changes, tmp_path):

@@ -18,7 +18,7 @@ from groundling.engines.int8.passes import PagedPasses
 if TYPE_CHECKING:
     from groundling.engines.hf.engine import TransformersEngine
 
-FAMILIES = "llama", "mistral", "qwen2", "qwen3"  # whose blocks are the decoder's
+FAMILIES = "llama", "mistral", "qwen2", "qwen3", "smollm3"  # whose blocks are the decoder's
 MOST_DRIFT = 0.1  # of the last states' length; SmolLM2's models have about 0.03
 _STEADY_ROPE = "default", "linear", "llama3", "yarn"  # the others change with a text's length
 
@@ -105,6 +105,7 @@ def _shape(model: "TransformersEngine") -> Shape:
         config.rms_norm_eps,
         hasattr(attention, "q_norm"),
         float(model.module.model.rotary_emb.attention_scaling),
+        [at for at, rotates in enumerate(getattr(config, "no_rope_layers", ())) if not rotates],
     )
 
 

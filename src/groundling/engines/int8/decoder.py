@@ -25,6 +25,7 @@ class Shape:
     epsilon: float  # of the norms
     has_head_norms: bool
     rotary_scale: float
+    unrotated: Sequence[int] = ()  # the blocks without rotary positions, from 0
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Decoder:
                 "states": states,
                 "logits": logits,
                 "turns": self._turns(batch.positions),
+                "no turns": np.tile(self._no_turn, (rows if shape.unrotated else 1, 1)),
                 "writes": batch.writes,
                 "write count": len(batch.writes),
                 "tiles": batch.tiles,
@@ -89,6 +91,10 @@ class Decoder:
         angles = np.array(positions, np.float32)[:, None] * self._arrays["frequencies"]
         turns = np.concatenate([each(angles, dtype=float) for each in (np.cos, np.sin)], axis=1)
         return (turns * self.shape.rotary_scale).astype(np.float32)
+
+    @cached_property
+    def _no_turn(self) -> Array:
+        return np.repeat(np.array([1, 0], np.float32), self.shape.head_size // 2)
 
     def _normed(self, states: Array) -> Array:
         squares = np.square(states).mean(axis=1, keepdims=True)
@@ -120,7 +126,7 @@ class Decoder:
         head_epsilon = address(epsilon) if shape.has_head_norms else 0
         norms = head_epsilon, *map(address, self._arrays["heads"][block])
         heads = np.array([shape.heads, shape.key_heads, shape.head_size, block, *norms])
-        given = heads, "projected", "turns"
+        given = heads, "projected", "no turns" if block in shape.unrotated else "turns"
         yield from self._matrix("attention", block).stages("stream", "projected", "rows", epsilon)
         yield Stage(store_keys, ("write count", 1), [*given, "writes"])
         yield Stage(attend, (tiles, shape.key_heads), [*given, "tiles", tiles, "mixed"])
