@@ -227,6 +227,7 @@ def test_llama_servers_replies_pass_unchanged(tmp_path):
     tiny_gguf.write(tmp_path / "tiny.gguf", words=words)
     letters = {"grammar": 'root ::= [A-Z] [a-z]{3} " " [a-z]{4} ". " [A-Z] [a-z]{3} "."'}
     command = ["llama-server", "--model", tmp_path / "tiny.gguf", "--threads", 1, "--offline"]
+    command += "--grammar", letters["grammar"]  # the server refuses random bytes
     with (
         running(command, tmp_path / "server.log") as url,
         serving(Monitor.load(upstream=url, verifier="none")) as address,

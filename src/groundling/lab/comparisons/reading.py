@@ -15,7 +15,6 @@ from groundling.files.exchanges import NOT_SAMPLED
 from groundling.files.records import Record
 from groundling.json_values import Row, row
 from groundling.lab.labels.scored import scored_rows
-from groundling.support.calibration import verifier_of
 
 PERIODS = {"day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 _TIMES = "time", "timestamp", "date"
@@ -80,6 +79,8 @@ def _value(fields: Row, column: str) -> str | None:
 
 
 def require_comparable(first: Sequence[Compared], second: Sequence[Compared]) -> None:
+    from groundling.support.calibration import verifier_of  # it imports torch
+
     checked = [each for each in (*first, *second) if each.risk is not None]
     scorings = [
         json.loads(each) for each in sorted({each.scoring or "" for each in checked}) if each
