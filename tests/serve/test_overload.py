@@ -114,6 +114,21 @@ def test_a_lane_learns_its_pace_and_keeps_busy_within_its_horizon(seconds, load)
     assert len(waits) >= 0.7 * 150 and max(waits[-20:]) <= 10
 
 
+def test_a_huge_prompt_is_refused_at_once_after_its_like_took_too_long(monkeypatch):
+    now = 0.0
+    monkeypatch.setattr(admission, "monotonic", lambda: now)
+    lanes = admission.Admission(10, 4, True)
+    lane, turn = lanes.huge, admission.Turn(lanes, 2_000_000, True)
+    assert turn.spare is None and lanes.has_room(lane, 30)
+    lane._count(1, 30)
+    now = 10.0
+    lane._count(-1, -30)
+    lane.settle(30, 30)
+    assert not lanes.has_room(lane, 30) and lanes.has_room(lane, 12)
+    now = 1000.0
+    assert lanes.has_room(lane, 30)
+
+
 def test_every_exchange_is_logged_once_with_its_names(endpoint, tmp_path):
     path, text = tmp_path / "log.jsonl", "It makes pumps. It is a firm."
     headers = {"x-request-id": "r-1", "traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"}

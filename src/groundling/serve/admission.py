@@ -190,8 +190,9 @@ class Turn:
 
     @property
     def spare(self) -> Executor | None:
-        lane = self._admission.huge if self._is_huge else self._admission.heavy
-        return Ticket(lane, 0) if self._is_sampled and lane.is_idle else None
+        """Reading ahead isn't counted as work, so a huge prompt gets none."""
+        lane, is_wanted = self._admission.heavy, self._is_sampled and not self._is_huge
+        return Ticket(lane, 0) if is_wanted and lane.is_idle else None
 
     async def find(self, work: Callable[[], Conversation]) -> Conversation:
         """That takes work too, so a prompt that will need a full lane is refused first."""
