@@ -14,16 +14,19 @@ import typer
 
 from groundling import defaults, lab
 from groundling.conversation import Conversation
+from groundling.engines import identity
 from groundling.engines.base import Engine
-from groundling.engines.identity import describe
-from groundling.engines.loading import exact_dtype, load_model
+from groundling.engines.loading import load_model
 from groundling.engines.readings import Layer, Readings
 from groundling.engines.tokenizer import EncodedPrompt
+from groundling.files.corpus import Article
 from groundling.files.runs import Run, open_run
 from groundling.lab.data.descriptions import BENCH_TOPICS
 from groundling.lab.data.pararel import BENCH_RELATIONS, FactQuestion, load_questions
 from groundling.lab.data.questions import load_everyday, load_nq_open, load_triviaqa
 from groundling.lab.data.splits import split_of
+from groundling.lab.data.wikipedia import load_wikipedia
+from groundling.lab.fitting.datasets.descriptions import best_known, decided, describe
 from groundling.lab.fitting.datasets.drafts import DraftAnswer, write_drafts
 from groundling.lab.fitting.datasets.examples import (
     Example,
@@ -35,14 +38,27 @@ from groundling.lab.fitting.datasets.examples import (
 from groundling.lab.fitting.datasets.labelling import in_batches
 from groundling.lab.fitting.datasets.questions import answer, unanswered
 from groundling.lab.fitting.recipes import DEFAULT, find_recipe, stored_layers
-from groundling.lab.stats import Figures, Floats, aurocs, calibration_errors, estimate, resample
+from groundling.lab.stats import (
+    Figures,
+    Floats,
+    auroc,
+    aurocs,
+    calibration_errors,
+    estimate,
+    resample,
+)
 from groundling.probes.finding import open_probe, probe_for
 from groundling.scoring.setup import Setup
+from groundling.support.language import language_code
+from groundling.support.loading import VerifierLoader
+from groundling.text.language import ENGLISH
 from groundling.text.matching import can_be_marked, is_wrong, matches, unasked
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import DECLINES
 
-SHORT, LONG = ("triviaqa", "nq-open", "pararel", "everyday"), "descriptions"
+SHORT = "triviaqa", "nq-open", "pararel", "everyday"
+LONG = "descriptions"  # labelled by ParaRel's facts
+ARTICLES = "articles"  # long answers too, labelled by the verifier as in `fit`
 
 
 def questions(name: str, split: str) -> list[FactQuestion]:
@@ -76,12 +92,29 @@ def described(model: Engine, facts: Sequence[FactQuestion], layers: list[Layer])
 
 def answers(model: Engine, run: Run, name: str, split: str, count: int) -> Iterator[Labelled]:
     layers = run.settings["layers"]
-    batches = in_batches(questions(name, split)[:count], 64 if name == LONG else 128)
+    batches = in_batches(questions(name, split)[:count], 64)
     for number, batch in enumerate(batches):
         if not run.has(shard := f"{name}-{split}-{number}-{len(batch)}"):
             short = [unanswered(model, each) for each in batch]
             made = described(model, batch, layers) if name == LONG else answer(model, short, layers)
             write_shard(run, shard, made)
+        yield from read_shard(run, shard)
+
+
+def articles(model: Engine, run: Run, split: str, count: int) -> Iterator[Labelled]:
+    """Yield long answers. `truth` has the start, the end and the label of each decided sentence."""
+    subjects = [each for each in load_wikipedia() if split_of(each.title) == split]
+    verifier = VerifierLoader(None, "cpu")
+
+    def with_labels(article: Article, answer: Labelled) -> Labelled:
+        found = (each for each, _ in decided(answer, article, verifier))
+        truth = [f"{len(e.lead)} {len(e.lead + e.text)} {e.wrong:d}" for e in found]
+        return replace(answer[0], truth=truth), answer[1]
+
+    for number, batch in enumerate(in_batches(best_known(subjects, 0)[:count], 32)):
+        if not run.has(shard := f"{ARTICLES}-{split}-{number}-{len(batch)}"):
+            made = describe(model, batch, run.settings["layers"])
+            write_shard(run, shard, [with_labels(*pair) for pair in made])
         yield from read_shard(run, shard)
 
 
@@ -98,6 +131,13 @@ class Marked(NamedTuple):
 def marked(name: str, pair: Labelled) -> list[Marked]:
     example = pair[0]
     text, question = example.text, example.prompt or example.lead
+    if name == ARTICLES:
+        labels = ([*map(int, each.split())] for each in example.truth)
+        return [
+            Marked(name, pair, (start, end), bool(wrong), bool(wrong))
+            for start, end, wrong in labels
+            if language_code(text[start:end].strip()) == ENGLISH
+        ]
     if name == LONG:
         whole = (
             text if text.endswith(".") else text[: [0, *(b for _, b in sentence_spans(text))][-2]]
@@ -113,7 +153,7 @@ def marked(name: str, pair: Labelled) -> list[Marked]:
 def risk_of(setup: Setup, stored: list[Layer], each: Marked) -> float:
     """Through the scorer that `ask` uses."""
     example, readings = each.answer
-    ids = encode_opening(setup.model.tokenizer, example.prompt, example.lead)
+    ids = encode_opening(setup.model.tokenizer, example.prompt, example.lead, (), example.history)
     scorer = setup.scorer(EncodedPrompt(ids), Conversation([], [], []))
     states = readings.states[:, list(map(stored.index, setup.probe.layers))].float()
     for step in replace(readings, states=states).steps(example.pieces):
@@ -154,7 +194,11 @@ def report(
     once = {
         name: float(mean_auroc(each, np.ones((1, len(sets))))[0]) for name, each in others.items()
     }
-    best = max(once, key=once.__getitem__)
+    best, long = max(once, key=once.__getitem__), [n for n in (LONG, ARTICLES) if n in sets]
+    best_on = {
+        name: max(others, key=lambda each: auroc(others[each][sets == name], wrong[sets == name]))
+        for name in long
+    }
 
     def measure(weights: Floats) -> Figures:
         def mean(values: Floats, among: Floats) -> Floats:
@@ -169,7 +213,13 @@ def report(
             "calibration error": calibration_errors(risks, wrong, weights * short),
             "risk of right everyday answers": mean(risks, (sets == "everyday") & ~wrong),
         }
-        kinds = {"short": short, "everyday": sets == "everyday", "long": sets == LONG}
+        for name in long:
+            among, rival = weights * (sets == name), others[best_on[name]]
+            found[f"{name}, AUROC"] = ours = aurocs(risks, wrong, among)
+            found[f"{name}, over {best_on[name]}"] = ours - aurocs(rival, wrong, among)
+            found[f"{name}, length"] = aurocs(others["length"], wrong, among)
+            found[f"{name}, calibration error"] = calibration_errors(risks, wrong, among)
+        kinds = {"short": short, **{name: sets == name for name in ("everyday", *long)}}
         return found | {
             f"{name} {'wrong' if side else 'right'}, flagged": mean(risks > level, chosen)
             for name, among in kinds.items()
@@ -188,10 +238,11 @@ def report(
             round(float(aurocs(x, wrong, 1.0 * (sets == name)[None])[0]), 3)
             for x in (risks, others[best])
         ]
-        for name in [*usable, *[LONG] * (LONG in sets)]
+        for name in usable
     }
     return {
         "answers, wrong": (int(short.sum()), int((short & wrong).sum())),
+        **{f"{n}, wrong": (int((sets == n).sum()), int(wrong[sets == n].sum())) for n in long},
         **{name: f"{f['value']:.3f} {np.round(f['interval'], 3)}" for name, f in figures.items()},
         "wrong ones caught at 10 % false alarms": round(float(np.mean(caught)), 3),
         "best baseline, length": (round(once[best], 3), round(once["length"], 3)),
@@ -205,15 +256,20 @@ def main(
     model: str = defaults.MODEL,
     probe: list[str] | None = None,
     count: int = 256,
-    long: int = 128,
+    long: int = 0,
+    subjects: int = 0,
+    dtype: str = "auto",
     split: str = "test",
     strict: bool = False,
 ) -> None:
-    """`--probe own` is the one that ships. `--strict` marks as the first release did."""
+    """`--probe own` is the one that ships. `--strict` marks as the first release did.
+
+    `--long` and `--subjects` count the long answers that ParaRel and the verifier label.
+    """
     lab.quieten()
-    engine = load_model(model, dtype=exact_dtype(model, "auto"))
+    engine = load_model(model, dtype=dtype)
     layers = stored_layers(find_recipe(DEFAULT), engine, ())
-    settings = {"model": describe(engine), "layers": layers}
+    settings = {"model": identity.describe(engine), "layers": layers}
     with open_run(folder / model.rpartition("/")[2], "probes", settings) as run:
         sentences = [
             sentence
@@ -221,6 +277,8 @@ def main(
             for pair in answers(engine, run, name, split, long if name == LONG else count)
             for sentence in marked(name, pair)
         ]
+        for pair in articles(engine, run, split, subjects) if subjects else ():
+            sentences += marked(ARTICLES, pair)
     first = None
     for name in probe or ():
         setup = Setup(

@@ -386,7 +386,7 @@ def test_what_other_servers_added():
     added = {
         "ask": "upstream writer",
         "serve": "upstream forward-key patience log",
-        "fit": "prompts renew",
+        "fit": "prompts renew descriptions upstream writer",
     }
     for name, flags in added.items():
         found = {flag for parameter in commands[name].params for flag in parameter.opts}

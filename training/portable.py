@@ -22,7 +22,7 @@ from groundling.files.runs import read_run
 from groundling.lab.fitting.datasets.examples import read_shard
 from groundling.lab.fitting.datasets.overlap import without_bench
 from groundling.lab.fitting.train.heads import minimise
-from groundling.lab.fitting.train.shifts import alarm_levels_for
+from groundling.lab.fitting.train.levels import alarm_levels_for
 from groundling.lab.fitting.train.traffic import Traffic
 from groundling.probes.features import Features, portable
 from groundling.probes.file import save_probe

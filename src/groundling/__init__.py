@@ -13,6 +13,7 @@ from groundling.answer import (
     Support,
     SupportSpan,
     Token,
+    Untested,
 )
 from groundling.errors import GroundlingError, InputError, ModelError, ProbeError
 from groundling.guards.settings import Guard
@@ -37,6 +38,7 @@ __all__ = [
     "Support",
     "SupportSpan",
     "Token",
+    "Untested",
 ]
 
 

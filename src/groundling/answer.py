@@ -90,6 +90,14 @@ class Citation:
 
 
 @dataclass(frozen=True, slots=True)
+class Untested:
+    """A language in which the probe wasn't shown to work, and the risk that it gave there."""
+
+    language: str  # its ISO 639 code
+    risk: float
+
+
+@dataclass(frozen=True, slots=True)
 class Sentence:
     """A sentence, list item, code block or JSON value, without the white space around it."""
 
@@ -104,10 +112,12 @@ class Sentence:
     citations: tuple[Citation, ...] = ()
     path: str | None = None  # of a JSON value, such as `items[0].price` or `tool_calls[0].city`
     unchecked: str | None = None  # why it wasn't judged against the evidence, where that was due
+    untested: Untested | None = None  # `risk` is then the probe's alarm level, and no score
 
     def as_unchecked(self, reason: str) -> "Sentence":
         """Flag it at the highest risk, because nothing is known of its support."""
-        return replace(self, risk=1.0, flagged=True, support=None, citations=(), unchecked=reason)
+        unjudged = replace(self, support=None, citations=(), untested=None)
+        return replace(unjudged, risk=1.0, flagged=True, unchecked=reason)
 
     def moved(self, text: str, start: int) -> "Sentence":
         """The same scores, at a place in another text."""
@@ -207,13 +217,13 @@ def shading(answer: Answer) -> list[Token]:
 
 
 def by_blame(tokens: Sequence[Token], sentences: Sequence[Sentence]) -> list[Token]:
-    """Give a judged sentence's risk to its blamed words alone. An unchecked one blames none."""
+    """Give a judged sentence's risk to its blamed words alone. An unscored one blames none."""
 
     def shade(token: Token) -> Token:
         for sentence in sentences:
             if token.start >= sentence.end or token.end <= sentence.start:
                 continue
-            if sentence.unchecked:
+            if sentence.unchecked or sentence.untested:
                 return replace(token, risk=0.0)
             if sentence.support:
                 blamed = any(token.start < b and token.end > a for a, b in sentence.support.blamed)
@@ -226,7 +236,11 @@ def by_blame(tokens: Sequence[Token], sentences: Sequence[Sentence]) -> list[Tok
 def _scores(sentence: Sentence) -> str:
     if sentence.unchecked:
         return f"unchecked: {sentence.unchecked.replace('_', ' ')}"
-    parts = [f"risk {sentence.risk:.2f}"]
+    parts = [
+        f"untested in {sentence.untested.language}"
+        if sentence.untested
+        else f"risk {sentence.risk:.2f}"
+    ]
     if sentence.flagged:
         parts.append("flagged")
     if sentence.support:
@@ -246,7 +260,9 @@ def _sentence(record: dict[str, Any]) -> Sentence:
         )
         support = Support(support["verdict"], support["probability"], parts[0], tuple(parts[1]))
     citations = tuple(Citation(**each) for each in record.get("citations", ()))
-    return Sentence(**{**record, "evidence": evidence, "support": support, "citations": citations})
+    untested = record.get("untested") and Untested(**record["untested"])
+    nested = {"evidence": evidence, "support": support, "citations": citations}
+    return Sentence(**{**record, **nested, "untested": untested})
 
 
 def plain(value: Any) -> Any:

@@ -58,6 +58,14 @@ def fit(
             min=0, help="Public questions; by default, 4 times --limit.", rich_help_panel=_TEXT
         ),
     ] = None,
+    descriptions: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            help="Labelled sentences of long answers; by default, half of --limit.",
+            rich_help_panel=_TEXT,
+        ),
+    ] = None,
     open_book: Annotated[
         int | None,
         typer.Option(
@@ -127,6 +135,17 @@ def fit(
     false_alarm_rate: Annotated[
         float, typer.Option(help="The share of right text to be flagged.", rich_help_panel=_HEAD)
     ] = defaults.FALSE_ALARM_RATE,
+    upstream: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Fit for a model of this server instead, from its answers to 400 --questions.",
+            rich_help_panel=shared.UPSTREAM,
+        ),
+    ] = None,
+    writer: Annotated[
+        str | None, typer.Option(help="That model's name.", rich_help_panel=shared.UPSTREAM)
+    ] = None,
     device: shared.Device = "auto",
     dtype: shared.Dtype = "auto",
     as_json: shared.Json = False,
@@ -157,6 +176,9 @@ def fit(
         support=support,
         prompts=prompts,
         renew=renew,
+        descriptions=descriptions,
+        upstream=upstream,
+        writer=writer,
         pooling=pooling,
         layers=blocks,
         head=head,
@@ -166,5 +188,6 @@ def fit(
         ray=cluster.address(ray),
     )
     shared.deliver(fitted, as_json)
-    command = shlex.join(["groundling", "ask", "--model", model, "--probe", str(out), "PROMPT"])
+    chosen = ["--upstream", upstream, "--writer", str(writer)] if upstream else ["--model", model]
+    command = shlex.join(["groundling", "ask", *chosen, "--probe", str(out), "PROMPT"])
     shared.say(f"Use it with: {command}")

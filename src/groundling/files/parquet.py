@@ -19,7 +19,7 @@ except ImportError:
     raise missing_extra("pyarrow", "lab") from None
 
 _ROWS_A_BATCH = 1024
-_LATER = "support", "citations", "path", "unchecked"  # a sentence's fields that are kept as JSON
+_LATER = "support", "citations", "path", "unchecked", "untested"  # of a sentence, kept as JSON
 _PLACE = {"start": pa.int64(), "end": pa.int64()}
 _PIECE = {"text": pa.string(), **_PLACE, "risk": pa.float64(), "grounding": pa.float64()}
 _EVIDENCE = pa.list_(pa.struct({"document": pa.int64(), **_PLACE}))
@@ -70,7 +70,7 @@ def scored_table(path: Path) -> Iterator[Callable[[Row], None]]:
             name: _cell(row.get(name)) for name in ("id", "writer", "error", "detectors", "extra")
         }
         texts["documents"] = _cell(row.get("documents") or None)
-        later = [{k: each[k] for k in _LATER} for each in row.get("sentences", ())]
+        later = [{k: each.get(k) for k in _LATER} for each in row.get("sentences", ())]
         texts["support"] = _cell(later) if any(any(each.values()) for each in later) else None
         rows.append(row | texts)
         if len(rows) == _ROWS_A_BATCH:

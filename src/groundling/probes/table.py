@@ -18,6 +18,8 @@ AS_OBSERVER = "as_observer"  # for another model's text, where surprisal mislead
 GROUNDING = "grounding"  # gives the log-odds that a word came from the context
 SUPPORT = "support"  # gives the log-odds that a sentence is unsupported, from the states alone
 
+LANGUAGES = "languages"  # in `validation`: those in which the risk was shown to work
+
 
 def shift_name(block: int) -> str:
     """Return the name of the head that reads this block and adds to the risk head's log-odds."""
@@ -55,6 +57,10 @@ class Probe:
     @property
     def serves_any_model(self) -> bool:
         return not self.model.width
+
+    def is_shown_in(self, language: str) -> bool:
+        """Whether its risk holds in a language. One that lists none is trusted in all."""
+        return language in self.validation.get(LANGUAGES, [language])
 
     @property
     def reads_top_logprobs(self) -> bool:

@@ -13,7 +13,9 @@ from groundling.probes.features import GROUPS, claims, overlap
 from groundling.probes.features.group import FeatureReader
 from groundling.probes.heads import softplus
 from groundling.probes.pool import Pool
-from groundling.probes.table import RISK, SMALLTALK, SUPPORT, Probe
+from groundling.probes.table import LANGUAGES, RISK, SMALLTALK, SUPPORT, Probe
+from groundling.support.language import language_code
+from groundling.text.language import ENGLISH
 from groundling.text.words import Sources, Word
 
 _QUESTION = 4.0  # off the log-odds of a sentence that only asks, and so claims nothing
@@ -42,6 +44,8 @@ class RiskScorer:
         self._head, self._overlap = probe.heads[name], None
         if self._features.names == (claims.NAME, overlap.NAME):
             self._overlap = reader.follower(overlap.NAME, overlap.GROUP)
+        self._probe, self._language = probe, ENGLISH
+        self._minds_language = LANGUAGES in probe.validation and not sources.documents
         self.open_sentence()
 
     @property
@@ -57,6 +61,13 @@ class RiskScorer:
         self._cut_short: Pool | None = None  # what the pool is, if the last number ends there
         self._uncut: Pool | None = None  # what it was, should that number go on after a comma
         self._tail = ""
+
+    def untested_language(self, sentence: str) -> str | None:
+        """The open sentence's language, if its risk wasn't shown to hold in that one."""
+        if not self._minds_language or self._is_blind:
+            return None
+        self._language = language_code(sentence, self._language)
+        return None if self._probe.is_shown_in(self._language) else self._language
 
     def unsupported(self) -> float | None:
         """The support head's log-odds for the sentence so far, if there is a context."""

@@ -3,6 +3,7 @@
 Every writer and every entry point feeds it a step at a time, so they can't drift apart.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from groundling.answer import (
     Reasoning,
     Sentence,
     Token,
+    Untested,
 )
 from groundling.engines.readings import Step
 from groundling.probes.heads import Calibration
@@ -151,6 +153,11 @@ class Scorer:
         """The risk above which the probe flags a sentence."""
         return self._rater.calibration.threshold if self._threshold is None else self._threshold
 
+    @property
+    def _highest_unflagged(self) -> float:
+        """A risk that raises no alarm at the probe's own level, and doesn't look safe."""
+        return math.floor(self._rater.calibration.threshold * 10**DIGITS) / 10**DIGITS
+
     @cached_property
     def _judge(self) -> SupportJudge | None:
         """It isn't needed before the first sentence ends, so its models may load until then."""
@@ -265,14 +272,18 @@ class Scorer:
             self._values[start] = value
         elif self._splitter.is_data(start):
             end = start
-        if start < end:
+        text, untested = self._text[start:end], None
+        if text:
             self.unsupported.append(self._rater.unsupported())
+        if text and path is None and (language := self._rater.untested_language(text)):
+            untested, risk = Untested(language, risk), self._highest_unflagged
         self._open_sentence(boundary)
-        if start >= end:
+        if not text:
             return []
-        text = self._text[start:end]
         grounding = round(self._grounder.close(), DIGITS) if self._grounder else None
-        sentence = Sentence(text, start, end, risk, risk > self.level, grounding, path=path)
+        sentence = Sentence(
+            text, start, end, risk, risk > self.level, grounding, path=path, untested=untested
+        )
         if self._unchecked:
             sentence = sentence.as_unchecked(self._unchecked)
         elif not self._at_the_end and self._judge:

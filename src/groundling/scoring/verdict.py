@@ -24,9 +24,11 @@ def answer_verdict(
     """The answer's risk, and whether it is flagged.
 
     The sentences that the verifier judged are held against its levels, and the rest against the
-    probe's.
+    probe's. The risks of untested ones are no scores, so they don't add up.
     """
-    risk = float(round(answer_risk([each.risk for each in sentences]), DIGITS))
+    least = max((each.risk for each in sentences if each.untested), default=0.0)
+    sentences = [each for each in sentences if not each.untested]
+    risk = max(float(round(answer_risk([each.risk for each in sentences]), DIGITS)), least)
     if any(each.unchecked for each in sentences):
         return risk, True
     if threshold is not None:

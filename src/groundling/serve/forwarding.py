@@ -137,13 +137,12 @@ class Forwarding:
         shown.documents[:0] = self._options.context
         return shown
 
-    def _require_whole(self) -> None:
+    def _require_whole(self, shown: Shown | None = None) -> None:
         if self._setup.verification:
-            self._dialect.shown().require_whole()
+            (shown or self._dialect.shown()).require_whole()
 
     def _conversation(self, choice: int) -> Conversation:
-        self._require_whole()
-        shown = self._shown(choice)
+        self._require_whole(shown := self._shown(choice))
         return self._setup.find_evidence(converse(shown.messages, shown.documents))
 
     def _scoring(self, choice: int) -> ServerScoring:

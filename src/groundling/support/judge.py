@@ -159,6 +159,7 @@ class SupportJudge:
         has_no_other_signal = verdict == NO_CLAIM and sentence.risk == 1
         if self._from_memory and not (verdict in (SUPPORTED, CONTRADICTED) or has_no_other_signal):
             return sentence
+        sentence = replace(sentence, untested=None)
         if not ruling or verdict == NO_CLAIM:
             support, citations = Support(NO_CLAIM, 1.0, ()), self._citations(sentence, claim, None)
             return replace(sentence, risk=0.0, flagged=False, support=support, citations=citations)

@@ -1,5 +1,6 @@
 """Whether a text is in English, in another language that the verifiers know, or in neither."""
 
+import re
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
@@ -12,6 +13,7 @@ LANGUAGES = "de", "es", "fr", "ja", "pt", "zh"  # that the multilingual verifier
 _POSSIBLE, _UNLIKELY, _LIKELY = 0.003, 0.1, 0.5  # chances
 _SAMPLE, _OF_A_DOCUMENT = 4000, 1000  # characters
 _LAST_LATIN = "\u024f"
+_ENGLISH_ALONE = "the", "of", "is", "and", "with", "you", "that", "it", "by", "from"
 
 
 class Language(IntEnum):
@@ -53,8 +55,25 @@ def language_of(
     return max(around, Language.OTHER) if is_other else around
 
 
+def language_code(text: str, before: str = ENGLISH) -> str:
+    """Return a sentence's language by its ISO 639 code. If unclear, it is the one `before`."""
+    around = Language.ENGLISH if before == ENGLISH else Language.OTHER
+    if around == Language.ENGLISH and _is_plainly_english(text):
+        return ENGLISH
+    if language_of(text, around) == Language.ENGLISH:
+        return ENGLISH
+    ((code, chance),) = language_chances(text).most_common(1)
+    return code if before == ENGLISH or (chance > _LIKELY and code != NO_LANGUAGE) else before
+
+
 def language_of_documents(documents: Sequence[str]) -> Language:
     return language_of(" ".join(each[:_OF_A_DOCUMENT] for each in documents))
+
+
+def _is_plainly_english(text: str) -> bool:
+    """This spares most answers the identifier, which takes half a second to load."""
+    words = {word for word in re.findall(r"[A-Za-z]+", text) if word.islower()}
+    return text.isascii() and not (words and words.isdisjoint(_ENGLISH_ALONE))
 
 
 def _is_name(word: str) -> bool:

@@ -55,6 +55,7 @@ class Ruling(NamedTuple):
     blamed: list[Span]  # in the claim, if it is wrong
     deciding: list[int]  # the places of passages, the most telling first
     figures: Mapping[str, float]  # that the adapter's weights turned into `odds`
+    contradiction: float = 0.0  # the chance that the evidence says otherwise
 
 
 class Verifier:
@@ -117,7 +118,7 @@ class Verifier:
         if sure := [each for each in findings if each.kind in _SURE]:
             odds, if_wrong = max(odds, _SURE_ODDS), _SURE[sure[0].kind] or if_wrong
         blamed = [each.span for each in sure] or self._blamed(read, reading.blame.tolist())
-        return Ruling(odds, if_right, if_wrong, blamed, deciding, figures)
+        return Ruling(odds, if_right, if_wrong, blamed, deciding, figures, p[CONTRADICTED])
 
     def _blamed(self, read: Respelled, odds: list[float]) -> list[Span]:
         offsets = self.reader.tokens(read.claim.text)[1]

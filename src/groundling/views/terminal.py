@@ -118,7 +118,9 @@ class AnswerView:
             return
         verdict, style = ("flagged", _FLAGGED) if answer.flagged else ("not flagged", "bold")
         self._print(f"Answer risk {answer.risk:.2f}, {verdict}", style)
-        self._print(f" ({flagged} of {sentences} flagged)\n", "dim")
+        untested = sum(bool(s.untested) for s in answer.sentences)
+        note = f", {untested} in a language that the probe isn't tested in" if untested else ""
+        self._print(f" ({flagged} of {sentences} flagged{note})\n", "dim")
 
     def account(self, answer: Answer) -> None:
         """What the guards did. Withheld words are only in the JSON."""
@@ -209,6 +211,8 @@ class AnswerView:
             self._print(f" (unchecked: {sentence.unchecked.replace('_', ' ')})", _DOUBTFUL)
             return
         risk, style = f"{sentence.risk:.2f}", "dim"
+        if sentence.untested:
+            risk, style = f"untested in {sentence.untested.language}", _DOUBTFUL
         if sentence.flagged:
             risk, style = f"{risk} !", "red"
         if sentence.support:

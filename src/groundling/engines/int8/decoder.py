@@ -64,7 +64,7 @@ class Decoder:
                 "states": states,
                 "logits": logits,
                 "turns": self._turns(batch.positions),
-                "no turns": np.tile(self._no_turn, (rows if shape.unrotated else 1, 1)),
+                "no turns": np.tile(self._no_turn, (rows, 1)) if shape.unrotated else 0,
                 "writes": batch.writes,
                 "write count": len(batch.writes),
                 "tiles": batch.tiles,

@@ -68,12 +68,7 @@ def exchange_fields(request: Located | None, response: Located | None, is_answer
     text = written([*dialect.deltas(reply | ({"type": "message"} if "role" in reply else {}))])
     (shown := dialect.shown()).require_whole()
     if shown.messages and (prompt := found.get("prompt")):
-        turns = (
-            prompt.value
-            if isinstance(prompt.value, list)
-            else [{"role": "user", "content": prompt.value}]
-        )
-        found["prompt"] = prompt.with_value([*turns, *shown.messages])
+        found["prompt"] = prompt.with_value([*as_turns(prompt.value), *shown.messages])
     if shown.documents:
         earlier = found["context"].value if "context" in found else []
         earlier = earlier if isinstance(earlier, list) else [earlier]
@@ -137,7 +132,7 @@ def request_fields(given: Located) -> Fields:
         found |= request_fields(prompt)
     if (earlier := to_messages((request / "chat_history").value)) and "prompt" in found:
         last = found["prompt"].value
-        turns = last if isinstance(last, list) else [{"role": "user", "content": last}]
+        turns = as_turns(last)
         found["prompt"] = found["prompt"].with_value([*earlier, *turns])
     return found | documents_in(request)
 
@@ -198,3 +193,7 @@ def to_document(given: Any) -> Any:
         return given
     name = (item / "metadata").opened.first(["source", "file_name"]) or item.first(["source", "id"])
     return {"text": text, "source": str(name.value)} if name else text
+
+
+def as_turns(prompt: Any) -> list[Any]:
+    return prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]

@@ -10,7 +10,13 @@ from operator import truediv
 from typing import Any
 
 from groundling.files.exports.messages import to_messages
-from groundling.files.exports.payloads import Fields, Located, exchange_fields, to_document
+from groundling.files.exports.payloads import (
+    Fields,
+    Located,
+    as_turns,
+    exchange_fields,
+    to_document,
+)
 from groundling.files.exports.shapes import located, recognise
 from groundling.json_values import Row, rows
 from groundling.protocols.shown import Shown, as_text
@@ -81,7 +87,7 @@ class TraceStep:
         found = exchange_fields(request, response, True)
         if (system := _at(attributes, ["gen_ai.system_instructions"]).opened) and "prompt" in found:
             first = to_messages([{"role": "system", "content": system.value}]) or []
-            found["prompt"] = found["prompt"].with_value([*first, *_turns(found["prompt"].value)])
+            found["prompt"] = found["prompt"].with_value([*first, *as_turns(found["prompt"].value)])
         more = {"id": _span_id(self.cells), "model": _at(attributes, _MODELS)}
         return found | {name: each for name, each in more.items() if each}
 
@@ -124,7 +130,7 @@ def _with_evidence(found: Fields, steps: Sequence[TraceStep]) -> Fields:
             shown.call(str(number), (step.cells / "name").value or "tool", step.given or {})
             shown.result(str(number), _result(step.returned))
     if shown.messages:
-        found = found | {"prompt": prompt.with_value([*_turns(prompt.value), *shown.messages])}
+        found = found | {"prompt": prompt.with_value([*as_turns(prompt.value), *shown.messages])}
     if shown.documents and "context" not in found:
         found = found | {"context": Located(shown.documents, "the trace's retriever")}
     return found
@@ -135,10 +141,6 @@ def _result(returned: Located) -> str:
     inner = returned.opened.first(["output"]) or returned
     messages = to_messages([inner.opened.value])
     return as_text(messages[0]["content"] if messages else inner.value)
-
-
-def _turns(prompt: Any) -> list[Any]:
-    return prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
 
 
 def _with_role(given: Located, role: str) -> Located:

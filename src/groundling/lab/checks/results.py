@@ -55,6 +55,7 @@ def _flat(row: Row, record: Record) -> Row:
         "lowest_grounding": min(groundings, default=None),
         "verdict": (riskiest.get("support") or {}).get("verdict"),
         "unchecked": next(filter(None, (each["unchecked"] for each in sentences)), None),
+        "untested": next((s["untested"]["language"] for s in sentences if s.get("untested")), None),
         "error": f"Line {row['line']}: {row['error']}" if "error" in row else None,
         **{name: found and found.get("answer") for name, found in row.get("detectors", {}).items()},
     }

@@ -51,23 +51,3 @@ BENCH_TOPICS = {
         rf"\b(?:aired|airs|broadcast|premiered|debuted)\b.*? (?:on|by) {_DATE}{_NAME}",
     ),
 }
-FIT_TOPICS = {
-    "P19": Topic("who this is, and in which city they were born", rf"\bborn\b.* in {_DATE}{_NAME}"),
-    "P37": Topic(
-        "where it lies, and what its official language is",
-        rf"\blanguages?\b.*?(?: is| are| was| were| being|,) {_NAME}"
-        r"|.*\b(?:is|as) (?:its|the) official",
-    ),
-    "P159": Topic(
-        "what it does, and in which city it is based",
-        rf"\b(?:based|headquarter\w+)\b.*? in {_DATE}{_NAME}",
-    ),
-    "P176": Topic(
-        "what it is, and which company makes it",
-        rf"\b(?:manufactured|made|produced|built)\b.*? by {_NAME}",
-    ),
-    "P495": Topic(
-        "what it is, and which country it comes from",
-        rf"\b(?:originat\w+|comes?|came)\b.*? (?:in|from) {_DATE}{_NAME}",
-    ),
-}

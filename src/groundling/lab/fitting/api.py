@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from groundling import defaults
+from groundling.errors import InputError
 from groundling.files.corpus import corpus_files
 from groundling.files.outputs import files_behind, probe_files, require_writable
 from groundling.json_values import Row
@@ -48,12 +50,27 @@ def fit(
     support: bool = False,
     prompts: File | None = None,
     renew: File | None = None,
+    descriptions: int | None = None,
+    upstream: str | None = None,
+    writer: str | None = None,
 ) -> FittedProbe:
-    """Train a probe for a model, without human labels. Call it again to resume."""
+    """Train a probe for a model, without human labels. Call it again to resume.
+
+    With `upstream`, the URL of an OpenAI-compatible server, the probe is for its model `writer`.
+    """
+    given = {name for name, value in locals().items() if value != _DEFAULTS.get(name)}
     inputs = *corpus_files(path_of(corpus)), path_of(prompts), *probe_files(risk_from, renew)
     require_writable(out := Path(out), *inputs, *files_behind(model, tagger))
     require_rate(false_alarm_rate)
     require_counts(limit=limit)
+    if upstream or writer:
+        _require_upstream(upstream, writer, given)
+        from groundling.lab.fitting.upstream import QUESTIONS, UpstreamSettings, fit_upstream
+
+        asked = QUESTIONS if questions is None else questions, path_of(prompts), seed
+        wanted = UpstreamSettings(str(upstream), str(writer), out, *asked, false_alarm_rate)
+        with progress_display() as progress:
+            return _fitted(fit_upstream(wanted, progress), out)
     from groundling.lab.fitting.job import fit_probe
     from groundling.lab.fitting.pace import fitting_dtype
     from groundling.lab.fitting.settings import FitSettings
@@ -78,12 +95,31 @@ def fit(
         support=support,
         prompts=path_of(prompts),
         renew=None if renew is None else str(renew),
+        descriptions=descriptions,
     )
     loader = Loader(model, device, dtype).resuming(out).on(ray)
     if loader.dtype == "auto" and not ray and isinstance(model, str | Path):
         loader = replace(loader, dtype=fitting_dtype(str(model), device))
     with progress_display() as progress:
         probe = fit_probe(loader.engine, settings, progress, loader.workers)
+    return _fitted(probe, out)
+
+
+_DEFAULTS = {name: each.default for name, each in signature(fit).parameters.items()}
+_FOR_SERVERS = {"out", "upstream", "writer", "questions", "prompts", "seed", "false_alarm_rate"}
+
+
+def _require_upstream(upstream: str | None, writer: str | None, given: set[str]) -> None:
+    if not (upstream and writer):
+        raise InputError(
+            "A probe for a server's model needs both --upstream URL and --writer NAME."
+        )
+    if local := min(given - _FOR_SERVERS, default=None):
+        name = "MODEL" if local == "model" else f"--{local.replace('_', '-')}"
+        raise InputError(f"{name} is for a local model. Leave it out, or leave out --upstream.")
+
+
+def _fitted(probe: "Probe", out: Path) -> FittedProbe:
     return FittedProbe({"probe": str(out), **_summary(probe)}, [], print_fit, out)
 
 

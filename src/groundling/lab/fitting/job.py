@@ -25,6 +25,7 @@ from groundling.files.runs import (
     require_disk,
 )
 from groundling.lab.data.pararel import FIT_RELATIONS, FactQuestion, load_questions
+from groundling.lab.data.splits import split_of
 from groundling.lab.data.wikipedia import load_wikipedia
 from groundling.lab.fitting import pace
 from groundling.lab.fitting.datasets import labelling
@@ -32,6 +33,7 @@ from groundling.lab.fitting.datasets.agreement import load_prompts
 from groundling.lab.fitting.datasets.examples import Labelled, read_examples, read_shard
 from groundling.lab.fitting.datasets.grounding.sources import grounding_sources, read_replies
 from groundling.lab.fitting.datasets.labelling import LabelSource
+from groundling.lab.fitting.datasets.others import OTHERS
 from groundling.lab.fitting.datasets.overlap import without_bench
 from groundling.lab.fitting.datasets.support.sources import support_sources
 from groundling.lab.fitting.recipes import (
@@ -141,7 +143,7 @@ def _with_other_heads(probe: Probe, old: Probe) -> Probe:
     open_book = {k: v for k, v in old.validation.get("sets", {}).items() if "open-book" in k}
     validation = old.validation | probe.validation | {"sets": probe.validation["sets"] | open_book}
     training = old.training | probe.training
-    heads = {**probe.heads, **kept}
+    heads = {**kept, **probe.heads}
     return replace(old, model=probe.model, heads=heads, training=training, validation=validation)
 
 
@@ -183,13 +185,18 @@ def _risk_probe(
     asked = "questions" if recipe.mixed else "ParaRel questions"
     others = {"questions": asked, "prompts": "your prompts", "open-book": "open-book cases"}
     name += "".join(f" and {text}" for source, text in others.items() if source in counts)
-    labelled = without_bench(
-        _read_labelled(run, sources), text.name == _WIKIPEDIA, bool(text.questions)
+    labelled, observed = (
+        without_bench(
+            _read_labelled(run, [each for each in sources if (each.name == OTHERS) == is_foreign]),
+            text.name == _WIKIPEDIA,
+            bool(text.questions),
+        )
+        for is_foreign in (False, True)
     )
     if not labelled:
         raise InputError("Nothing is labelled yet. Run the same command again, or raise --minutes.")
     layers, rate = run.settings["layers"], settings.false_alarm_rate
-    heads = RiskHeads(model, labelled, layers, recipe, settings.seed, name, rate)
+    heads = RiskHeads(model, labelled, layers, recipe, settings.seed, name, rate, observed)
     training: dict[str, Any] = {
         **{key: getattr(settings, key) for key in ("recipe", "tagger", "seed")},
         "corpus": text.name,
@@ -267,11 +274,13 @@ def _risk_sources(
 ) -> list[LabelSource]:
     entities, questions, seed = settings.limit, settings.questions or 0, settings.seed
     smalltalk, cases = recipe.smalltalk and model.tokenizer.is_chat, settings.open_book or 0
+    described = settings.descriptions or 0
     if text.borrowed:
         targets = (
             (recipe.source, entities),
             ("questions", questions),
-            *((name, questions) for name in ("follow-ups", "descriptions")),
+            ("follow-ups", questions),
+            ("descriptions", described),
             ("smalltalk", 1 if smalltalk else 0),
             ("open-book", cases),
         )
@@ -281,8 +290,13 @@ def _risk_sources(
     )
     asked = labelling.question_sources(model, text.questions, layers, recipe, questions, seed)
     own = labelling.own_source(model, text.prompts, layers, seed)
+    # The other articles are for `benchmarks/probes.py`.
+    subjects = [a for a in text.articles if settings.corpus or split_of(a.title) == "dev"]
+    long = labelling.description_source(model, subjects, layers, described, seed)
+    observed = round(recipe.others * questions) if recipe.pooling == DOUBTS else 0
     return [
-        *([own, *asked, articles] if recipe.mixed else [articles, *asked]),
+        *([own, *asked, long, articles] if recipe.mixed else [articles, *asked]),
+        labelling.others_source(model, layers, observed),
         labelling.smalltalk_source(model, layers, smalltalk),
         labelling.open_book_source(model, text.articles, text.questions, layers, cases, seed),
     ]

@@ -18,7 +18,8 @@ _TRIAL = 128  # tokens
 _COSTS = {
     "questions": 50,
     "follow-ups": 120,
-    "descriptions": 260,
+    "descriptions": 300,
+    "others": 45,
     "continuations": 45,
     "splices": 60,
     "smalltalk": 7000,

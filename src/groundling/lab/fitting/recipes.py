@@ -19,10 +19,12 @@ class Recipe:
     window: int | None = None  # tokens kept of a continuation; None keeps the whole sentence
     judged: int | None = None  # how many of those the label covers, unless the pooling is `words`
     questions: float = 0  # questions for each entity
+    descriptions: float = 0  # sentences of long answers for each entity
+    others: float = 0  # sentences of other models for each question, for the observer's head
     smalltalk: bool = False
     open_book: float = 0  # cases for each entity, for the context head
     contexts: float = 0  # answers with a context for each entity, for the grounding head
-    mixed: bool = False  # its questions are of many sets, with later turns and long answers
+    mixed: bool = False  # its questions are of many sets, with later turns
     limit: int = 2000  # entities of Wikipedia
 
 
@@ -49,6 +51,8 @@ RECIPES = {
             pooling=DOUBTS,
             eighths=(5, 6, 7),
             questions=4,
+            descriptions=0.5,
+            others=0.4,
             mixed=True,
             limit=500,
         ),

@@ -9,6 +9,7 @@ from groundling.lab.fitting.recipes import Recipe
 from groundling.probes.features import DOUBTS, WORDS
 
 _MAX_QUESTIONS = 2400  # unless more are asked for; the easy ones have run out by then
+_MAX_DESCRIPTIONS = 300
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class FitSettings:
     support: bool = False
     prompts: Path | None = None
     renew: str | None = None
+    descriptions: int | None = None
 
 
 def with_defaults(settings: FitSettings, recipe: Recipe) -> FitSettings:
@@ -42,6 +44,11 @@ def with_defaults(settings: FitSettings, recipe: Recipe) -> FitSettings:
         questions = round(recipe.questions * settings.limit)
         most = _MAX_QUESTIONS if recipe.mixed else questions
         settings = replace(settings, questions=min(questions, most))
+    if settings.descriptions is None:
+        descriptions = min(round(recipe.descriptions * settings.limit), _MAX_DESCRIPTIONS)
+        settings = replace(settings, descriptions=descriptions)
+    elif settings.descriptions and not recipe.mixed:
+        raise InputError("--descriptions takes the default recipe.")
     if settings.prompts and (settings.text_from or settings.risk_from or not recipe.mixed):
         raise InputError("--prompts takes the default recipe, without --text-from or --risk-from.")
     if settings.renew:

@@ -24,7 +24,8 @@ _ROWS: dict[str, Callable[[dict[str, Any]], str]] = {
 _METRICS = {"macro_f1": "macro-F1", "auroc": "AUROC"}
 
 
-_OPEN_BOOK = "open-book "  # in the names of those sets
+_OPEN_BOOK = "open-book "
+_TITLES = {_OPEN_BOOK: "open book", "observing ": "others' text"}  # by a part of a set's name
 _COLUMNS = 4  # fit a terminal
 
 
@@ -38,10 +39,14 @@ def figures_table(sets: dict[str, dict[str, Any]], title: str = "") -> Table:
     return table
 
 
+def _title(name: str) -> str:
+    return next((title for part, title in _TITLES.items() if part in name), "closed book")
+
+
 def print_fit(console: Console, summary: dict[str, Any]) -> None:
     sets, features = summary["validation"]["sets"], summary["features"]
-    for title, is_open in ("closed book", False), ("open book", True):
-        if part := {name: found for name, found in sets.items() if (_OPEN_BOOK in name) == is_open}:
+    for title in "closed book", *_TITLES.values():
+        if part := {name: found for name, found in sets.items() if _title(name) == title}:
             for start in range(0, len(part), _COLUMNS):
                 console.print(figures_table(dict([*part.items()][start : start + _COLUMNS]), title))
     with_context = summary["context_threshold"]
@@ -55,6 +60,8 @@ def print_fit(console: Console, summary: dict[str, Any]) -> None:
     for name, found in sets.items():
         if found["auroc_interval"][0] <= max(found["probability_auroc"], found["entropy_auroc"]):
             console.out(f"On {name}, it isn't clearly better than the model's own probabilities.")
+    if languages := summary["validation"].get("languages"):
+        console.out(f"It is shown to work in {', '.join(languages)}, and raises no other alarms.")
     if with_context is None:
         console.out("It has no head for contexts, and wasn't validated with one in the prompt.")
     if summary["grounding"]:

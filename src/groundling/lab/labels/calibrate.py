@@ -21,12 +21,13 @@ from groundling.lab.stats import FEWEST_OF_A_CLASS, has_both
 from groundling.probes.file import load_probe, save_probe
 from groundling.probes.finding import open_probe, shipped_probes
 from groundling.probes.heads import Calibration
-from groundling.probes.table import Probe
+from groundling.probes.table import LANGUAGES, Probe
 from groundling.support.calibration import is_for, renamed, verifier_calibration, verifier_of
 
 logger = logging.getLogger(__name__)
 
 _FOLDS = 10
+_FEWEST_OF_A_LANGUAGE = 20  # labelled answers
 
 
 def calibrate_log(
@@ -75,7 +76,7 @@ def calibrate_log(
         **_changed_flags(log, answers, fitted),
         **compare(before, after, labelled, old.false_alarm_rate),
     }
-    probe = _recalibrated(probe, log, answers, fitted)
+    probe = _with_languages(_recalibrated(probe, log, answers, fitted), answers)
     save_probe(replace(probe, validation={**probe.validation, "calibrate": report}), out)
     return {"probe": str(out), "calibration": name, **report}
 
@@ -105,6 +106,15 @@ def _recalibrated(
         if head.calibration
     }
     return probe.with_heads(**heads)
+
+
+def _with_languages(probe: Probe, answers: Sequence[ScoredAnswer]) -> Probe:
+    """Let the probe flag in the languages of the labelled answers, where it had held back."""
+    counts = Counter(language for each in answers for language in each.untested)
+    if not (added := {code for code, count in counts.items() if count >= _FEWEST_OF_A_LANGUAGE}):
+        return probe
+    languages = sorted({*probe.validation.get(LANGUAGES, ()), *added})
+    return replace(probe, validation={**probe.validation, LANGUAGES: languages})
 
 
 def _changed_flags(

@@ -46,6 +46,7 @@ class ScoredAnswer:
     calibration: str
     model: str | None  # whose states were read
     verified: bool  # whether the verifier scored it
+    untested: frozenset[str]  # languages of it that the probe wasn't shown to work in
 
     @classmethod
     def of(cls, answer: Answer) -> "ScoredAnswer":
@@ -58,6 +59,7 @@ class ScoredAnswer:
             answer.calibration,
             answer.model if STATES in answer.signals else None,
             VERIFIER in answer.signals,
+            frozenset(each.untested.language for each in answer.sentences if each.untested),
         )
 
 
@@ -78,7 +80,7 @@ class ScoredLog:
 def _sentence_risk(sentence: Sentence) -> float:
     if sentence.support and sentence.support.verdict == NO_CLAIM:
         return 0.0
-    return max(sentence.risk, MIN_RISK)
+    return max((sentence.untested or sentence).risk, MIN_RISK)
 
 
 def is_scored_file(path: Path) -> bool:
@@ -118,6 +120,7 @@ def scored_rows(path: Path) -> Iterator[tuple[Record, Answer | None]]:
 
 def _is_valid(answer: Answer) -> bool:
     risks = [answer.risk, *(each.risk for each in answer.sentences + answer.tokens)]
+    risks += [each.untested.risk for each in answer.sentences if each.untested]
     texts = answer.text, answer.calibration
     are_risks = all(type(risk) in (int, float) and 0 <= risk <= 1 for risk in risks)
     return are_risks and all(isinstance(text, str) for text in texts)

@@ -38,8 +38,8 @@ function wordsOf(tokens) {
 }
 
 /** In a sentence with a verdict, only the blamed words have a risk, which is the sentence's. */
-function byBlame(words, { support, risk, unchecked }) {
-  if (unchecked) return words.map((word) => ({ ...word, risk: null }));
+function byBlame(words, { support, risk, unchecked, untested }) {
+  if (unchecked || untested) return words.map((word) => ({ ...word, risk: null }));
   const isBlamed = (word) => support.blamed.some(([start, end]) => word.start < end && word.end > start);
   return support ? words.map((word) => ({ ...word, risk: isBlamed(word) ? risk : 0 })) : words;
 }
@@ -70,11 +70,11 @@ function sourceOf(grounding) {
   return grounding > CLEARLY ? "context" : grounding < 1 - CLEARLY ? "memory" : "both";
 }
 
-function badge({ risk, flagged, grounding, support, unchecked, citations }) {
+function badge({ risk, flagged, grounding, support, unchecked, untested, citations }) {
   if (unchecked) return Object.assign(make("span", "score alarm", `unchecked · ${unchecked.replace("_", " ")}`), { dir: "ltr" });
   const parts = [support?.verdict.replace("_", " "), grounding !== null && SOURCES[sourceOf(grounding)], citations.some((each) => !each.holds) && "citation doesn't hold"];
   const source = parts.map((part) => (part ? ` · ${part}` : "")).join("");
-  const text = `${flagged ? "! " : ""}${risk.toFixed(2)}${source}`;
+  const text = `${flagged ? "! " : ""}${untested ? `untested in ${untested.language}` : risk.toFixed(2)}${source}`;
   return Object.assign(make("span", flagged ? "score alarm" : "score", text), { dir: "ltr" });
 }
 
@@ -229,7 +229,8 @@ class AnswerView {
     this.details.hidden = element.ariaPressed === "true";
     for (const each of this.sentences.keys()) each.ariaPressed = each === element && !this.details.hidden;
     const source = sentence.grounding === null ? "" : ` It is ${percent(sentence.grounding)} from the documents.`;
-    const told = sentence.unchecked ? `is unchecked: ${UNCHECKED[sentence.unchecked]}` : `has a risk of ${sentence.risk.toFixed(2)}`;
+    const rated = sentence.untested ? `is in a language that the probe isn't tested in (${sentence.untested.language})` : `has a risk of ${sentence.risk.toFixed(2)}`;
+    const told = sentence.unchecked ? `is unchecked: ${UNCHECKED[sentence.unchecked]}` : rated;
     const score = make("p", "", `Sentence ${sentence.number} ${told}.${source}`);
     this.details.replaceChildren(...[score, ...this.support(sentence), ...this.evidence(sentence), this.extra(sentence)].filter(Boolean));
   }

@@ -33,27 +33,53 @@ _PASSING = 408, 409, 429  # statuses that are worth another try, besides those f
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_ASKED = 0.5, 8, 60  # seconds
 _THIS_REQUEST_ALONE = re.compile(r"context.(?:length|size|window)|content.(?:filter|policy)", re.I)
 _AGAIN = "Run the same command again to go on."
-_CURES = dict.fromkeys([401, 403], f"Set {KEY_VARIABLE} to a key that it takes.")
-_CURES[404] = "Check --model, and --base-url; it usually ends in /v1."
 _ALTERNATIVES = {"logprobs": True, "top_logprobs": 5}
 
 Messages = list[dict[str, str]]
 
 
 @dataclass(frozen=True)
+class Flags:
+    """How the user names the endpoint, its model and its key."""
+
+    url: str = "--base-url"
+    model: str = "--model"
+    key_variable: str = KEY_VARIABLE
+
+    def cure(self, status: int) -> str:
+        if status in (401, 403):
+            return f"Set {self.key_variable} to a key that it takes."
+        if status == 404:
+            return f"Check {self.model}, and {self.url}; it usually ends in /v1."
+        return _AGAIN
+
+
+@dataclass(frozen=True)
 class EndpointReply:
     text: str
     first: dict[str, float] = field(default_factory=dict)  # log p of the likeliest first tokens
+    logprobs: Sequence[Row] = ()  # of every token, as the protocol has them
 
 
 class Endpoint:
     """Sends chat requests, a few at a time. The key comes from the environment, and stays here."""
 
     def __init__(
-        self, base_url: str, model: str, concurrency: int, thinking: bool, odds: bool = False
+        self,
+        base_url: str,
+        model: str,
+        concurrency: int,
+        thinking: bool,
+        odds: bool = False,
+        flags: Flags | None = None,
+        logprobs: bool = False,
     ) -> None:
-        """With `odds`, replies hold their first token's alternatives, if the server gives them."""
-        self._connection = Connection(base_url, KEY_VARIABLE)
+        """With `odds`, replies hold their first token's alternatives, if the server gives them.
+
+        With `logprobs` too, they hold those of every token.
+        """
+        self._flags, self._keeps_logprobs = flags or Flags(), logprobs
+        self._connection = Connection(base_url, self._flags.key_variable)
         self._upstream, self._concurrency = self._connection.upstream, concurrency
         self.base_url, self.model = self._upstream.url, model
         self._parameters = {"temperature": 0, **thinking_parameters(thinking)}
@@ -84,7 +110,8 @@ class Endpoint:
                 failed.set()
                 raise
             if isinstance(reply, EndpointReply):
-                entry = [key, reply.text, reply.first] if reply.first else [key, reply.text]
+                entry = [key, reply.text, reply.first, reply.logprobs]
+                entry = entry[: 4 if reply.logprobs else 3 if reply.first else 2]
                 with lock, journal.open("a", encoding="ascii") as file:
                     file.write("\n" + json.dumps(entry))  # a new line, after a torn one too
 
@@ -115,14 +142,19 @@ class Endpoint:
             )
             if status in (400, 422) and _THIS_REQUEST_ALONE.search(content):
                 return InputError(f"The endpoint refuses it: {said}")
-            raise self._failure(name, f"{status}, {said}", _CURES.get(status, _AGAIN))
+            raise self._failure(name, f"{status}, {said}", self._flags.cure(status))
         text = self._content(content, name)
         if _is_all_thinking(content, text):
             return InputError(
                 f"Thinking used up all {max_tokens} tokens, so there is no answer. "
                 "Raise --max-new-tokens, or use a model that thinks less."
             )
-        return EndpointReply(text, _first_tokens(content))
+        deltas = ChatDialect(body | self._parameters).deltas(json.loads(content))
+        logprobs = next(deltas).logprobs if self._keeps_logprobs else ()
+        return EndpointReply(text, _first_tokens(content), logprobs)
+
+    def close(self) -> None:
+        self._connection.close()
 
     def _failure(self, name: str, problem: str, cure: str) -> GroundlingError:
         return GroundlingError(
@@ -138,7 +170,7 @@ class Endpoint:
                 return without_key(text, self._upstream.key)
         raise GroundlingError(
             f"{self.base_url} answered the request for {name} with no chat completion: "
-            f"{self._quote(body)!r}. Check --base-url; it usually ends in /v1."
+            f"{self._quote(body)!r}. Check {self._flags.url}; it usually ends in /v1."
         )
 
     def _quote(self, text: str) -> str:

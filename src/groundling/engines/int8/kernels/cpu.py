@@ -19,13 +19,17 @@ def _vnni(sums: Register, weights: Register, inputs: Register) -> Register:
     return call(f"x86.avx512.vpdpbusd.{32 * sums.lanes}", sums, sums, weights, inputs)
 
 
-def _dot_in_16_bits(sums: Register, weights: Register, inputs: Register) -> Register:
-    """Multiply in 16 bits, since AVX2's product of bytes would saturate."""
-    weights = weights.cast("bitcast", "i16", 2 * sums.lanes)
-    inputs = inputs.spread(sums.lanes).cast("bitcast", "i16", weights.lanes)
-    for pair in (weights & 255, inputs << 8 >> 8), (weights >> 8 & 255, inputs >> 8):
-        sums += call("x86.avx2.pmadd.wd", sums, *pair)
-    return sums
+def _signed_dot(sums: Register, weights: Register, inputs: Register) -> Register:
+    """Take the offset off the weights, since AVX2's product of bytes would saturate with it.
+
+    That product wants one side unsigned, so the inputs hand their signs to the weights.
+    """
+    inputs = inputs.spread(sums.lanes).cast("bitcast", "i8", weights.lanes)
+    sizes = call("x86.avx2.psign.b", inputs, inputs, inputs)
+    signed = call("x86.avx2.psign.b", weights, weights + -128, inputs)
+    ones = Register("i16", 2 * sums.lanes, f"<{', '.join(['i16 1'] * 2 * sums.lanes)}>")
+    pairs = call("x86.avx2.pmadd.ub.sw", ones, sizes, signed)
+    return sums + call("x86.avx2.pmadd.wd", sums, pairs, ones)
 
 
 def _in_halves(dot: Dot, sums: Register, weights: Register, inputs: Register) -> Register:
@@ -50,6 +54,7 @@ class Cpu:
     dot: Dot
     heights: tuple[int, ...]  # how many rows a product may take at once, as registers allow
     vectors: int = 1  # that attention keeps for each of its rows
+    keeps_offset: bool = True  # its sums are of the weights with their offset
 
     @property
     def is_fast(self) -> bool:
@@ -62,7 +67,7 @@ _AVX512 = *_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"
 CPUS = (  # the fastest first
     Cpu("avx512", _AVX512, _vnni, (1, 2, 4, 8, 12), 4),
     Cpu("avx-vnni", (*_AVX2, "avxvnni"), partial(_in_halves, _vnni), (1, 2, 3)),
-    Cpu("avx2", _AVX2, partial(_in_halves, _dot_in_16_bits), (1, 2)),
+    Cpu("avx2", _AVX2, partial(_in_halves, _signed_dot), (1, 2), keeps_offset=False),
     Cpu("any", (), _portable_dot, (1, 2)),
 )
 target = ContextVar[Cpu]("target")  # for which kernels are being written

@@ -118,7 +118,8 @@ def multiply(
                     into = floats(out) + row * columns
                     for m, found in enumerate(sums[n]):
                         at = column + m * LANES
-                        exact = (found.value - offset).cast("sitofp", "float") * scale
+                        whole = found.value - offset if cpu.keeps_offset else found.value
+                        exact = whole.cast("sitofp", "float") * scale
                         value = fma(exact, floats(scales).vector(at), floats(bias).vector(at))
                         result = Variable(value)
                         with when(adds > 0):

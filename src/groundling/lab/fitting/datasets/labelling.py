@@ -14,7 +14,7 @@ from groundling.engines.readings import Layer, Readings
 from groundling.files.corpus import Article
 from groundling.files.runs import Progress, Run, Workers, shards_of
 from groundling.lab.data.pararel import FactQuestion
-from groundling.lab.fitting.datasets import agreement, descriptions, open_book, splices
+from groundling.lab.fitting.datasets import agreement, descriptions, open_book, others, splices
 from groundling.lab.fitting.datasets.continuations import label_continuations
 from groundling.lab.fitting.datasets.entities import Passage, find_cuts, load_tagger, passages
 from groundling.lab.fitting.datasets.examples import Labelled, read_examples, reread, write_shard
@@ -27,14 +27,15 @@ from groundling.lab.fitting.datasets.questions import (
 )
 from groundling.lab.fitting.datasets.smalltalk import label_smalltalk
 from groundling.lab.fitting.recipes import Recipe
+from groundling.support.loading import VerifierLoader
 
 T = TypeVar("T")
 
 # About a hundred branches each. Fewer leave the cores idle; more make attention the main cost.
 PASSAGES_A_SHARD, _QUESTIONS_A_SHARD, _LONG_A_SHARD = 16, 128, 64
 _ASKED_AGAIN = 10  # one question in so many is kept for the follow-ups
-_FOLLOW_UPS, _DESCRIPTIONS = 0.1, 0.08  # examples for each question
-_TRIES = 3  # descriptions that are written, at most, for each example
+_FOLLOW_UPS = 0.1  # examples for each question
+_SUBJECTS_A_SHARD, _TRIES = 32, 3  # the latter: descriptions written for each example, at most
 _LARGE_SHARD, _SPARE = 160, 1.1  # a first guess at its examples; a margin on later ones
 
 
@@ -80,7 +81,7 @@ def question_sources(
     target: int,
     seed: int,
 ) -> list[LabelSource]:
-    """Return the sources of questions: ParaRel, or a mix with follow-ups and descriptions."""
+    """Return the sources of questions: ParaRel, or a mix with follow-ups."""
 
     def source(
         name: str, label: Callable[..., list[Labelled]], batches: list[list[T]], share: float = 1
@@ -91,20 +92,38 @@ def question_sources(
     if not (recipe.mixed and facts):
         batches = shuffled_batches(facts, _QUESTIONS_A_SHARD, seed)
         return [source(PARAREL, label_questions, batches)]
-    once, again, most = mixed(facts, seed), [], 0
+    once, again = mixed(facts, seed), []
     if model.tokenizer.is_chat:
         again = once[_ASKED_AGAIN - 1 :: _ASKED_AGAIN]
         del once[_ASKED_AGAIN - 1 :: _ASKED_AGAIN]
-        # Many descriptions never state their fact, and a base model's seldom do.
-        most = ceil(_TRIES * _DESCRIPTIONS * target / _LONG_A_SHARD)
-    long = in_batches(descriptions.subjects(facts, seed), _LONG_A_SHARD)[:most]
     return [
         source(
             PARAREL, partial(label_questions, varied=True), in_batches(once, _QUESTIONS_A_SHARD)
         ),
         source(FOLLOW_UPS, label_follow_ups, in_batches(again, _LONG_A_SHARD), _FOLLOW_UPS),
-        source(descriptions.DESCRIPTIONS, descriptions.label_descriptions, long, _DESCRIPTIONS),
     ]
+
+
+def description_source(
+    model: Engine, articles: Sequence[Article], layers: Sequence[Layer], target: int, seed: int
+) -> LabelSource:
+    """Return the source of long answers. It is empty for a base model, or without the verifier."""
+    verifier = VerifierLoader(None, str(model.device))
+    is_wanted = target and model.tokenizer.is_chat
+    subjects = descriptions.best_known(articles, seed)[: _TRIES * target] if is_wanted else []
+    makers = (
+        partial(descriptions.label_descriptions, model, batch, layers, verifier)
+        for batch in in_batches(subjects, _SUBJECTS_A_SHARD)
+    )
+    return LabelSource(
+        descriptions.DESCRIPTIONS, target if subjects and verifier.load() else 0, makers
+    )
+
+
+def others_source(model: Engine, layers: Sequence[Layer], target: int) -> LabelSource:
+    examples = others.written_by_others(model.name) if target else []
+    makers = (partial(reread, model, b, layers) for b in in_batches(examples, _QUESTIONS_A_SHARD))
+    return LabelSource(others.OTHERS, min(target, len(examples)), makers)
 
 
 def own_source(

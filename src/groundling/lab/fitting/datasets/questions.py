@@ -31,8 +31,8 @@ PARAREL, FOLLOW_UPS = "questions", "follow-ups"
 SHARES = {EVERYDAY: 0.4, TRIVIA: 0.25, PARAREL: 0.2, SEARCHES: 0.15}  # of the questions asked
 # A base model's answer comes first and it then rambles on; a chat model restates the question.
 _MAX_TOKENS = {False: 10, True: 40}
-_SAMPLED, _LATER = 0.1, 0.15  # the shares that are sampled, and that come in a later turn
-_EARLIER_TURNS = (
+_SAMPLED, LATER = 0.1, 0.15  # the shares that are sampled, and that come in a later turn
+EARLIER_TURNS = (
     ["Hi!", "Hello! How can I help you today?"],
     ["Who wrote Candide?", "Voltaire wrote Candide, in 1759."],
     ["I have a quiz tonight.", "Good luck! Ask me anything that you'd like to practise."],
@@ -76,11 +76,11 @@ def label_questions(
     """
     draw, planned = Random(questions[0].question), [unanswered(model, q) for q in questions]
     if not varied:
-        return _labelled(answer(model, planned, layers))
-    history = draw.choice(_EARLIER_TURNS) if model.tokenizer.is_chat else []
-    planned = [replace(e, history=history) if draw.random() < _LATER else e for e in planned]
+        return marked(answer(model, planned, layers))
+    history = draw.choice(EARLIER_TURNS) if model.tokenizer.is_chat else []
+    planned = [replace(e, history=history) if draw.random() < LATER else e for e in planned]
     seeds = [each.question if draw.random() < _SAMPLED else "" for each in questions]
-    return _labelled(answer(model, planned, layers, seeds))
+    return marked(answer(model, planned, layers, seeds))
 
 
 def label_follow_ups(
@@ -101,7 +101,7 @@ def label_follow_ups(
         )
         for number, (example, _) in enumerate(first)
     ]
-    return first + [pair for pair in _labelled(answer(model, again, layers)) if _claims(pair[0])]
+    return first + [pair for pair in marked(answer(model, again, layers)) if _claims(pair[0])]
 
 
 def _claims(example: Example) -> bool:
@@ -131,7 +131,7 @@ def answer(
     ]
 
 
-def _labelled(answered: Sequence[Labelled]) -> list[Labelled]:
+def marked(answered: Sequence[Labelled]) -> list[Labelled]:
     """Label each reply by its known answers, dropping those that decline to answer."""
     return [
         (replace(example, wrong=wrong), readings)

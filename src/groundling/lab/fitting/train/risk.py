@@ -17,6 +17,7 @@ from groundling.lab.fitting.datasets.questions import adds_number
 from groundling.lab.fitting.recipes import Recipe
 from groundling.lab.fitting.train import heads
 from groundling.lab.fitting.train.context import context_table
+from groundling.lab.fitting.train.observer import best_observer
 from groundling.lab.fitting.train.shifts import fit_shifts
 from groundling.lab.fitting.train.splits import TEST
 from groundling.lab.fitting.train.tables import Table, tabulate
@@ -41,13 +42,16 @@ class RiskHeads:
         seed: int,
         name: str,
         rate: float,
+        observed: Sequence[Labelled] = (),
     ) -> None:
+        """`observed` is what other models wrote, as this one read it."""
         self._model, self._from_portable = model, recipe.pooling == DOUBTS
         usable = [(e, r) for e, r in labelled if e.source != "questions" or not adds_number(e)]
         self._closed = Trainer([pair for pair in usable if not pair[0].documents], recipe, seed)
         linear = replace(recipe, head="linear")
         self._open = Trainer([pair for pair in usable if pair[0].documents], linear, seed)
-        self._observing = Trainer(self._closed.labelled, linear, seed)
+        self._observed = observed
+        self._observing = Trainer([*observed, *self._closed.labelled], linear, seed)
         self._stored, self._name, self._rate = stored, name, rate
         self._is_mlp = recipe.head == "mlp"
         if not (self._closed.can_split or self._from_portable):
@@ -57,7 +61,7 @@ class RiskHeads:
             )
 
     def fit(self, choices: Sequence[Features], progress: Progress, alone: bool = False) -> Probe:
-        """Train the heads, and return the probe. With `alone`, only adapt the portable head."""
+        """Train the heads, and return the probe. With `alone`, train none for contexts."""
         if not self._from_portable:
             return self._from_scratch(choices, progress)
         progress("heads", 0, 2)
@@ -66,9 +70,10 @@ class RiskHeads:
         main, figures = fit_shifts(traffic, start, blocks, self._name, self._rate)
         probe = Probe(Identity.of(self._model), main, {}, figures)
         progress("heads", 1, 2)
+        if self._observed or not alone:
+            probe = self._with_observer(probe)
         if not alone:
-            features = Features.of(WORDS, probe.features.layer)
-            probe = self._with_context(self._with_observer(probe), features)
+            probe = self._with_context(probe, Features.of(WORDS, probe.features.layer))
         progress("heads", 2, 2)
         return probe
 
@@ -107,6 +112,15 @@ class RiskHeads:
             return probe
         features = Features.of(CLAIMS, probe.features.layer)
         fitted = self._fit(self._observing, self._table(self._observing, features), features)
+        if self._observed:
+            traffic = Traffic.of(self._model.tokenizer, self._observed)
+            portable = open_probe(PORTABLE).head
+            portable = replace(portable, features=replace(portable.features, layer=features.layer))
+            rival = fitted.head(features), fitted.logits[: len(self._observed)]
+            name = f"{len(self._observed)} sentences of other models, read by {self._model.name}"
+            head, sets = best_observer(traffic, portable, [rival], name, self._rate)
+            figures = {**probe.validation, "sets": probe.validation["sets"] | sets}
+            return replace(probe, validation=figures).with_heads(as_observer=head)
         if self._portable_is_better(self._observing, fitted, "other models' text"):
             return probe
         return probe.with_heads(as_observer=fitted.head(features))

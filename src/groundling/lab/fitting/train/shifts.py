@@ -10,23 +10,24 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
-from groundling.lab.fitting.datasets.descriptions import DESCRIPTIONS
-from groundling.lab.fitting.train.calibration import alarm_levels, platt
-from groundling.lab.fitting.train.evaluation import evaluate
 from groundling.lab.fitting.train.heads import minimise
+from groundling.lab.fitting.train.levels import (
+    calibration_for,
+    figures_by_source,
+    mean_auroc,
+    shown_languages,
+)
 from groundling.lab.fitting.train.splits import FOLDS, TEST, assign_folds
 from groundling.lab.fitting.train.traffic import CONTINUATIONS, SMALLTALK, Traffic
-from groundling.lab.stats import FEWEST_OF_A_CLASS, Flags, Floats, auroc, has_both
+from groundling.lab.stats import Flags
 from groundling.probes.features import Features, claim_states
-from groundling.probes.heads import Calibration, Head, Network
-from groundling.probes.table import RISK, shift_name
+from groundling.probes.heads import Head, Network
+from groundling.probes.table import LANGUAGES, RISK, shift_name
 
 logger = logging.getLogger(__name__)
 
 # Prior variances: of what all states together add, and of a change in the portable head's weight.
 _STATES, _SLOPE = 4.0, 0.1
-_MIN_PER_CLASS = 20  # examples, to calibrate on
-_LONG = 0.5  # the weight of long answers among the right sentences that set the alarm level
 
 
 def fit_shifts(
@@ -50,14 +51,17 @@ def fit_shifts(
             "Run the same command again with more --minutes, or a higher --limit."
         )
         slope, networks, scores = 1.0, [], before
-    calibration = _calibration(traffic, scores, held_out, start.calibrated, name, rate)
+    languages = shown_languages(traffic, scores)
+    among = held_out & np.isin(traffic.languages, languages)
+    calibration = calibration_for(traffic, scores, among, start.calibrated, name, rate)
     ((weight, bias),) = start.network.layers
     features = replace(start.features, layer=blocks[len(blocks) // 2])
     heads = {RISK: Head(features, Network([(slope * weight, slope * bias)]), calibration)}
     for block, network in zip(blocks, networks, strict=False):
         heads[shift_name(block)] = Head(Features((claim_states.NAME,), block), network)
-    sets = _figures(traffic, scores, before, folds, calibration)
-    return heads, {"sets": sets, "candidates": {k: round(v, 4) for k, v in tried.items()}}
+    sets = figures_by_source(traffic, scores, before, folds, calibration)
+    candidates = {key: round(figure, 4) for key, figure in tried.items()}
+    return heads, {"sets": sets, "candidates": candidates, LANGUAGES: languages}
 
 
 class _Regression:
@@ -106,57 +110,3 @@ class _Regression:
 
         minimise(loss, [weights], steps=40)
         return weights
-
-
-def mean_auroc(traffic: Traffic, scores: Floats, among: Flags) -> float:
-    """Return the AUROC averaged over the calibration sources, weighted by their sizes."""
-    kinds = np.unique(traffic.sources[traffic.weights > 0])
-    parts = [among & (traffic.sources == name) for name in kinds]
-    parts = [part for part in parts if has_both(traffic.wrong[part])]
-    found = sum(part.sum() * auroc(scores[part], traffic.wrong[part]) for part in parts)
-    return float(found / sum(part.sum() for part in parts)) if parts else 0.5
-
-
-def _calibration(
-    traffic: Traffic, scores: Floats, among: Flags, start: Calibration, name: str, rate: float
-) -> Calibration:
-    among = among & (traffic.weights > 0)
-    slope, intercept = start.slope, start.intercept
-    if has_both(traffic.wrong[among], _MIN_PER_CLASS):
-        slope, intercept = platt(scores[among], traffic.wrong[among], traffic.weights[among])
-    risks = 1 / (1 + np.exp(-(slope * scores + intercept)))
-    if (among & ~traffic.wrong & (traffic.sources != SMALLTALK)).sum() < FEWEST_OF_A_CLASS:
-        logger.warning("Too few answers are right to calibrate by, so the portable levels hold.")
-        return replace(start, name=name)
-    weights = np.where(among, traffic.weights, 0)
-    levels = alarm_levels_for(traffic.sources, traffic.wrong, weights, risks, rate)
-    return Calibration(name, slope, intercept, rate, *levels)
-
-
-def alarm_levels_for(
-    sources: np.ndarray, wrong: Flags, weights: Floats, risks: Floats, rate: float
-) -> tuple[float, list[float]]:
-    """Return the thresholds, set on the right sentences other than smalltalk.
-
-    Smalltalk has such low risks that it would push all the false alarms onto factual sentences.
-    """
-    weights = np.where(wrong | (sources == SMALLTALK), 0, weights)
-    long = np.where(sources == DESCRIPTIONS, weights, 0)
-    if long.any() and (short := weights - long).any():
-        weights = _LONG * long / long.sum() + (1 - _LONG) * short / short.sum()
-    return alarm_levels(risks[weights > 0], rate, weights[weights > 0])
-
-
-def _figures(
-    traffic: Traffic, scores: Floats, before: Floats, folds: np.ndarray, calibration: Calibration
-) -> dict[str, Any]:
-    sets = {}
-    for split, members in ("validation", folds != TEST), ("test", folds == TEST):
-        for source in dict.fromkeys(traffic.sources[members].tolist()):
-            rows = np.flatnonzero(members & (traffic.sources == source)).tolist()
-            if found := evaluate(
-                [traffic.labelled[row] for row in rows], scores[rows], calibration
-            ):
-                portable = round(auroc(before[rows], traffic.wrong[rows]), 4)
-                sets[f"{split} {source}"] = {**found, "portable_auroc": portable}
-    return sets

@@ -23,6 +23,8 @@ from groundling.probes.features.claim_states import ClaimStates
 from groundling.probes.features.claims import DETAILS
 from groundling.probes.features.portable import PortableSignals
 from groundling.probes.heads import Network
+from groundling.support.language import language_code
+from groundling.text.words import Sources
 
 SMALLTALK, CONTINUATIONS = "smalltalk", "continuations"
 # Each kind's share of the sentences that a probe is to be calibrated for. A continuation is called
@@ -48,15 +50,22 @@ class ReadSentence(NamedTuple):
 
 
 def read_sentence(
-    tokenizer: Tokenizer, labelled: Labelled, columns: Sequence[int] = ()
+    tokenizer: Tokenizer | None, labelled: Labelled, columns: Sequence[int] = ()
 ) -> ReadSentence:
-    """Compute a sentence's signals and states. `columns` indexes the stored layers to read."""
+    """Compute a sentence's signals and states. `columns` indexes the stored layers to read.
+
+    A server's model has no tokenizer here.
+    """
     example, readings = labelled
     # A base model that is given no more than a lead has it as its prompt.
-    replies = bool(example.prompt) and (tokenizer.is_chat or example.source != CONTINUATIONS)
-    asked = (example.prompt, "") if replies else ("", example.lead)
-    opening = encode_opening(tokenizer, *asked, example.documents, example.history)
-    portable = PortableSignals(tokenizer.sources(opening, example.documents))
+    is_chat = not tokenizer or tokenizer.is_chat
+    replies = bool(example.prompt) and (is_chat or example.source != CONTINUATIONS)
+    if tokenizer:
+        asked = (example.prompt, "") if replies else ("", example.lead)
+        opening = encode_opening(tokenizer, *asked, example.documents, example.history)
+        portable = PortableSignals(tokenizer.sources(opening, example.documents))
+    else:
+        portable = PortableSignals(Sources([], example.prompt))
     portable.skip(example.lead if replies else "")
     if example.source != CONTINUATIONS:
         portable.open_sentence()
@@ -79,7 +88,7 @@ class Traffic:
     @classmethod
     def of(
         cls,
-        tokenizer: Tokenizer,
+        tokenizer: Tokenizer | None,
         labelled: Sequence[Labelled],
         stored: Sequence[Layer] = (),
         blocks: Sequence[int] = (),
@@ -99,6 +108,10 @@ class Traffic:
     @cached_property
     def sources(self) -> np.ndarray:
         return np.array([example.source for example in self.examples])
+
+    @cached_property
+    def languages(self) -> np.ndarray:
+        return np.array([language_code(example.text.strip()) for example in self.examples])
 
     @cached_property
     def wrong(self) -> Flags:
