@@ -16,6 +16,8 @@ from groundling.lab.fitting.datasets import others
 from groundling.lab.fitting.datasets.descriptions import DESCRIPTIONS
 from groundling.lab.fitting.datasets.examples import read_examples
 from groundling.lab.fitting.datasets.questions import PARAREL
+from groundling.support.language import language_code
+from groundling.text.language import ENGLISH
 
 
 def main(runs: list[Path]) -> None:
@@ -25,7 +27,7 @@ def main(runs: list[Path]) -> None:
         for name in (PARAREL, DESCRIPTIONS)
         for shard in sorted(run.folder.glob(f"{name}-*.jsonl"))
         for each in read_examples(run, shard.stem)
-        if each.source in (EVERYDAY, PARAREL, DESCRIPTIONS)
+        if each.source in (EVERYDAY, PARAREL, DESCRIPTIONS) and language_code(each.text) == ENGLISH
     ]
     Random(0).shuffle(rows)
     lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)

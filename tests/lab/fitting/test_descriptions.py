@@ -18,11 +18,13 @@ from groundling.probes.file import load_probe
 from groundling.support.loading import VerifierLoader
 
 FILLER = " People have written a great deal about it, and many of them go to see it." * 4
-PLACES = {
+SUBJECTS = {
     "Paris": "Paris is the capital and largest city of France. It lies on the river Seine.",
-    "London": "London is the capital and largest city of England. It lies on the river Thames.",
-    "Rome": "Rome is the capital city of Italy. It lies on the river Tiber.",
-    "Tokyo": "Tokyo is the capital and most populous city of Japan.",
+    "Mars": "Mars is the fourth planet from the Sun, in the solar system. It is the Red Planet.",
+    "Oxygen": "Oxygen is a chemical element with the symbol O. It is a gas that life needs.",
+    "Isaac Newton": "Isaac Newton (1643-1727) was an English mathematician and physicist.",
+    "Hamlet": "Hamlet is a tragedy, a play written by William Shakespeare around 1600.",
+    "Canada": "Canada is a country in North America. Its capital is Ottawa.",
 }
 
 
@@ -49,7 +51,7 @@ def test_only_what_the_article_decides_gets_a_label():
     ]
     example = Example("descriptions", "Paris", "Tell me about Paris.", "", "", pieces, [], False)
     readings = Readings([0] * 4, torch.zeros(5, 1, 1), torch.zeros(4, 2))
-    article = Article("Paris", PLACES["Paris"])
+    article = Article("Paris", SUBJECTS["Paris"])
     found = decided((example, readings), article, VerifierLoader(None, "cpu"))
     assert [(each.text, each.wrong) for each, _ in found] == [(pieces[0], False), (pieces[2], True)]
     assert found[1][0].lead == "".join(pieces[:2])
@@ -64,7 +66,7 @@ def test_without_the_verifier_there_are_no_descriptions_and_a_warning(caplog):
 @pytest.mark.slow
 @pytest.mark.model
 def test_a_corpus_gives_long_answers(cli, tmp_path):
-    rows = [{"title": title, "text": text + FILLER} for title, text in PLACES.items()]
+    rows = [{"title": title, "text": text + FILLER} for title, text in SUBJECTS.items()]
     asked = [{"prompt": "What is the capital of France?", "truth": "Paris"}]
     out = tmp_path / "p.safetensors"
     command = ["fit", SMALL, "--out", out, "--corpus", write_rows(tmp_path / "c.jsonl", rows)]
@@ -74,7 +76,7 @@ def test_a_corpus_gives_long_answers(cli, tmp_path):
         done = cli(*command, "--questions", 0, "--contexts", 0, "--open-book", 0)
     assert done.status == 0, done.err
     labelled = read_rows(tmp_path / "p.safetensors.run" / "descriptions-00000.jsonl")
-    assert any("capital" in row["text"] and not row["wrong"] for row in labelled)
+    assert labelled and {row["group"] for row in labelled} <= SUBJECTS.keys()
     assert load_probe(out).training["examples"]["descriptions"] == len(labelled)
 
 

@@ -42,7 +42,7 @@ _FOREIGN_REQUESTS = (
     "Descreva {} em três ou quatro frases, em português.",
 )
 _FOREIGN = 0.15  # the share of requests
-_RIGHT_BELOW, _CONTRADICTED_ABOVE = 0.35, 0.7  # the verifier's risk, and its chance of that verdict
+_MARGIN, _FOREIGN_MARGIN = 0.3, 0.1  # the chance, by the verifier, that a label is mistaken
 
 
 def best_known(articles: Sequence[Article], seed: int) -> list[Article]:
@@ -102,7 +102,8 @@ def _planned(title: str) -> Example:
 
 def decided(answer: Labelled, article: Article, verifier: VerifierLoader) -> list[Labelled]:
     """Return the sentences that the article bears out or contradicts, each with its label."""
-    asked = converse(answer[0].prompt, [f"# {article.title}\n\n{article.text}"])
+    # Under a foreign request, English sentences could go to the weaker verifier.
+    asked = converse(_REQUESTS[0].format(article.title), [f"# {article.title}\n\n{article.text}"])
     judge = verifier.judge(find_evidence(asked, None), None)
     assert judge
     return [
@@ -116,8 +117,9 @@ def _is_wrong(text: str, judge: SupportJudge) -> bool | None:
     """Return None where the article doesn't say, or the verifier is unsure."""
     for verifier, query in judge.prepare([Sentence(text, 0, len(text), 0.0, False)]).claims:
         (ruling,) = verifier.examine([query])
-        if ruling.contradiction > _CONTRADICTED_ABOVE:
+        margin = _FOREIGN_MARGIN if query.claim.is_foreign else _MARGIN
+        if ruling.contradiction > 1 - margin:
             return True
-        if ruling.if_right == SUPPORTED and judge.calibration.risk(ruling.odds) < _RIGHT_BELOW:
+        if ruling.if_right == SUPPORTED and judge.calibration.risk(ruling.odds) < margin:
             return False
     return None

@@ -117,8 +117,7 @@ class RiskHeads:
             portable = open_probe(PORTABLE).head
             portable = replace(portable, features=replace(portable.features, layer=features.layer))
             rival = fitted.head(features), fitted.logits[: len(self._observed)]
-            name = f"{len(self._observed)} sentences of other models, read by {self._model.name}"
-            head, sets = best_observer(traffic, portable, [rival], name, self._rate)
+            head, sets = best_observer(traffic, portable, [rival], self._name, self._rate)
             figures = {**probe.validation, "sets": probe.validation["sets"] | sets}
             return replace(probe, validation=figures).with_heads(as_observer=head)
         if self._portable_is_better(self._observing, fitted, "other models' text"):
