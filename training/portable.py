@@ -1,7 +1,8 @@
 """Make the shipped portable probe: python training/portable.py RUN...
 
-Each RUN is a run folder of `groundling fit`, for another model. With `--held-out FOLDER`, the heads
-that were trained without each model are kept too, for `benchmarks/probes.py`.
+Each RUN is a run folder of `groundling fit`, from the smallest model to the largest. With
+`--held-out FOLDER`, the heads that were trained without each model are kept too, for
+`benchmarks/probes.py`.
 """
 
 from collections import Counter
@@ -20,27 +21,32 @@ from groundling.engines.hf.tokenizer import TransformersTokenizer
 from groundling.engines.identity import Identity
 from groundling.files.runs import read_run
 from groundling.lab.fitting.datasets.examples import read_shard
+from groundling.lab.fitting.datasets.others import OTHERS
 from groundling.lab.fitting.datasets.overlap import without_bench
 from groundling.lab.fitting.train.heads import minimise
 from groundling.lab.fitting.train.levels import alarm_levels_for
+from groundling.lab.fitting.train.observer import best_observer
 from groundling.lab.fitting.train.traffic import Traffic
 from groundling.probes.features import Features, portable
 from groundling.probes.file import save_probe
 from groundling.probes.finding import PORTABLE, SHIPPED
 from groundling.probes.heads import Calibration, Head, Network
-from groundling.probes.table import RISK, Probe
+from groundling.probes.table import AS_OBSERVER, LANGUAGES, RISK, Probe
+from groundling.support.language import language_code
+from groundling.text.language import ENGLISH
 
 PENALTY = 0.0015
 SHARDS = "questions", "follow-ups", "descriptions", "smalltalk"
 
 
-def traffic_of(folder: Path) -> tuple[str, Traffic]:
+def traffic_of(folder: Path, shards: Sequence[str] = SHARDS) -> tuple[str, Traffic]:
     """Return the name of a run's model, and its labelled sentences."""
     run = read_run(folder, "fit")
     tokenizer = AutoTokenizer.from_pretrained(name := run.settings["model"]["name"])
-    paths = sorted(path for each in SHARDS for path in folder.glob(f"{each}-*.jsonl"))
+    paths = sorted(path for each in shards for path in folder.glob(f"{each}-*.jsonl"))
     labelled = without_bench([pair for p in paths for pair in read_shard(run, p.stem)], True, True)
-    return name, Traffic.of(TransformersTokenizer(tokenizer), labelled)
+    english = [pair for pair in labelled if language_code(pair[0].text.strip()) == ENGLISH]
+    return name, Traffic.of(TransformersTokenizer(tokenizer), english)
 
 
 def train(models: Sequence[Traffic]) -> Network:
@@ -65,30 +71,36 @@ def train(models: Sequence[Traffic]) -> Network:
 
 
 def joined(models: Sequence[Traffic]) -> tuple[Traffic, np.ndarray]:
+    """Each model counts twice the one before, as the probe is mostly for larger ones still."""
     labelled = [pair for traffic in models for pair in traffic.labelled]
     sentences = [each for traffic in models for each in traffic.sentences]
-    weights = np.concatenate([traffic.weights for traffic in models])
+    weights = np.concatenate([each.weights * 2**place for place, each in enumerate(models)])
     return Traffic(labelled, sentences), weights / weights.sum()
 
 
-def as_probe(models: dict[str, Traffic]) -> Probe:
+def as_probe(models: dict[str, Traffic], observed: Sequence[Traffic]) -> Probe:
+    """`observed` is what the models made of other models' text."""
     network, (whole, weights) = train([*models.values()]), joined([*models.values()])
     risks, rate = whole.scores(network).sigmoid().double().numpy(), defaults.FALSE_ALARM_RATE
     levels = alarm_levels_for(whole.sources, whole.wrong, weights, risks, rate)
-    calibration = Calibration(f"answers of {len(models)} small models", 1.0, 0.0, rate, *levels)
+    calibration = Calibration(f"answers of {len(models)} models", 1.0, 0.0, rate, *levels)
     head = Head(Features((portable.NAME,), 1), network, calibration)
+    others = joined(observed)[0]
+    observer, _ = best_observer(others, head, [], calibration.name, rate)
     anything = Identity("any model", "", 1, 0, "", "float32", [])
     training = {"models": [*models], "examples": dict(Counter(whole.sources.tolist()))}
-    return Probe(anything, {RISK: head}, training, {})
+    return Probe(anything, {RISK: head, AS_OBSERVER: observer}, training, {LANGUAGES: [ENGLISH]})
 
 
 def main(runs: list[Path], out: Path | None = None, held_out: Path | None = None) -> None:
     lab.quieten()
     models = dict(map(traffic_of, runs))
-    save_probe(as_probe(models), out or SHIPPED / f"{PORTABLE}.safetensors")
+    observed = dict(traffic_of(each, [OTHERS]) for each in runs)
+    save_probe(as_probe(models, [*observed.values()]), out or SHIPPED / f"{PORTABLE}.safetensors")
     for name in models if held_out else ():
         others = {each: models[each] for each in models if each != name}
-        save_probe(as_probe(others), held_out / f"without-{name.rpartition('/')[2]}.safetensors")
+        probe = as_probe(others, [observed[each] for each in others])
+        save_probe(probe, held_out / f"without-{name.rpartition('/')[2]}.safetensors")
 
 
 if __name__ == "__main__":
