@@ -7,6 +7,7 @@ Each RUN is a run folder of `groundling fit`, from the smallest model to the lar
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,14 +25,13 @@ from groundling.lab.fitting.datasets.examples import read_shard
 from groundling.lab.fitting.datasets.others import OTHERS
 from groundling.lab.fitting.datasets.overlap import without_bench
 from groundling.lab.fitting.train.heads import minimise
-from groundling.lab.fitting.train.levels import alarm_levels_for
-from groundling.lab.fitting.train.observer import best_observer
+from groundling.lab.fitting.train.levels import alarm_levels_for, calibration_for
 from groundling.lab.fitting.train.traffic import Traffic
 from groundling.probes.features import Features, portable
 from groundling.probes.file import save_probe
 from groundling.probes.finding import PORTABLE, SHIPPED
 from groundling.probes.heads import Calibration, Head, Network
-from groundling.probes.table import AS_OBSERVER, LANGUAGES, RISK, Probe
+from groundling.probes.table import AS_OBSERVER, LANGUAGES, RISK, SMALL_MODEL, SMALL_WIDTH, Probe
 from groundling.support.language import language_code
 from groundling.text.language import ENGLISH
 
@@ -80,16 +80,29 @@ def joined(models: Sequence[Traffic]) -> tuple[Traffic, np.ndarray]:
 
 def as_probe(models: dict[str, Traffic], observed: Sequence[Traffic]) -> Probe:
     """`observed` is what the models made of other models' text."""
-    network, (whole, weights) = train([*models.values()]), joined([*models.values()])
-    risks, rate = whole.scores(network).sigmoid().double().numpy(), defaults.FALSE_ALARM_RATE
-    levels = alarm_levels_for(whole.sources, whole.wrong, weights, risks, rate)
-    calibration = Calibration(f"answers of {len(models)} models", 1.0, 0.0, rate, *levels)
-    head = Head(Features((portable.NAME,), 1), network, calibration)
-    others = joined(observed)[0]
-    observer, _ = best_observer(others, head, [], calibration.name, rate)
+    network, (whole, _) = train([*models.values()]), joined([*models.values()])
+    name, rate = f"answers of {len(models)} models", defaults.FALSE_ALARM_RATE
+
+    def head_for(is_small: bool) -> Head:
+        sized = [each for each in models.values() if (_width(each) <= SMALL_WIDTH) == is_small]
+        alike, weights = joined(sized)
+        risks = alike.scores(network).sigmoid().double().numpy()
+        levels = alarm_levels_for(alike.sources, alike.wrong, weights, risks, rate)
+        calibration = Calibration(name, 1.0, 0.0, rate, *levels)
+        return Head(Features((portable.NAME,), 1), network, calibration)
+
+    head, (others, _) = head_for(False), joined([each for each in observed if each.labelled])
+    scores, every = others.scores(network).double().numpy(), np.ones_like(others.wrong)
+    observing = calibration_for(others, scores, every, head.calibrated, name, rate)
+    observer = replace(head, calibration=observing)
+    heads = {RISK: head, SMALL_MODEL: head_for(True), AS_OBSERVER: observer}
     anything = Identity("any model", "", 1, 0, "", "float32", [])
     training = {"models": [*models], "examples": dict(Counter(whole.sources.tolist()))}
-    return Probe(anything, {RISK: head, AS_OBSERVER: observer}, training, {LANGUAGES: [ENGLISH]})
+    return Probe(anything, heads, training, {LANGUAGES: [ENGLISH]})
+
+
+def _width(traffic: Traffic) -> int:
+    return traffic.labelled[0][1].states.shape[-1]
 
 
 def main(runs: list[Path], out: Path | None = None, held_out: Path | None = None) -> None:

@@ -41,7 +41,7 @@ def test_the_shipped_probes():
     larger = {"smollm2-1.7b-instruct": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
     assert {name: probe.model.name for name, probe in probes.items()} == small | larger
     assert all(path.stat().st_size < 2e6 for path in SHIPPED.iterdir())
-    assert all(probe.shifts and probe.sample for probe in probes.values())
+    assert all(probe.shifts() and probe.sample for probe in probes.values())
     for probe in map(probes.get, small):
         assert probe.grounding and ("with_context" in probe.heads or probe.model.name == GPT2)
 

@@ -17,7 +17,15 @@ from groundling.json_values import Row
 from groundling.probes.features import GROUPS, Features, grounding
 from groundling.probes.heads import Calibration, Head, Joint, Network
 from groundling.probes.migration import migrate
-from groundling.probes.table import AS_OBSERVER, GROUNDING, RISK, SUPPORT, WITH_CONTEXT, Probe
+from groundling.probes.table import (
+    AS_OBSERVER,
+    GROUNDING,
+    RISK,
+    SMALL_MODEL,
+    SUPPORT,
+    WITH_CONTEXT,
+    Probe,
+)
 
 FORMAT_VERSION = 4
 _KEY = "groundling"
@@ -96,7 +104,7 @@ def _assemble(description: Row, tensors: dict[str, Tensor]) -> Probe:
         sample=tuple(map(float, description["sample"])),
     )
     uncalibrated = {name for name, head in heads.items() if not head.calibration}
-    if RISK not in heads or uncalibrated & {RISK, WITH_CONTEXT, AS_OBSERVER}:
+    if RISK not in heads or uncalibrated & {RISK, WITH_CONTEXT, AS_OBSERVER, SMALL_MODEL}:
         raise ValueError("a head or its calibration is missing")
     methods = (grounding.HEAD, grounding.CONTRAST) if GROUNDING in heads else (None,)
     if probe.grounding not in methods:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from groundling.engines.identity import Identity
 from groundling.engines.readings import Layer
-from groundling.probes.features import Features, claim_states, portable
+from groundling.probes.features import Features, portable
 from groundling.probes.heads import Calibration, Head, Joint
 
 # The heads that the scorer knows. Every probe has the first.
@@ -15,15 +15,17 @@ RISK = "risk"
 SMALLTALK = "smalltalk"  # gives the log-odds that a word states no fact
 WITH_CONTEXT = "with_context"
 AS_OBSERVER = "as_observer"  # for another model's text, where surprisal misleads
+SMALL_MODEL = "small_model"  # the portable probe's, as small models doubt more when they are right
 GROUNDING = "grounding"  # gives the log-odds that a word came from the context
 SUPPORT = "support"  # gives the log-odds that a sentence is unsupported, from the states alone
 
+SMALL_WIDTH = 1024  # that of models under a billion parameters, at most
 LANGUAGES = "languages"  # in `validation`: those in which the risk was shown to work
 
 
-def shift_name(block: int) -> str:
-    """Return the name of the head that reads this block and adds to the risk head's log-odds."""
-    return f"shift_{block}"
+def shift_name(block: int, head: str = RISK) -> str:
+    """Return the name of the head that reads this block and adds to another's log-odds."""
+    return f"shift_{block}" if head == RISK else f"{head}_shift_{block}"
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,14 @@ class Probe:
     def reads_top_logprobs(self) -> bool:
         return self.features.names == (portable.NAME,)
 
-    @property
-    def shifts(self) -> list[str]:
-        """The names of the heads that add to the risk head's log-odds."""
-        return [name for name, head in self.heads.items() if claim_states.NAME in head.groups]
+    def shifts(self, head: str = RISK) -> list[str]:
+        """The names of the heads that add to this one's log-odds."""
+        return [name for name, each in self.heads.items() if name == shift_name(each.layer, head)]
+
+    def for_width(self, width: int) -> Self:
+        """The same, with the levels for a local model of this width."""
+        is_small = width <= SMALL_WIDTH and SMALL_MODEL in self.heads
+        return self.with_heads(risk=self.heads[SMALL_MODEL]) if is_small else self
 
     def with_heads(self, **heads: Head) -> Self:
         return replace(self, heads={**self.heads, **heads})

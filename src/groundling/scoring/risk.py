@@ -13,7 +13,7 @@ from groundling.probes.features import GROUPS, claims, overlap
 from groundling.probes.features.group import FeatureReader
 from groundling.probes.heads import softplus
 from groundling.probes.pool import Pool
-from groundling.probes.table import LANGUAGES, RISK, SMALLTALK, SUPPORT, Probe
+from groundling.probes.table import LANGUAGES, SMALLTALK, SUPPORT, Probe
 from groundling.support.language import language_code
 from groundling.text.language import ENGLISH
 from groundling.text.words import Sources, Word
@@ -32,7 +32,7 @@ class RiskScorer:
         self._reader = reader = FeatureReader(sources, probe.layers, probe.heads)
         self._logit, group = reader.head(name), self._features.cue_group
         self._cues = reader.follower(group, GROUPS[group])
-        self._shifts = [reader.head(each) for each in probe.shifts if name == RISK]
+        self._shifts = [reader.head(each) for each in probe.shifts(name)]
         discounts = SMALLTALK in probe.heads and group == claims.NAME
         self._smalltalk = reader.head(SMALLTALK) if discounts else None
         self._support = (

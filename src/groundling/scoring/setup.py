@@ -56,7 +56,8 @@ class Setup:
             raise InputError(
                 "That probe reads a model's states. Name that model too, as the observer."
             )
-        self._model, self.probe, self.threshold = model, probe, threshold
+        self._model, self._given, self.threshold = model, probe, threshold
+        self.probe = probe.for_width(model.width) if model else probe
         self.needs_top_logprobs = probe.reads_top_logprobs
         if grounding == HEAD and not probe.grounding:
             raise ProbeError(self._no_head)
@@ -84,7 +85,7 @@ class Setup:
 
     def without_model(self) -> "Setup":
         """The same, for text whose states can't be read."""
-        probe = self.probe if self.probe.serves_any_model else portable_probe()
+        probe = self._given if self._given.serves_any_model else portable_probe()
         return Setup(None, probe, self.threshold, "auto", self.verification)
 
     def find_evidence(self, conversation: Conversation) -> Conversation:

@@ -15,10 +15,12 @@ from groundling.engines.identity import Identity
 from groundling.lab.arguments import Loader
 from groundling.lab.data.pararel import FactQuestion
 from groundling.lab.data.questions import load_everyday, load_kinds
+from groundling.lab.data.splits import split_of
 from groundling.lab.fitting import pace
 from groundling.lab.fitting.datasets import agreement, questions
 from groundling.lab.fitting.datasets.examples import Example, reread
 from groundling.lab.fitting.train.shifts import fit_shifts
+from groundling.lab.fitting.train.splits import assign_folds
 from groundling.lab.fitting.train.traffic import Traffic
 from groundling.probes.features.claims import Role
 from groundling.probes.features.portable import PortableSignals
@@ -58,7 +60,7 @@ def test_live_scores_are_those_of_training(model, tmp_path):
     monitor = Monitor(model.module, model.hf_tokenizer, probe=tmp_path / "p.safetensors")
     for row in 0, 1:
         example, states = traffic.examples[row], traffic.sentences[row].states
-        shift = sum(heads[name](x) for name, x in zip(probe.shifts, states, strict=True))
+        shift = sum(heads[name](x) for name, x in zip(probe.shifts(), states, strict=True))
         trained = probe.calibration.risk(float(traffic.scores(probe.head.network)[row] + shift))
         answer = monitor.check(example.prompt, example.text)
         assert answer.risk == pytest.approx(trained, abs=1e-3)
@@ -178,3 +180,9 @@ def test_a_run_resumes_in_the_type_that_it_began_in(tmp_path, monkeypatch):
     manifest = {"version": 1, "job": "fit", "settings": {"model": {"dtype": "float32"}}}
     (run / "manifest.json").write_text(json.dumps(manifest))
     assert Loader("any/model", "cpu", "auto").resuming(tmp_path / "p").dtype == "float32"
+
+
+def test_a_development_split_is_spread_over_all_folds():
+    titles = [title for n in range(300) if split_of(title := f"Town {n}") == "dev"]
+    examples = [Example("descriptions", each, "", "", "", [], [], False) for each in titles]
+    assert np.bincount(assign_folds(examples), minlength=3).min() > len(titles) / 5

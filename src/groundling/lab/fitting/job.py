@@ -53,7 +53,7 @@ from groundling.probes.features.overlap import MEMORY
 from groundling.probes.file import save_probe
 from groundling.probes.finding import PORTABLE, open_probe, probe_for
 from groundling.probes.likeness import sample_states
-from groundling.probes.table import GROUNDING, RISK, WITH_CONTEXT, Probe
+from groundling.probes.table import AS_OBSERVER, GROUNDING, RISK, WITH_CONTEXT, Probe
 from groundling.support.adapter import adapter_for
 
 logger = logging.getLogger(__name__)
@@ -137,13 +137,15 @@ def _with_other_heads(probe: Probe, old: Probe) -> Probe:
 
     `old`'s context head takes its risk head's output as a feature, so that stays, as `MEMORY`.
     """
-    kept = {name: head for name, head in old.heads.items() if name not in (RISK, *old.shifts)}
+    renewed = {RISK, AS_OBSERVER} & probe.heads.keys()
+    renewed |= {shift for name in renewed for shift in old.shifts(name)}
+    kept = {name: head for name, head in old.heads.items() if name not in renewed}
     if WITH_CONTEXT in kept:
         kept.setdefault(MEMORY, old.head)
     open_book = {k: v for k, v in old.validation.get("sets", {}).items() if "open-book" in k}
     validation = old.validation | probe.validation | {"sets": probe.validation["sets"] | open_book}
     training = old.training | probe.training
-    heads = {**kept, **probe.heads}
+    heads = {**probe.heads, **kept}
     return replace(old, model=probe.model, heads=heads, training=training, validation=validation)
 
 

@@ -25,7 +25,7 @@ from groundling.lab.fitting.train.traffic import Traffic
 from groundling.lab.stats import has_both
 from groundling.probes.file import save_probe
 from groundling.probes.finding import PORTABLE, open_probe
-from groundling.probes.table import LANGUAGES, Probe
+from groundling.probes.table import AS_OBSERVER, LANGUAGES, RISK, Probe
 from groundling.protocols.dialects import Delta
 from groundling.text.reasoning import without_reasoning
 from groundling.text.sentences import sentence_spans
@@ -149,9 +149,14 @@ def _calibrated(labelled: Sequence[Labelled], settings: UpstreamSettings) -> Pro
     name, rate = f"{len(labelled)} answers of {settings.writer}", settings.false_alarm_rate
     shown = np.isin(traffic.languages, languages)
     calibration = levels.calibration_for(traffic, scores, shown, start.calibration, name, rate)
+    observer = start.heads[AS_OBSERVER]
     sets = levels.figures_by_source(traffic, scores, scores, np.zeros(len(wrong), int), calibration)
     return replace(
-        start.with_heads(risk=replace(start.head, calibration=calibration)),
+        start,
+        heads={
+            RISK: replace(start.head, calibration=calibration),
+            AS_OBSERVER: replace(observer, calibration=replace(observer.calibrated, name=name)),
+        },
         model=replace(start.model, name=settings.writer),
         training={"head": "linear", "seed": settings.seed, "examples": {"questions": len(wrong)}},
         validation={"sets": sets, LANGUAGES: languages},

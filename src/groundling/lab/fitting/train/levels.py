@@ -17,7 +17,7 @@ from groundling.probes.heads import Calibration
 logger = logging.getLogger(__name__)
 
 MIN_PER_CLASS = 20  # examples, to calibrate on
-_LONG = 0.5  # the weight of long answers among the right sentences that set the alarm level
+_FEWEST_FOR_A_LEVEL = 10  # right sentences
 
 
 def mean_auroc(traffic: Traffic, scores: Floats, among: Flags) -> float:
@@ -65,13 +65,14 @@ def alarm_levels_for(
 ) -> tuple[float, list[float]]:
     """Return the thresholds, set on the right sentences other than smalltalk.
 
+    Long and short answers each keep to the rate, so the higher of their levels holds.
     Smalltalk has such low risks that it would push all the false alarms onto factual sentences.
     """
-    weights = np.where(wrong | (sources == SMALLTALK), 0, weights)
-    long = np.where(sources == DESCRIPTIONS, weights, 0)
-    if long.any() and (short := weights - long).any():
-        weights = _LONG * long / long.sum() + (1 - _LONG) * short / short.sum()
-    return alarm_levels(risks[weights > 0], rate, weights[weights > 0])
+    right, is_long = (weights > 0) & ~wrong & (sources != SMALLTALK), sources == DESCRIPTIONS
+    kinds = [right & is_long, right & ~is_long]
+    if min(kind.sum() for kind in kinds) < _FEWEST_FOR_A_LEVEL:
+        kinds = [right]
+    return max(alarm_levels(risks[kind], rate, weights[kind]) for kind in kinds)
 
 
 def figures_by_source(

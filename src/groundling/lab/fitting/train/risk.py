@@ -17,7 +17,6 @@ from groundling.lab.fitting.datasets.questions import adds_number
 from groundling.lab.fitting.recipes import Recipe
 from groundling.lab.fitting.train import heads
 from groundling.lab.fitting.train.context import context_table
-from groundling.lab.fitting.train.observer import best_observer
 from groundling.lab.fitting.train.shifts import fit_shifts
 from groundling.lab.fitting.train.splits import TEST
 from groundling.lab.fitting.train.tables import Table, tabulate
@@ -27,7 +26,7 @@ from groundling.lab.stats import auroc
 from groundling.probes.features import CLAIMS, DOUBTS, WORDS, Features, claims, overlap
 from groundling.probes.finding import PORTABLE, open_probe
 from groundling.probes.heads import Head, Network
-from groundling.probes.table import RISK, SMALLTALK, Probe
+from groundling.probes.table import AS_OBSERVER, RISK, SMALLTALK, Probe
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +50,7 @@ class RiskHeads:
         linear = replace(recipe, head="linear")
         self._open = Trainer([pair for pair in usable if pair[0].documents], linear, seed)
         self._observed = observed
-        self._observing = Trainer([*observed, *self._closed.labelled], linear, seed)
+        self._observing = Trainer(self._closed.labelled, linear, seed)
         self._stored, self._name, self._rate = stored, name, rate
         self._is_mlp = recipe.head == "mlp"
         if not (self._closed.can_split or self._from_portable):
@@ -70,7 +69,9 @@ class RiskHeads:
         main, figures = fit_shifts(traffic, start, blocks, self._name, self._rate)
         probe = Probe(Identity.of(self._model), main, {}, figures)
         progress("heads", 1, 2)
-        if self._observed or not alone:
+        if self._observed:
+            probe = self._observing_others(probe, start, blocks)
+        elif not alone:
             probe = self._with_observer(probe)
         if not alone:
             probe = self._with_context(probe, Features.of(WORDS, probe.features.layer))
@@ -107,19 +108,19 @@ class RiskHeads:
         table = table.rows(~table.specific)
         return heads.train_smalltalk(table, chat[table.owner])
 
+    def _observing_others(self, probe: Probe, start: Head, blocks: Sequence[int]) -> Probe:
+        traffic = Traffic.of(self._model.tokenizer, self._observed, self._stored, blocks)
+        found, figures = fit_shifts(traffic, start, blocks, self._name, self._rate, AS_OBSERVER)
+        sets = {k.replace("validation", "observing"): v for k, v in figures["sets"].items()}
+        validation = probe.validation | {"sets": probe.validation["sets"] | sets}
+        return replace(probe, validation=validation).with_heads(**found)
+
     def _with_observer(self, probe: Probe) -> Probe:
+        """Where there is no text of other models, train a head that ignores surprisal."""
         if not self._observing.can_split:
             return probe
         features = Features.of(CLAIMS, probe.features.layer)
         fitted = self._fit(self._observing, self._table(self._observing, features), features)
-        if self._observed:
-            traffic = Traffic.of(self._model.tokenizer, self._observed)
-            portable = open_probe(PORTABLE).head
-            portable = replace(portable, features=replace(portable.features, layer=features.layer))
-            rival = fitted.head(features), fitted.logits[: len(self._observed)]
-            head, sets = best_observer(traffic, portable, [rival], self._name, self._rate)
-            figures = {**probe.validation, "sets": probe.validation["sets"] | sets}
-            return replace(probe, validation=figures).with_heads(as_observer=head)
         if self._portable_is_better(self._observing, fitted, "other models' text"):
             return probe
         return probe.with_heads(as_observer=fitted.head(features))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
+from groundling.lab.fitting.datasets.descriptions import DESCRIPTIONS
 from groundling.lab.fitting.train.heads import minimise
 from groundling.lab.fitting.train.levels import (
     calibration_for,
@@ -28,12 +29,13 @@ logger = logging.getLogger(__name__)
 
 # Prior variances: of what all states together add, and of a change in the portable head's weight.
 _STATES, _SLOPE = 4.0, 0.1
+_LONG = 3.0  # the weight of a long answer's sentence, as those are few
 
 
 def fit_shifts(
-    traffic: Traffic, start: Head, blocks: Sequence[int], name: str, rate: float
+    traffic: Traffic, start: Head, blocks: Sequence[int], name: str, rate: float, head: str = RISK
 ) -> tuple[dict[str, Head], dict[str, Any]]:
-    """Return the risk head with its shifts, and their metrics. Drop shifts that don't help."""
+    """Return a risk `head` with its shifts, and their metrics. Drop shifts that don't help."""
     base, folds = traffic.scores(start.network), assign_folds(traffic.examples)
     folds[traffic.sources == SMALLTALK] = np.arange((traffic.sources == SMALLTALK).sum()) % FOLDS
     regression, logits, held_out = _Regression(traffic, base), base.clone(), folds != TEST
@@ -47,8 +49,9 @@ def fit_shifts(
     tried["with states"] = mean_auroc(traffic, scores, held_out)
     if tried["with states"] <= tried["portable"] or slope <= 0:
         logger.warning(
-            "So far the states add nothing to the portable head, so risk comes from that. "
-            "Run the same command again with more --minutes, or a higher --limit."
+            "So far the states add nothing to the portable head, so risk%s comes from that. "
+            "Run the same command again with more --minutes, or a higher --limit.",
+            "" if head == RISK else " in other models' text",
         )
         slope, networks, scores = 1.0, [], before
     languages = shown_languages(traffic, scores)
@@ -56,9 +59,9 @@ def fit_shifts(
     calibration = calibration_for(traffic, scores, among, start.calibrated, name, rate)
     ((weight, bias),) = start.network.layers
     features = replace(start.features, layer=blocks[len(blocks) // 2])
-    heads = {RISK: Head(features, Network([(slope * weight, slope * bias)]), calibration)}
+    heads = {head: Head(features, Network([(slope * weight, slope * bias)]), calibration)}
     for block, network in zip(blocks, networks, strict=False):
-        heads[shift_name(block)] = Head(Features((claim_states.NAME,), block), network)
+        heads[shift_name(block, head)] = Head(Features((claim_states.NAME,), block), network)
     sets = figures_by_source(traffic, scores, before, folds, calibration)
     candidates = {key: round(figure, 4) for key, figure in tried.items()}
     return heads, {"sets": sets, "candidates": candidates, LANGUAGES: languages}
@@ -84,6 +87,9 @@ class _Regression:
         rest = [base * _SLOPE**0.5, torch.ones_like(base), 2 * torch.from_numpy(apart).float()]
         self._rest, self._base = torch.stack(rest, dim=1), base
         self._wrong = torch.from_numpy(traffic.wrong).float()
+        self._weights = torch.from_numpy(
+            np.where(traffic.sources == DESCRIPTIONS, _LONG, 1)
+        ).float()
 
     def scores(self, training: Flags) -> Tensor:
         return self._logits(self._train(training)).detach()
@@ -102,7 +108,7 @@ class _Regression:
 
     def _train(self, training: Flags) -> Tensor:
         weights = torch.zeros(self._x.shape[1] + 3, requires_grad=True)
-        counted = torch.from_numpy(training).float()
+        counted = torch.from_numpy(training) * self._weights
 
         def loss() -> Tensor:
             error = log_loss(self._logits(weights), self._wrong, counted, reduction="sum")

@@ -31,7 +31,8 @@ def assign_folds(examples: Sequence[Example]) -> NDArray[np.int_]:
         elif example.source == "smalltalk":
             folds.append(ALWAYS_TRAIN)
         elif example.source in _WITHOUT_TEST:
-            folds.append(int(digest([example.group]), 16) % FOLDS)
+            # Not the plain hash, which has picked the development split and is alike for all.
+            folds.append(int(digest(["fold", example.group]), 16) % FOLDS)
         else:
             folds.append(article_fold(example.group))
     return np.array(folds)

@@ -28,7 +28,6 @@ class Fitted:
     network: Network
     calibration: Calibration
     sets: dict[str, Any]  # the figures, by split and source
-    logits: Floats  # each example's, from a head that didn't see it
 
     def head(self, features: Features) -> Head:
         return Head(features, self.network, self.calibration)
@@ -85,7 +84,7 @@ class Trainer:
                 read = [(self.labelled[i][0], self.labelled[i][1].first(judged[i])) for i in rows]
                 if found := evaluate(read, logits[rows], calibration):
                     sets[f"{split} {source}"] = found
-        return Fitted(head, calibration, sets, logits)
+        return Fitted(head, calibration, sets)
 
     def _finish(
         self, table: Table, penalty: Penalty, head: Network | None
