@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 MIN_PER_CLASS = 20  # examples, to calibrate on
 _FEWEST_FOR_A_LEVEL = 10  # right sentences
+_HIGHEST_FOR_LONG = 0.8  # a risk; a right sentence above it was a lucky guess
 
 
 def mean_auroc(traffic: Traffic, scores: Floats, among: Flags) -> float:
@@ -65,14 +66,18 @@ def alarm_levels_for(
 ) -> tuple[float, list[float]]:
     """Return the thresholds, set on the right sentences other than smalltalk.
 
-    Long and short answers each keep to the rate, so the higher of their levels holds.
+    Long and short answers each keep to the rate, so the higher of their levels holds. But long
+    ones raise it only so far, or a weak model's guesses would hide its errors.
     Smalltalk has such low risks that it would push all the false alarms onto factual sentences.
     """
     right, is_long = (weights > 0) & ~wrong & (sources != SMALLTALK), sources == DESCRIPTIONS
-    kinds = [right & is_long, right & ~is_long]
-    if min(kind.sum() for kind in kinds) < _FEWEST_FOR_A_LEVEL:
-        kinds = [right]
-    return max(alarm_levels(risks[kind], rate, weights[kind]) for kind in kinds)
+    long, short = right & is_long, right & ~is_long
+    if min(long.sum(), short.sum()) < _FEWEST_FOR_A_LEVEL:
+        return alarm_levels(risks[right], rate, weights[right])
+    return max(
+        alarm_levels(risks[short], rate, weights[short]),
+        alarm_levels(risks[long].clip(max=_HIGHEST_FOR_LONG), rate, weights[long]),
+    )
 
 
 def figures_by_source(
