@@ -31,7 +31,6 @@ from groundling.support.claims import Claim, ClaimReader
 from groundling.support.evidence import find_evidence, sources_of
 from groundling.support.index import EvidenceSource
 from groundling.support.language import LANGUAGES
-from groundling.support.quantities import single_spaced
 from groundling.text.sentences import sentence_spans
 from groundling.text.words import fold, is_function_word, word_spans
 
@@ -51,8 +50,6 @@ SHARES = {
 _UNTWINNED = 0.55  # the share of our supported sentences without a wrong twin that is used
 _IN_ENGLISH = 0.5  # the share of the English groups that the fast verifier learns from
 _ALONE = 0.3, 0.4  # the shares of right and wrong claims that are also given one passage alone
-_SAID_BEFORE = 0.03, 0.09  # the shares that are also given after a lead that says the same
-_ASKING_AGAIN = "Are you sure?", "Say that again, please.", "Really?", "So what's the status?", "Ok"
 _LONGEST_CLAIM = 600  # characters
 
 
@@ -64,31 +61,7 @@ def load(data: Path, without: Sequence[str] = ()) -> list[ClaimExample]:
     draw = Random(0)
     kept = [each for each in found if draw.random() < each.share]
     kept += [*_out_of_place(public["written"], draw), *_composed(draw)]
-    kept = [each for each in kept if len(each.claim.text) <= _LONGEST_CLAIM]
-    return [*kept, *_said_before(kept, draw)]
-
-
-def _said_before(found: Sequence[ClaimExample], draw: Random) -> Iterator[ClaimExample]:
-    """Yield claims whose lead says the same already, which changes no verdict.
-
-    It is the assistant's earlier turn, or a part of the sentence before. Right answers seldom
-    follow wrong ones in the other examples, so without these an error bears its repeat out.
-    """
-    for each in found:
-        text, words = each.claim.text, word_spans(each.claim.text, 0, len(each.claim.text))
-        is_claim = len(words) >= 4 and each.allowed != {NO_CLAIM} and not each.claim.is_code
-        if not is_claim or draw.random() >= _SAID_BEFORE[each.is_wrong]:
-            continue
-        middle = draw.choice(each.blamed or words)[0]
-        at = min(sum(end <= middle for _, end in words), len(words) - 1)
-        first, last = max(at - draw.randint(2, 9), 0), min(at + draw.randint(1, 6), len(words) - 1)
-        said = text[words[first][0] : words[last][1]]
-        if draw.random() < 0.4:
-            lead = f"{text} {draw.choice(_ASKING_AGAIN)}"
-        else:
-            lead = f"{each.claim.lead} {said[0].upper()}{said[1:]}."
-        claim = each.claim._replace(lead=single_spaced(lead))
-        yield replace(each, claim=claim, part="repeated", key=None)
+    return [each for each in kept if len(each.claim.text) <= _LONGEST_CLAIM]
 
 
 def load_foreign(data: Path, draw: Random) -> list[ClaimExample]:

@@ -12,6 +12,7 @@ from groundling.engines.readings import Step
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.probes.features.claims import Role
 from groundling.probes.features.portable import PortableSignals
+from groundling.probes.finding import open_probe
 from groundling.text.words import Sources
 
 PROMPT, TEXT = "Where is the firm?", " It is in Porto. He said so in 1984."
@@ -32,6 +33,13 @@ def test_every_way_scores_alike(family):
     assert checked.signals[0] == "probabilities" and len({t.risk for t in checked.tokens}) > 5
     assert_same(monitor.ask(PROMPT), checked)
     assert_same(watched.answers[0], checked)
+
+
+def test_a_small_local_model_has_a_higher_level_than_a_servers(anyone):
+    server, probe = Monitor.load(None, verifier="none"), open_probe("portable")
+    assert anyone.threshold > server.threshold + 0.2
+    assert anyone._setup.without_model().level() == server.threshold
+    assert probe.for_width(4096).calibration.threshold == server.threshold
 
 
 def risk(monitor, *rivals):

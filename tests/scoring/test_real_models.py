@@ -38,12 +38,34 @@ def test_the_shipped_probes():
         "smollm2-135m-instruct": SMALL,
         "gpt2": GPT2,
     }
-    larger = {"smollm2-1.7b-instruct": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
+    larger = {
+        "smollm2-1.7b-instruct": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        "smollm3-3b": "HuggingFaceTB/SmolLM3-3B",
+    }
     assert {name: probe.model.name for name, probe in probes.items()} == small | larger
     assert all(path.stat().st_size < 2e6 for path in SHIPPED.iterdir())
     assert all(probe.shifts() and probe.sample for probe in probes.values())
+    assert all(probe.grounding for probe in probes.values())
     for probe in map(probes.get, small):
-        assert probe.grounding and ("with_context" in probe.heads or probe.model.name == GPT2)
+        assert "with_context" in probe.heads or probe.model.name == GPT2
+
+
+def test_an_answer_without_a_writer_is_the_models_own_only_if_it_could_be(small):
+    def risks(text):
+        writers = None, SMALL, "a hosted model"
+        return [small.check(question, text, writer=each).risk for each in writers]
+
+    question = "Who wrote Middlemarch?"
+    unknown, own, other = risks(small.ask(question, max_new_tokens=12).text)
+    assert unknown == own != other
+    unknown, own, other = risks("That novel is the work of Mary Ann Evans, alias George Eliot.")
+    assert unknown == other < own
+
+
+def test_a_right_german_answer_raises_no_alarm(small):
+    text = "Die Hauptstadt von Frankreich ist Paris."
+    answer = small.check("Was ist die Hauptstadt von Frankreich?", text, writer=SMALL)
+    assert (answer.flagged, answer.sentences[0].untested.language) == (False, "de")
 
 
 def test_a_shipped_probes_name_means_the_models_own_probe(small):

@@ -90,3 +90,8 @@ def test_a_claim_keeps_every_character_of_its_sentence_in_place_or_blanks_it(que
         assert all(
             new in (old, " ") for new, old in zip(claim.text, answer[slice(*span)], strict=True)
         )
+
+
+def test_an_earlier_turn_that_says_the_same_is_no_part_of_the_lead():
+    reader = ClaimReader("I checked the boat. The deposit is 150 euros.", "Are you sure?", {})
+    assert reader.read("The deposit is 150 euros.").lead == "I checked the boat. Are you sure?"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from groundling.support.citations import Marker, find_markers
 from groundling.support.quantities import single_spaced
+from groundling.text.sentences import sentence_spans
 from groundling.text.values import JsonValue
 from groundling.text.words import content_words
 
@@ -34,9 +35,11 @@ class ClaimReader:
     def __init__(self, earlier: str, question: str, documents: Mapping[int, str]) -> None:
         """`earlier` is the assistant's last turn before the question."""
         self._question, self._documents = question[-_LONGEST_LEAD:], documents
-        self._so_far = _tail(_blanked(earlier[-_LONGEST_LEAD:], ()), self._question)
+        earlier = _blanked(earlier[-_LONGEST_LEAD:], ())
+        self._so_far = _tail(earlier, self._question)
         self._before_list, self._header = self._so_far, ""
-        self._said = deque[str](maxlen=_MOST_REMEMBERED)
+        said = (single_spaced(earlier[start:end]) for start, end in sentence_spans(earlier))
+        self._said = deque(said, _MOST_REMEMBERED)
         self._count = 0  # the last number of a list that runs on in one line
 
     def read(self, sentence: str, value: JsonValue | None = None) -> Claim:
@@ -57,7 +60,7 @@ class ClaimReader:
         return Claim(text, lead, self._question, markers, sentence.startswith(("```", "~~~")))
 
     def _without_repeats(self, lead: str, text: str) -> str:
-        """Drop the answer's sentences that say all of this one, lest it bear itself out."""
+        """Drop the assistant's sentences that say all of this one, lest it bear itself out."""
         if len(words := content_words(text)) >= _SHORTEST_REPEAT:
             for said in (each for each in self._said if words <= content_words(each)):
                 lead = lead.replace(said, "")

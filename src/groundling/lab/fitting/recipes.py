@@ -52,7 +52,7 @@ RECIPES = {
             eighths=(5, 6, 7),
             questions=4,
             descriptions=0.5,
-            others=0.4,
+            others=0.25,
             mixed=True,
             limit=500,
         ),
