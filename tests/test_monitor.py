@@ -71,7 +71,7 @@ def test_the_result_is_frozen_and_survives_json(monitor):
     sentence = record["sentences"][0]
     assert list(sentence) == [
         *("text", "start", "end", "risk", "flagged", "grounding", "evidence"),
-        *("support", "citations", "path", "unchecked"),
+        *("support", "citations", "path", "unchecked", "untested"),
     ]
     assert 0 <= sentence["grounding"] <= 1
     assert sentence["evidence"] is None

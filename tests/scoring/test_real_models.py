@@ -50,16 +50,13 @@ def test_the_shipped_probes():
         assert "with_context" in probe.heads or probe.model.name == GPT2
 
 
-def test_an_answer_without_a_writer_is_the_models_own_only_if_it_could_be(small):
-    def risks(text):
-        writers = None, SMALL, "a hosted model"
-        return [small.check(question, text, writer=each).risk for each in writers]
-
-    question = "Who wrote Middlemarch?"
-    unknown, own, other = risks(small.ask(question, max_new_tokens=12).text)
-    assert unknown == own != other
-    unknown, own, other = risks("That novel is the work of Mary Ann Evans, alias George Eliot.")
-    assert unknown == other < own
+def test_an_observer_doubts_another_wording_less_than_its_own(small):
+    given = (
+        "Who wrote Middlemarch?",
+        "That novel is the work of Mary Ann Evans, alias George Eliot.",
+    )
+    own, other = (small.check(*given, writer=each).risk for each in (SMALL, "a hosted model"))
+    assert other < own
 
 
 def test_a_right_german_answer_raises_no_alarm(small):

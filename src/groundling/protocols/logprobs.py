@@ -30,7 +30,7 @@ def unscaled(entry: Row, temperature: float) -> Row:
     if temperature < _GREEDY or not (top and _is_number(entry.get("logprob"))):
         return entry
     chances = [math.exp(min(each["logprob"], 0)) for each in top]
-    rest, least = max(1 - sum(chances), 0), min(chances)
+    rest, least = max(1 - sum(chances), 0), chances[-1]
     tail = min(rest / least, _MOST_IN_THE_TAIL) if least > _PRECISE else 1
     total = sum(each**temperature for each in chances) + tail * least**temperature
 

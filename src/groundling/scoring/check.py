@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from groundling.answer import Answer
 from groundling.conversation import Conversation, valid_text
-from groundling.engines.readings import Readings, unseen
+from groundling.engines.readings import unseen
 from groundling.engines.tokenizer import EncodedPrompt
 from groundling.errors import GroundlingError, InputError, WindowError
 from groundling.files.cases import Case, read_case
@@ -21,7 +21,6 @@ from groundling.text.calls import HERMES
 from groundling.writers.replay import replay, surprisals
 
 BATCH = 64  # rows that are scored together
-_SAMPLED = 1.0  # nats, allowed for a token that isn't the likeliest
 
 Results = dict[int, Answer | GroundlingError]
 
@@ -133,20 +132,13 @@ def _replayed(
     scorers: dict[int, Scorer] = {}
     for place, found in replay(setup.model, pairs, *reading):
         index = indices[place]
-        each, case = encoded[index], cases[index]
-        foreign = not (case.is_by(setup.model.name) if case.writer else _could_be_own(found))
+        each, foreign = encoded[index], cases[index].is_by_another(setup.model.name)
         steps = found.steps(each.pieces, without[index].tolist() if index in without else ())
         with _recording(results, index):
             scorer = setup.scorer(each.prompt, each.conversation, foreign=foreign, live=False)
             scorer.read_whole(steps)
             scorers[index] = scorer
     return scorers
-
-
-def _could_be_own(found: Readings) -> bool:
-    """The likeliest token's surprisal never exceeds the entropy, and another writer's soon does."""
-    surprisal, entropy = found.uncertainty.T
-    return bool((surprisal < entropy + _SAMPLED).all())
 
 
 def _answer(

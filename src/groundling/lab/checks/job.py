@@ -66,9 +66,6 @@ class Checker:
         if record.exchange and not {STATES, OBSERVER} & {*answer.signals}:
             setup = setup.without_model()
         is_foreign = setup.has_model and case.is_by_another(setup.model.name)
-        if setup.has_model and not case.writer:  # the flags tell whose text it was taken for
-            own = setup.level(answer.has_context)
-            is_foreign = any(each.flagged != (each.risk > own) for each in answer.sentences)
         return setup.level(answer.has_context, is_foreign)
 
 
