@@ -19,7 +19,7 @@ from groundling.lab.data.pararel import FIT_RELATIONS, FactQuestion, load_questi
 from groundling.lab.fitting.datasets.agreement import load_prompts
 from groundling.lab.fitting.datasets.examples import Example, Labelled
 from groundling.lab.fitting.datasets.labelling import in_batches
-from groundling.lab.fitting.datasets.questions import adds_number, marked, mixed
+from groundling.lab.fitting.datasets.questions import fully_labelled, marked, mixed
 from groundling.lab.fitting.train import levels
 from groundling.lab.fitting.train.traffic import Traffic
 from groundling.lab.stats import has_both
@@ -56,7 +56,15 @@ def fit_upstream(settings: UpstreamSettings, progress: Progress) -> Probe:
     questions = _questions(settings)
     with (
         closing(
-            Endpoint(settings.url, settings.writer, _AT_ONCE, False, True, _FLAGS, True)
+            Endpoint(
+                settings.url,
+                settings.writer,
+                _AT_ONCE,
+                thinking=False,
+                odds=True,
+                flags=_FLAGS,
+                logprobs=True,
+            )
         ) as endpoint,
         open_run(
             folder_beside(settings.out),
@@ -69,8 +77,7 @@ def fit_upstream(settings: UpstreamSettings, progress: Progress) -> Probe:
             *(len(questions), endpoint.base_url, _MAX_TOKENS),
         )
         answered = _ask(endpoint, questions, run.shard("replies"), progress)
-    usable = [(e, r) for e, r in marked(answered) if e.source != "questions" or not adds_number(e)]
-    probe = _calibrated(usable, settings)
+    probe = _calibrated(fully_labelled(marked(answered)), settings)
     save_probe(probe, settings.out)
     return probe
 

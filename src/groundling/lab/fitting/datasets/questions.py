@@ -67,6 +67,11 @@ def adds_number(example: Example) -> bool:
     )
 
 
+def fully_labelled(labelled: Sequence[Labelled]) -> list[Labelled]:
+    """Drop the replies to ParaRel that add a number."""
+    return [(e, r) for e, r in labelled if e.source != PARAREL or not adds_number(e)]
+
+
 def label_questions(
     model: Engine, questions: Sequence[FactQuestion], layers: Sequence[Layer], varied: bool = False
 ) -> list[Labelled]:

@@ -13,7 +13,7 @@ from groundling.engines.readings import Layer
 from groundling.errors import InputError
 from groundling.files.runs import Progress
 from groundling.lab.fitting.datasets.examples import Labelled
-from groundling.lab.fitting.datasets.questions import adds_number
+from groundling.lab.fitting.datasets.questions import fully_labelled
 from groundling.lab.fitting.recipes import Recipe
 from groundling.lab.fitting.train import heads
 from groundling.lab.fitting.train.context import context_table
@@ -45,7 +45,7 @@ class RiskHeads:
     ) -> None:
         """`observed` is what other models wrote, as this one read it."""
         self._model, self._from_portable = model, recipe.pooling == DOUBTS
-        usable = [(e, r) for e, r in labelled if e.source != "questions" or not adds_number(e)]
+        usable = fully_labelled(labelled)
         self._closed = Trainer([pair for pair in usable if not pair[0].documents], recipe, seed)
         linear = replace(recipe, head="linear")
         self._open = Trainer([pair for pair in usable if pair[0].documents], linear, seed)
