@@ -4,14 +4,13 @@ python benchmarks/fitted_upstream.py URL WRITER PROBE
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import typer
 from probes import SHORT, questions
 
-from groundling import Answer, GroundlingError, Monitor, lab
+from groundling import Answer, Monitor, lab
 from groundling.lab.stats import auroc, calibration_error, interval
 from groundling.probes.finding import PORTABLE, open_probe
 from groundling.text.matching import is_wrong
@@ -24,8 +23,6 @@ def main(url: str, writer: str, probe: Path, count: int = 64) -> None:
     with Monitor.load(upstream=url, writer=writer, verifier="none") as monitor:
 
         def ask(question: str) -> Answer:
-            with suppress(GroundlingError):  # a server may close a connection as it is reused
-                return monitor.ask(question, max_new_tokens=32, temperature=0)
             return monitor.ask(question, max_new_tokens=32, temperature=0)
 
         with ThreadPoolExecutor(4) as pool:

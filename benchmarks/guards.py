@@ -87,6 +87,9 @@ class Uncertainty:
     def unsupported(self) -> None:
         pass
 
+    def untested_language(self, _: str) -> None:
+        pass
+
     def open_sentence(self) -> None:
         self._highest = 0.0
 

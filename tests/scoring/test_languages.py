@@ -5,7 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tiny
+from endpoint import writing
+from gateways import CHAT, gateway, result
 from helpers import read_rows, write_rows
+from serving import eventually
 
 from groundling import Answer, Monitor, Untested
 from groundling.lab.fitting.train.levels import shown_languages
@@ -79,6 +82,16 @@ def test_the_terminal_and_the_table_say_so(cli, saved, probe_for, tmp_path):
     cli(*command, "--out", tmp_path / "scored.csv")
     header, row = (tmp_path / "scored.csv").read_text().splitlines()
     assert "untested" in header.split(",") and "de" in row.split(",")
+
+
+def test_the_gateway_doesnt_count_it_as_passed(endpoint):
+    endpoint.respond = writing(GERMAN)
+    with gateway(endpoint) as web:
+        asked = {"model": "mock", "messages": [{"role": "user", "content": PROMPT}]}
+        assert not result(web.post(CHAT, json=asked))["flagged"]
+        assert eventually(
+            lambda: 'reason="untested",verdict="unchecked"' in web.get("/metrics").text
+        )
 
 
 def test_labels_in_the_language_let_the_probe_flag_there(cli, probe_for, tmp_path):

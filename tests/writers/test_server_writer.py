@@ -7,7 +7,7 @@ import pytest
 from endpoint import writing
 from serving import eventually
 
-from groundling import Monitor
+from groundling import GroundlingError, Monitor
 
 TEXT = "It makes pumps."
 
@@ -26,6 +26,20 @@ def test_closing_frees_every_thread_and_a_later_call_reconnects(options):
     assert eventually(lambda: set(threading.enumerate()) <= before)
     assert monitor.ask("What?").text == TEXT
     monitor.close()
+
+
+def test_a_connection_that_closes_before_any_reply_is_tried_once_more(options, endpoint):
+    def hang_up(request):
+        if len(endpoint.requests) != 2:
+            raise ConnectionAbortedError
+        return writing(TEXT)(request)
+
+    endpoint.respond = hang_up
+    with Monitor.load(**options) as monitor:
+        assert monitor.ask("What?").text == TEXT
+        with pytest.raises(GroundlingError, match="broke off"):
+            monitor.ask("What?")
+    assert len(endpoint.requests) == 4
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

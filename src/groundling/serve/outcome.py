@@ -6,6 +6,7 @@ from groundling.answer import Answer
 from groundling.conversation import Conversation
 
 PASSED, FLAGGED, UNCHECKED = "passed", "flagged", "unchecked"
+UNTESTED = "untested"  # the reason, where an unflagged answer has such a sentence
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,10 @@ class Outcome:
     @property
     def reason(self) -> str | None:
         """Why it wasn't checked, or not wholly."""
-        return next(iter(self.answer.unchecked), None) if self.answer else self.failure
+        if not (answer := self.answer):
+            return self.failure
+        is_untested = not answer.flagged and any(each.untested for each in answer.sentences)
+        return next(iter(answer.unchecked), UNTESTED if is_untested else None)
 
     @property
     def verdict(self) -> str:

@@ -77,6 +77,17 @@ def test_a_server_without_probabilities_costs_few_requests(cli, command, endpoin
     assert cli(*command, "--json").rows[0]["training"]["examples"] == {"questions": COUNT}
 
 
+def test_new_questions_without_probabilities_lose_no_earlier_reply(
+    cli, command, endpoint, tmp_path
+):
+    assert cli(*command).status == 0
+    endpoint.respond = lambda _: completion("It is in Porto.")
+    other = write_rows(tmp_path / "other.jsonl", [{"prompt": "Where is it?", "truth": "Porto"}])
+    assert cli(*command, "--prompts", other).status == 2
+    endpoint.requests.clear()
+    assert (cli(*command).status, endpoint.requests) == (0, [])
+
+
 def test_a_model_that_is_never_wrong_gets_no_probe(cli, command, endpoint, out):
     endpoint.respond = writing("It is in Porto.")
     done = cli(*command)

@@ -103,7 +103,6 @@ def _ask(
         replies = endpoint.reply(requests, _MAX_TOKENS, journal)
         answered += filter(None, map(_first_sentence, batch, replies))
         if not answered:
-            journal.unlink(missing_ok=True)  # so that they are asked again, once that is mended
             raise InputError(
                 f"{endpoint.model} gave no answer with log-probabilities, so there is nothing to "
                 "fit a probe on. Use a server that gives them, or name an observer with --model "

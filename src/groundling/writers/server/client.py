@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from time import monotonic
@@ -162,6 +162,9 @@ class Upstream:
             content=None if body is None else as_json(body),
         )
         with self.explained():
+            # A server may close an idle connection just as it is used again.
+            with suppress(httpx2.RemoteProtocolError):
+                return UpstreamReply(self, await self._web.send(request, stream=True))
             return UpstreamReply(self, await self._web.send(request, stream=True))
 
     async def write(

@@ -95,7 +95,11 @@ class Endpoint:
         """
         keys = [json.dumps([self.model, max_tokens, messages]) for _, messages in requests]
         keys = [hashlib.sha256(key.encode()).hexdigest() for key in keys]
-        results: dict[str, EndpointReply | InputError] = {**_read_journal(journal)}
+        results: dict[str, EndpointReply | InputError] = {
+            key: reply
+            for key, reply in _read_journal(journal).items()
+            if reply.logprobs or not self._keeps_logprobs  # the server may give them by now
+        }
         missing = {
             k: request for k, request in zip(keys, requests, strict=True) if k not in results
         }
