@@ -1,5 +1,7 @@
 """Conversations, context, templates and control tokens."""
 
+from dataclasses import replace
+
 import pytest
 import tiny
 from hypothesis import given
@@ -66,6 +68,20 @@ def test_a_role_that_the_template_rejects_or_drops_becomes_the_users(role, react
     }
     assert joined[role] in text
     assert f"no {role} role" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("example", "is_its_own"),
+    [('<tool_call>\n{"name": NAME}', True), ("<tool_call>\n<function=NAME>", False)],
+)
+def test_a_template_that_lists_tools_but_drops_calls(example, is_its_own):
+    """SmolLM3's is such a one, and the model calls a tool only when told in its own words."""
+    template = f"{{% if tools %}}Use {{{{ tools }}}} so: {example}{{% endif %}}{tiny.CHATML}"
+    tokenizer = TransformersTokenizer(tiny.tokenizer(template))
+    tools = [{"type": "function", "function": {"name": "n"}}]
+    text = tokenizer.decode(tokenizer.encode_prompt(replace(converse(TOOL_CHAT), tools=tools)).ids)
+    assert (example in text, "You can call these tools" in text) == (is_its_own, not is_its_own)
+    assert '{"name": "n", "arguments": {"a": 1}}' in text
 
 
 def test_a_template_that_refuses_everything_says_why():

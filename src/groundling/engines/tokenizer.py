@@ -15,7 +15,7 @@ from jinja2 import TemplateError
 from groundling.conversation import Conversation, Message, converse
 from groundling.errors import InputError, first_line
 from groundling.text import reasoning
-from groundling.text.calls import HERMES, CallFormat, with_tools_as_text
+from groundling.text.calls import HERMES, CallFormat, with_calls_as_text, with_tools_listed
 from groundling.text.pieces import Detokenizer, tile
 from groundling.text.words import Sources
 
@@ -98,10 +98,12 @@ class Tokenizer(ABC):
             return EncodedPrompt(self.encode(conversation.for_completion()) or self.encode("\n"))
         messages, options = conversation.for_chat(), dict(conversation.template)
         calls = (self._call_format or HERMES) if conversation.tools else None
-        if calls and self._call_format:
+        if calls and not self._call_format:
+            messages = with_calls_as_text(messages)
+        if calls and (self._call_format or self._asks_for_hermes):
             options["tools"] = list(conversation.tools)
         elif calls:
-            messages = with_tools_as_text(messages, conversation.tools)
+            messages = with_tools_listed(messages, conversation.tools)
         if (wanted := think and conversation.thinking) is not None:
             options["enable_thinking"] = wanted
         text = self._render(*_map_text(self._escape_controls, [messages, options]))
@@ -113,6 +115,22 @@ class Tokenizer(ABC):
     @cached_property
     def _call_format(self) -> CallFormat | None:
         """The template's format for tool calls, if it lists tools and has arguments in JSON."""
+        prompt, whole = self._sample_call
+        shared = re.sub(r"<[^>]*\Z", "", os.path.commonprefix([prompt, whole]))  # noqa: RUF071
+        reply = reasoning.without_reasoning(whole[len(shared) :]).lstrip()
+        found = re.match(r'([<\[{].*?)fname(.+?)\{\s*"akey":\s*"avalue"\s*}', reply, re.DOTALL)
+        is_usable = found and "fname" in prompt and "call00001" not in found[0]
+        return CallFormat(*found.groups()) if found and is_usable else None
+
+    @property
+    def _asks_for_hermes(self) -> bool:
+        """Whether the template lists tools, and tells the model to call them in that format."""
+        prompt, _ = self._sample_call
+        return "fname" in prompt and HERMES.before.removesuffix('"') in prompt
+
+    @cached_property
+    def _sample_call(self) -> tuple[str, str]:
+        """A prompt with one tool, before and after its call. Both are empty if it is refused."""
         takes = {"type": "object", "properties": {"akey": {"type": "string", "description": "It."}}}
         function = {"name": "fname", "description": "It.", "parameters": takes}
         made = {"name": "fname", "arguments": {"akey": "avalue"}}
@@ -124,14 +142,9 @@ class Tokenizer(ABC):
         ]
         options = {"tools": [{"type": "function", "function": function}]}
         try:
-            prompt, whole = (self._apply_template(each, options) for each in (turns[:1], turns))
+            return self._apply_template(turns[:1], options), self._apply_template(turns, options)
         except (TemplateError, TypeError, ValueError):
-            return None
-        shared = re.sub(r"<[^>]*\Z", "", os.path.commonprefix([prompt, whole]))  # noqa: RUF071
-        reply = reasoning.without_reasoning(whole[len(shared) :]).lstrip()
-        found = re.match(r'([<\[{].*?)fname(.+?)\{\s*"akey":\s*"avalue"\s*}', reply, re.DOTALL)
-        is_usable = found and "fname" in prompt and "call00001" not in found[0]
-        return CallFormat(*found.groups()) if found and is_usable else None
+            return "", ""
 
     def encode_marked(self, text: str) -> list[int]:
         """Encode trusted text that follows other text, with control tokens for their names."""

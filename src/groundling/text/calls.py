@@ -59,13 +59,8 @@ class CallFormat:
 HERMES = CallFormat('<tool_call>\n{"name": "', '", "arguments": ', "}\n</tool_call>")
 
 
-def with_tools_as_text(
-    messages: Sequence[dict[str, Any]], tools: Sequence[Any]
-) -> list[dict[str, Any]]:
-    """Rewrite messages for a template without tools: list them in the system message.
-
-    Earlier calls are written into their messages' text.
-    """
+def with_calls_as_text(messages: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Write earlier calls into their messages' text, for a template that would drop them."""
 
     def plain(message: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -78,11 +73,18 @@ def with_tools_as_text(
         text = "\n".join(filter(None, [message["content"], *map(HERMES.written, calls)]))
         return {"role": message["role"], "content": text}
 
+    return list(map(plain, messages))
+
+
+def with_tools_listed(
+    messages: Sequence[dict[str, Any]], tools: Sequence[Any]
+) -> list[dict[str, Any]]:
+    """List the tools in the system message, for a template that has no place for them."""
     instruction = _INSTRUCTION.format(
         tools="\n".join(_json(tool["function"]) for tool in tools),
         example=HERMES.written(ToolCall("NAME", '{"ARGUMENT": "VALUE"}')),
     )
-    first, *rest = map(plain, messages)
+    first, *rest = messages
     if first["role"] == "system":
         return [{**first, "content": f"{first['content']}\n\n{instruction}"}, *rest]
     return [{"role": "system", "content": instruction}, first, *rest]
