@@ -126,8 +126,9 @@ class Memory:
     def release(self, reads: Sequence[ForwardRequest]) -> None:
         """A finished sequence would otherwise keep its whole batch in memory."""
         for ids in {tuple(read.ids) for read in reads} & self._longest.keys():
-            store, (places,) = packed([self._longest[ids]])
-            self._longest[ids] = StoredTokens(list(ids), store, 0, places)
+            if isinstance(cache := self._longest[ids], StoredTokens):  # int8 frees by the page
+                store, (places,) = packed([cache])
+                self._longest[ids] = StoredTokens(list(ids), store, 0, places)
 
     @contextmanager
     def for_now(self) -> Iterator[None]:
