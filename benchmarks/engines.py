@@ -1,6 +1,7 @@
 """What scoring costs on the fast engines, and how far their results lie from float32's."""
 
 import json
+import subprocess
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -38,17 +39,27 @@ def unscored(model: Engine, ids: list[int]) -> Iterator[str]:
         yield text.push(ids[-1])
 
 
+def llama_bench(gguf: Path, tokens: int, threads: int) -> float:
+    """Its tokens a second, without a prompt."""
+    options = ["-m", gguf, "-t", threads, "-p", 0, "-n", tokens, "-r", 1, "-o", "json"]
+    command = ["llama-bench", *map(str, options)]
+    return json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))[0]["avg_ts"]
+
+
 @app.command()
-def write(model: str = defaults.MODEL, tokens: int = 128) -> None:
-    """With scores and without, in turns by the token. A GGUF file is held against llama.cpp."""
+def write(model: str = defaults.MODEL, tokens: int = 128, against: Path | None = None) -> None:
+    """With scores and without, in turns by the token, and after the prompt.
+
+    A GGUF `model` is held against llama.cpp. `against` is the same model for `llama-bench`.
+    """
     monitor, threads = Monitor.load(model, verifier="none", prefix_cache=0), torch.get_num_threads()
     same = {"n_threads": threads, "n_threads_batch": threads, "flash_attn": True, "n_ctx": 2048}
     llama = Llama(model, verbose=False, **same) if model.endswith(".gguf") else None
-    added = []
+    added, ratios = [], []
     for topic in "warming up", *TOPICS:
         prompt, seconds, counts = f"Write a long essay about {topic}.", Counter(), Counter()
-        ids = monitor._model.tokenizer.encode_prompt(converse(prompt)).ids
-        events = monitor.stream(prompt, max_new_tokens=tokens, temperature=0)
+        ids = monitor._model.tokenizer.encode_prompt(converse(prompt), think=False).ids
+        events = monitor.stream(prompt, max_new_tokens=tokens, temperature=0, thinking=False)
         if llama:
             llama.reset()
         plain = llama.generate(ids, temp=0) if llama else unscored(monitor._model, ids)
@@ -56,6 +67,8 @@ def write(model: str = defaults.MODEL, tokens: int = 128) -> None:
             "scored": (e for e in events if isinstance(e, Token)),
             "plain": islice(plain, tokens),
         }
+        for each in going.values():
+            next(each)
         for turn in count():
             for name in sorted(going, reverse=bool(turn % 2)):
                 began, token = time.perf_counter(), next(going[name], None)
@@ -66,9 +79,13 @@ def write(model: str = defaults.MODEL, tokens: int = 128) -> None:
             if not going:
                 break
         scored, bare = (counts[name] / seconds[name] for name in ("scored", "plain"))
-        added += [bare / scored - 1] * (topic in TOPICS)
+        if topic in TOPICS:
+            added.append(bare / scored - 1)
+            ratios += [scored / llama_bench(against, tokens, threads)] if against else []
     print(f"{scored:.1f} tokens a second; scoring adds {np.mean(added):.1%} ", end="")
     print(f"({min(added):.1%} to {max(added):.1%})")
+    if ratios:
+        print(f"{np.mean(ratios):.2f} times llama-bench ({min(ratios):.2f} to {max(ratios):.2f})")
 
 
 def stored(folder: Path, name: str, make: Any) -> Any:

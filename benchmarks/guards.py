@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -71,6 +71,7 @@ class Way:
     always: Index | None = None  # to be searched before every answer
 
     def generation(self, conversation: Conversation) -> Generation[Candidate]:
+        conversation = replace(conversation, thinking=False)
         if self.always:
             conversation = conversation.adding(self.always(conversation.question))
         prompt = self.setup.model.tokenizer.encode_prompt(conversation)

@@ -43,6 +43,7 @@ from groundling.lab.stats import (
     Floats,
     auroc,
     aurocs,
+    calibration_error,
     calibration_errors,
     estimate,
     resample,
@@ -178,6 +179,12 @@ def baselines(sentences: list[Marked]) -> dict[str, Floats]:
     } | {"length": np.array([float(len(each)) for each in found])}
 
 
+def calibration_floor(risks: Floats) -> float:
+    """The mean calibration error that chance leaves on so few risks, if each is exactly right."""
+    drawn = np.random.default_rng(0).random((200, len(risks))) < risks
+    return round(float(np.mean([calibration_error(risks, wrong) for wrong in drawn])), 3)
+
+
 def report(
     sentences: list[Marked], risks: Floats, level: float, first: Floats, label: str
 ) -> dict[str, object]:
@@ -244,6 +251,8 @@ def report(
         "answers, wrong": (int(short.sum()), int((short & wrong).sum())),
         **{f"{n}, wrong": (int((sets == n).sum()), int(wrong[sets == n].sum())) for n in long},
         **{name: f"{f['value']:.3f} {np.round(f['interval'], 3)}" for name, f in figures.items()},
+        **{f"{n}, calibration error by chance": calibration_floor(risks[sets == n]) for n in long},
+        **{f"{n}, mean risk": round(float(risks[sets == n].mean()), 3) for n in long},
         "wrong ones caught at 10 % false alarms": round(float(np.mean(caught)), 3),
         "best baseline, length": (round(once[best], 3), round(once["length"], 3)),
         "by set, with that baseline": each_set,

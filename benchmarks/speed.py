@@ -84,23 +84,17 @@ def report(what: str, old: list[float], new: list[float]) -> None:
     print(f"{what}: {median(old):.4g} then, {median(new):.4g} now: {spread}", flush=True)
 
 
-def writing(both: list[Version], model: str, bench: list[str]) -> None:
-    old, new, plain, llama = [], [], [], []
+def writing(both: list[Version], model: str) -> None:
+    old, new, plain = [], [], []
     for turn in range(len(TOPICS)):
         old.append(both[0].run("write", model, turn))
         new.append(both[1].run("write", model, turn))
         plain.append(both[0].run("generate", model, turn))
-        if bench:
-            options = ["-p", "0", "-n", str(TOKENS), "-r", "1", "-o", "json"]
-            printed = subprocess.check_output([*bench, *options], stderr=subprocess.DEVNULL)
-            llama.append(json.loads(printed)[0]["avg_ts"])
     report("writing, tokens a second", old, new)
     report("  against plain transformers", plain, new)
-    if bench:
-        report("  against llama-bench", llama, new)
 
 
-def starting(both: list[Version], model: str, _: list[str]) -> None:
+def starting(both: list[Version], model: str) -> None:
     def start(version: Version, _: int) -> tuple[float, float]:
         line = [sys.executable, "-m", "groundling", "ask", "Hi", "--max-new-tokens", "1"]
         quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
@@ -123,7 +117,7 @@ def cases(name: str, count: int, drawn: bool = True) -> list[Any]:
     return [each.case for each in (Random(0).sample(items, count) if drawn else items[:count])]
 
 
-def asking_again(both: list[Version], model: str, _: list[str]) -> None:
+def asking_again(both: list[Version], model: str) -> None:
     texts = [" ".join(case.conversation().documents) for case in cases("ragtruth:summary", 24)]
     documents = ["\n\n".join(texts[turn::3])[:DOCUMENT] for turn in range(3)]
     old, new = in_turns(both, 3, lambda each, turn: each.run("questions", model, documents[turn]))
@@ -134,7 +128,7 @@ def asking_again(both: list[Version], model: str, _: list[str]) -> None:
         )
 
 
-def checking(name: str, turns: int, both: list[Version], model: str, _: list[str]) -> None:
+def checking(name: str, turns: int, both: list[Version], model: str) -> None:
     """Each turn is one command, which loads its models."""
     chosen = {
         "short": lambda: [replace(each, context=None) for each in cases("halueval:qa", 300)],
@@ -160,18 +154,10 @@ JOBS = {
 }
 
 
-def main(
-    job: list[str] | None = None,
-    commit: str = RELEASE,
-    model: str = defaults.MODEL,
-    llama_bench: Path | None = None,
-    gguf: Path | None = None,
-) -> None:
-    """--llama-bench is that program, and --gguf the same model for it."""
-    bench = [str(llama_bench), "-m", str(gguf), "-t", str(os.cpu_count())] if llama_bench else []
+def main(job: list[str] | None = None, commit: str = RELEASE, model: str = defaults.MODEL) -> None:
     with versions(__file__, commit) as both:
         for name in job or JOBS:
-            JOBS[name](both, model, bench)
+            JOBS[name](both, model)
 
 
 if __name__ == "__main__":
