@@ -33,20 +33,17 @@ def prompt_ids(monitor, prompt):
 def test_the_shipped_probes():
     probes = {path.stem: load_probe(path) for path in SHIPPED.glob("*.safetensors")}
     assert probes.pop("portable").is_portable
-    small = {
+    assert {name: probe.model.name for name, probe in probes.items()} == {
         "smollm2-360m-instruct": defaults.MODEL,
         "smollm2-135m-instruct": SMALL,
         "gpt2": GPT2,
-    }
-    larger = {
         "smollm2-1.7b-instruct": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
         "smollm3-3b": "HuggingFaceTB/SmolLM3-3B",
     }
-    assert {name: probe.model.name for name, probe in probes.items()} == small | larger
     assert all(path.stat().st_size < 2e6 for path in SHIPPED.iterdir())
     assert all(probe.shifts() and probe.sample for probe in probes.values())
     assert all(probe.grounding for probe in probes.values())
-    for probe in map(probes.get, small):
+    for probe in probes.values():
         assert "with_context" in probe.heads or probe.model.name == GPT2
 
 
