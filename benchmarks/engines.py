@@ -22,6 +22,7 @@ from groundling.engines.base import Engine, Query
 from groundling.engines.quiet import quieten
 from groundling.lab.benches.items import SENTENCE
 from groundling.lab.benches.sets import load_set
+from groundling.text.language import language_chances
 from groundling.text.matching import matches
 from groundling.writers.local.completion import complete
 
@@ -56,6 +57,7 @@ def write(model: str = defaults.MODEL, tokens: int = 128, against: Path | None =
     same = {"n_threads": threads, "n_threads_batch": threads, "flash_attn": True, "n_ctx": 2048}
     llama = Llama(model, verbose=False, **same) if model.endswith(".gguf") else None
     added, ratios = [], []
+    language_chances(TOPICS[0])  # its model loads once, in half a second, at some odd sentence
     for topic in "warming up", *TOPICS:
         prompt, seconds, counts = f"Write a long essay about {topic}.", Counter(), Counter()
         ids = monitor._model.tokenizer.encode_prompt(converse(prompt), think=False).ids
