@@ -13,7 +13,7 @@ from groundling.probes.features import GROUPS, claims, overlap
 from groundling.probes.features.group import FeatureReader
 from groundling.probes.heads import softplus
 from groundling.probes.pool import Pool
-from groundling.probes.table import SMALLTALK, SUPPORT, Probe
+from groundling.probes.table import LANGUAGES, SMALLTALK, SUPPORT, Probe
 from groundling.support.language import language_code
 from groundling.text.language import ENGLISH
 from groundling.text.words import Sources, Word
@@ -45,7 +45,7 @@ class RiskScorer:
         if self._features.names == (claims.NAME, overlap.NAME):
             self._overlap = reader.follower(overlap.NAME, overlap.GROUP)
         self._probe, self._language = probe, ENGLISH
-        self._has_context = bool(sources.documents)
+        self._minds_language = LANGUAGES in probe.validation and not sources.documents
         self.open_sentence()
 
     @property
@@ -64,7 +64,7 @@ class RiskScorer:
 
     def untested_language(self, sentence: str) -> str | None:
         """The open sentence's language, if its risk wasn't shown to hold in that one."""
-        if self._has_context or self._is_blind:
+        if not self._minds_language or self._is_blind:
             return None
         self._language = language_code(sentence, self._language)
         return None if self._probe.is_shown_in(self._language) else self._language
